@@ -1,0 +1,166 @@
+package api
+
+import (
+	"net/netip"
+	"strings"
+)
+
+// DefaultTenant exists from the start and owns whatever names no other tenant.
+const DefaultTenant = "default"
+
+// MaxBlueprintSize bounds a blueprint together with the files that it carries.
+const MaxBlueprintSize = 4 * MiB
+
+// A Blueprint is a named set of workloads and the traffic allowed between them.
+type Blueprint struct {
+	Name     string             `json:"name" doc:"A DNS label, unique inside the tenant."`
+	Tenant   string             `json:"tenant,omitempty" doc:"The owner. Default: the caller's tenant."`
+	Services map[string]Service `json:"services,omitempty"`
+	Allow    []Rule             `json:"allow,omitempty" doc:"Traffic that no rule allows is dropped, outbound too."`
+}
+
+// A Service keeps a number of identical instances running.
+type Service struct {
+	Template
+	Count   *int      `json:"count,omitempty" doc:"Default: 1."`
+	Publish []Publish `json:"publish,omitempty"`
+	After   []string  `json:"after,omitempty" doc:"Services that must be ready before this one starts."`
+}
+
+// Replicas returns how many instances the service wants.
+func (s Service) Replicas() int {
+	if s.Count == nil {
+		return 1
+	}
+	return *s.Count
+}
+
+// A Template says what one instance is. Changing any field replaces the instance.
+type Template struct {
+	Kind       Kind              `json:"kind,omitempty" enum:"container,process"`
+	Image      string            `json:"image,omitempty"`
+	CPU        float64           `json:"cpu,omitempty" doc:"Cores reserved. Default: 0.1."`
+	Memory     Size              `json:"memory,omitempty" doc:"Reserved and enforced. Left out, 64Mi is reserved and nothing is enforced."`
+	Entrypoint []string          `json:"entrypoint,omitzero" doc:"Replaces the image's ENTRYPOINT and drops its CMD. An empty list clears it."`
+	Command    []string          `json:"command,omitempty" doc:"Replaces the image's CMD."`
+	Env        map[string]string `json:"env,omitempty"`
+	Files      map[string]File   `json:"files,omitempty" doc:"Read-only files, by absolute path."`
+	User       string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number."`
+	Workdir    string            `json:"workdir,omitempty"`
+	Health     *Health           `json:"health,omitempty"`
+	Restart    RestartPolicy     `json:"restart,omitempty" enum:"always,on-failure,never"`
+	StopSignal string            `json:"stop_signal,omitempty" doc:"Default: the image's, else SIGTERM."`
+	StopGrace  *Duration         `json:"stop_grace,omitempty" doc:"Time between the stop signal and SIGKILL. Default: 10s."`
+	LogSize    Size              `json:"log_size,omitempty" doc:"Disk space for the instance's log. Default: 10Mi."`
+}
+
+// ReservedMemory returns the memory that the scheduler sets aside for an instance.
+func (t Template) ReservedMemory() Size {
+	if t.Memory == 0 {
+		return DefaultMemoryReservation
+	}
+	return t.Memory
+}
+
+// Kind selects the driver that runs an instance.
+type Kind string
+
+// The kinds of instance.
+const (
+	KindContainer Kind = "container"
+	KindProcess   Kind = "process"
+)
+
+// RestartPolicy says whether an instance that exits is started again.
+type RestartPolicy string
+
+// The restart policies.
+const (
+	RestartAlways    RestartPolicy = "always"
+	RestartOnFailure RestartPolicy = "on-failure"
+	RestartNever     RestartPolicy = "never"
+)
+
+// A File is content that travels with the blueprint.
+type File struct {
+	Text   string `json:"text" required:"false"`
+	Base64 []byte `json:"base64,omitempty" doc:"Content that is not UTF-8 text."`
+	Mode   string `json:"mode,omitempty" doc:"Octal permissions. Default: 0644."`
+}
+
+// Content returns the file's bytes.
+func (f File) Content() []byte {
+	if len(f.Base64) > 0 {
+		return f.Base64
+	}
+	return []byte(f.Text)
+}
+
+// Health is a check that an instance must pass to be ready. It has exactly one
+// of HTTP, TCP and Exec.
+type Health struct {
+	HTTP        string   `json:"http,omitempty" doc:"A path that must answer GET with a status below 400."`
+	Port        int      `json:"port,omitempty" doc:"The port for http. Default: 80."`
+	TCP         int      `json:"tcp,omitempty" doc:"A port that must accept connections."`
+	Exec        []string `json:"exec,omitempty" doc:"A command that must exit 0."`
+	Interval    Duration `json:"interval,omitempty" doc:"Default: 5s."`
+	Timeout     Duration `json:"timeout,omitempty" doc:"Default: 2s."`
+	Retries     int      `json:"retries,omitempty" doc:"Failures in a row that make a ready instance unready. Default: 3."`
+	StartPeriod Duration `json:"start_period,omitempty" doc:"Time to pass for the first time before the instance counts as failing. Default: 1m."`
+	Restart     bool     `json:"restart,omitempty" doc:"Stop a failing instance, so that its restart policy applies."`
+}
+
+// Publish makes a service's port reachable on the nodes' own addresses.
+type Publish struct {
+	Port     int      `json:"port" doc:"The port on the node."`
+	To       int      `json:"to,omitempty" doc:"The port in the instance. Default: the same."`
+	Protocol Protocol `json:"protocol,omitempty" enum:"tcp,udp"`
+	From     []string `json:"from,omitempty" doc:"CIDRs that may connect. Default: all."`
+	Address  string   `json:"address,omitempty" doc:"The one node address to answer on. Default: all."`
+}
+
+// Overlaps reports whether p and q claim the same port of a node.
+func (p Publish) Overlaps(q Publish) bool {
+	return p.Port == q.Port && p.Protocol == q.Protocol &&
+		(p.Address == "" || q.Address == "" || p.Address == q.Address)
+}
+
+// A Rule allows new connections from any of From to any of To, and their replies.
+type Rule struct {
+	From  []string `json:"from" doc:"Workloads, blueprint/workload, CIDRs or outside."`
+	To    []string `json:"to" doc:"Workloads, blueprint/workload, CIDRs or outside."`
+	Ports []string `json:"ports" doc:"Such as 5432, 53/udp, 8000-8100 or all."`
+}
+
+// Outside is the end of a rule that stands for everything beyond the cluster,
+// except link-local addresses and the nodes themselves.
+const Outside = "outside"
+
+// An End is one parsed side of a rule: a workload, a CIDR, or outside.
+type End struct {
+	Blueprint, Workload string
+	CIDR                netip.Prefix
+	Outside             bool
+}
+
+// IsWorkload reports whether the end names a workload.
+func (e End) IsWorkload() bool { return e.Workload != "" }
+
+// ParseEnd reads one side of a rule that is declared in the named blueprint.
+func ParseEnd(text, blueprint string) (End, error) {
+	if text == Outside {
+		return End{Outside: true}, nil
+	}
+	if strings.ContainsAny(text, ".:") {
+		cidr, err := ParseCIDR(text)
+		return End{CIDR: cidr}, err
+	}
+	workload := text
+	if other, name, ok := strings.Cut(text, "/"); ok {
+		blueprint, workload = other, name
+		if err := CheckLabel(blueprint); err != nil {
+			return End{}, err
+		}
+	}
+	return End{Blueprint: blueprint, Workload: workload}, CheckLabel(workload)
+}

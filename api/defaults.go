@@ -1,0 +1,107 @@
+package api
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+)
+
+// Values that apply where a blueprint is silent.
+const (
+	DefaultCPU               = 0.1
+	DefaultMemoryReservation = 64 * MiB
+	DefaultLogSize           = 10 * MiB
+	DefaultStopGrace         = Duration(10 * time.Second)
+	DefaultOperationTimeout  = Duration(10 * time.Minute)
+)
+
+// WithDefaults returns the blueprint with its defaults filled in and its values
+// in their canonical spelling, so that two blueprints that mean the same are equal.
+// The tenant is left alone, because its default depends on the caller.
+func (b Blueprint) WithDefaults() Blueprint {
+	services := make(map[string]Service, len(b.Services))
+	for name, service := range b.Services {
+		services[name] = service.withDefaults()
+	}
+	b.Services = nilIfEmpty(services)
+	b.Allow = mapped(b.Allow, Rule.WithDefaults)
+	return b
+}
+
+func (s Service) withDefaults() Service {
+	s.Template = s.WithDefaults()
+	s.Count = new(s.Replicas())
+	s.Publish = mapped(s.Publish, func(p Publish) Publish {
+		p.To = cmp.Or(p.To, p.Port)
+		p.Protocol = cmp.Or(p.Protocol, TCP)
+		if p.Address == "0.0.0.0" {
+			p.Address = ""
+		}
+		return p
+	})
+	return s
+}
+
+// WithDefaults returns the rule with its ports in their canonical spelling.
+func (r Rule) WithDefaults() Rule {
+	r.Ports = mapped(r.Ports, func(text string) string {
+		if ports, err := ParsePortRange(text); err == nil {
+			return ports.String()
+		}
+		return text
+	})
+	return r
+}
+
+// WithDefaults returns the template with its defaults filled in.
+func (t Template) WithDefaults() Template {
+	t.Kind = cmp.Or(t.Kind, KindContainer)
+	t.CPU = cmp.Or(t.CPU, DefaultCPU)
+	t.Restart = cmp.Or(t.Restart, RestartAlways)
+	t.LogSize = cmp.Or(t.LogSize, DefaultLogSize)
+	if t.StopGrace == nil {
+		t.StopGrace = new(DefaultStopGrace)
+	}
+	if number, err := ParseSignal(t.StopSignal); err == nil {
+		t.StopSignal = SignalName(number)
+	}
+	files := make(map[string]File, len(t.Files))
+	for path, file := range t.Files {
+		if mode, err := ParseFileMode(cmp.Or(file.Mode, "0644")); err == nil {
+			file.Mode = fmt.Sprintf("%04o", mode)
+		}
+		files[path] = file
+	}
+	t.Files = nilIfEmpty(files)
+	t.Env = nilIfEmpty(t.Env)
+	if t.Health != nil {
+		t.Health = new(t.Health.withDefaults())
+	}
+	return t
+}
+
+func (h Health) withDefaults() Health {
+	if h.HTTP != "" {
+		h.Port = cmp.Or(h.Port, 80)
+	}
+	h.Interval = cmp.Or(h.Interval, Duration(5*time.Second))
+	h.Timeout = cmp.Or(h.Timeout, Duration(2*time.Second))
+	h.Retries = cmp.Or(h.Retries, 3)
+	h.StartPeriod = cmp.Or(h.StartPeriod, Duration(time.Minute))
+	return h
+}
+
+func mapped[T any](values []T, change func(T) T) []T {
+	var out []T
+	for _, value := range values {
+		out = append(out, change(value))
+	}
+	return out
+}
+
+func nilIfEmpty[V any](m map[string]V) map[string]V {
+	if len(m) == 0 {
+		return nil
+	}
+	return m
+}

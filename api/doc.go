@@ -1,0 +1,3 @@
+// Package api defines Hostler's public objects, their defaults and their
+// validation. It does no I/O.
+package api

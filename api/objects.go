@@ -1,0 +1,197 @@
+package api
+
+import (
+	"fmt"
+	"time"
+)
+
+// State is the stage of an instance's life.
+type State string
+
+// The states of an instance.
+const (
+	StatePending   State = "pending"
+	StateStarting  State = "starting"
+	StateRunning   State = "running"
+	StatePaused    State = "paused"
+	StateStopping  State = "stopping"
+	StateStopped   State = "stopped"
+	StateSucceeded State = "succeeded"
+	StateFailed    State = "failed"
+	StateLost      State = "lost"
+)
+
+// Finished reports whether the instance has exited and will not be started again.
+func (s State) Finished() bool { return s == StateSucceeded || s == StateFailed }
+
+// An Instance is one container or process.
+type Instance struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name" doc:"Such as shop/web-0."`
+	Tenant    string    `json:"tenant"`
+	Blueprint string    `json:"blueprint"`
+	Workload  string    `json:"workload"`
+	Index     int       `json:"index"`
+	Kind      Kind      `json:"kind"`
+	Image     string    `json:"image"`
+	Digest    string    `json:"digest"`
+	Node      string    `json:"node"`
+	State     State     `json:"state" enum:"pending,starting,running,paused,stopping,stopped,succeeded,failed,lost"`
+	Ready     bool      `json:"ready"`
+	Address   string    `json:"address"`
+	Ports     []Publish `json:"ports,omitempty" doc:"The ports that its service publishes."`
+	PID       int       `json:"pid" doc:"The main process on the node, or 0."`
+	Restarts  int       `json:"restarts"`
+	Reason    string    `json:"reason" doc:"Why it is not running and ready, or why it last exited."`
+	LastExit  *Exit     `json:"last_exit,omitempty"`
+	Created   time.Time `json:"created"`
+	Started   time.Time `json:"started,omitzero"`
+	Spec      *Template `json:"spec,omitempty" doc:"Present when one instance is asked for."`
+}
+
+// Exit says how a process ended.
+type Exit struct {
+	Code        int       `json:"code" doc:"The exit status; 128 plus the signal if one ended it; -1 if unknown."`
+	Signal      string    `json:"signal,omitempty"`
+	OutOfMemory bool      `json:"out_of_memory,omitempty"`
+	Time        time.Time `json:"time"`
+}
+
+func (e Exit) String() string {
+	switch {
+	case e.OutOfMemory:
+		return "killed for running out of memory (OOM)"
+	case e.Signal != "":
+		return "killed by " + e.Signal
+	case e.Code < 0:
+		return "ended with an unknown status"
+	}
+	return fmt.Sprintf("exited with code %d", e.Code)
+}
+
+// An AppliedBlueprint is a blueprint as the cluster holds it.
+type AppliedBlueprint struct {
+	Name     string                   `json:"name"`
+	Tenant   string                   `json:"tenant"`
+	Version  int                      `json:"version"`
+	Updated  time.Time                `json:"updated"`
+	Deleting bool                     `json:"deleting,omitempty"`
+	Services map[string]ServiceStatus `json:"services"`
+	Spec     Blueprint                `json:"spec"`
+}
+
+// ServiceStatus is the present state of a service.
+type ServiceStatus struct {
+	Address string `json:"address" doc:"Balanced over the ready instances."`
+	Digest  string `json:"digest,omitempty"`
+	Ready   int    `json:"ready"`
+	Count   int    `json:"count"`
+}
+
+// A Node is a machine that runs the agent.
+type Node struct {
+	Name           string            `json:"name"`
+	State          NodeState         `json:"state"`
+	Labels         map[string]string `json:"labels,omitempty"`
+	Version        string            `json:"version"`
+	Architecture   string            `json:"architecture"`
+	CPU            float64           `json:"cpu"`
+	Memory         Size              `json:"memory"`
+	CPUReserved    float64           `json:"cpu_reserved"`
+	MemoryReserved Size              `json:"memory_reserved"`
+	Problems       []string          `json:"problems,omitempty"`
+}
+
+// NodeState says whether a node can take work.
+type NodeState string
+
+// The states of a node.
+const (
+	NodeUp      NodeState = "up"
+	NodeSuspect NodeState = "suspect"
+	NodeDown    NodeState = "down"
+)
+
+// A Network is an address range that instances share.
+type Network struct {
+	Name   string `json:"name"`
+	Tenant string `json:"tenant"`
+	Range  string `json:"range"`
+}
+
+// An Image is a name that the cluster has bound to a digest.
+type Image struct {
+	Name     string    `json:"name"`
+	Digest   string    `json:"digest"`
+	Size     int64     `json:"size" doc:"Bytes of its layers, as they are transferred."`
+	Imported bool      `json:"imported" doc:"It came from image import, not from a registry."`
+	UsedBy   []string  `json:"used_by,omitempty"`
+	Updated  time.Time `json:"updated"`
+}
+
+// PullProgress is one message of an image pull. The last has Image or Error set.
+type PullProgress struct {
+	Done  int64  `json:"done"`
+	Total int64  `json:"total"`
+	Image *Image `json:"image,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+// An Event is something that happened to an object.
+type Event struct {
+	Sequence uint64    `json:"sequence"`
+	Time     time.Time `json:"time"`
+	Code     string    `json:"code" doc:"A stable name, such as instance.exited."`
+	Severity Severity  `json:"severity" enum:"info,warning"`
+	Tenant   string    `json:"tenant,omitempty"`
+	Object   string    `json:"object" doc:"Such as shop, shop/web-0 or node:n1."`
+	Instance string    `json:"instance,omitempty" doc:"The instance's ID, if the object is one."`
+	Message  string    `json:"message"`
+}
+
+// Severity grades an event.
+type Severity string
+
+// The severities.
+const (
+	SeverityInfo    Severity = "info"
+	SeverityWarning Severity = "warning"
+)
+
+// An Explanation says why an object is in its present state.
+type Explanation struct {
+	Name    string   `json:"name"`
+	Summary string   `json:"summary"`
+	Details []string `json:"details,omitempty"`
+	Events  []Event  `json:"events,omitempty"`
+}
+
+// A LogLine is a piece of an instance's output.
+type LogLine struct {
+	Time    time.Time `json:"time"`
+	Stream  string    `json:"stream" enum:"stdout,stderr"`
+	Text    string    `json:"text" doc:"Without the newline."`
+	Bytes   []byte    `json:"bytes,omitempty" doc:"The exact content, present if it is not valid UTF-8."`
+	Partial bool      `json:"partial,omitempty" doc:"No newline followed; the stream's next piece continues the line."`
+}
+
+// Content returns the line's exact bytes, without the newline.
+func (l LogLine) Content() []byte {
+	if l.Bytes != nil {
+		return l.Bytes
+	}
+	return []byte(l.Text)
+}
+
+// Version describes a build of Hostler.
+type Version struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+// A Page is part of a list.
+type Page[T any] struct {
+	Items []T    `json:"items"`
+	Next  string `json:"next,omitempty" doc:"Pass as after to get the next page. Absent on the last."`
+}

@@ -1,0 +1,116 @@
+package api
+
+import "time"
+
+// An Operation is a change in progress. It succeeds when the nodes have
+// reported that the change is in force.
+type Operation struct {
+	ID        string         `json:"id"`
+	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart"`
+	Tenant    string         `json:"tenant"`
+	Blueprint string         `json:"blueprint"`
+	Target    string         `json:"target" doc:"Such as shop, shop/web or shop/web-0."`
+	State     OperationState `json:"state" enum:"running,succeeded,failed,superseded"`
+	Changes   []Change       `json:"changes,omitempty"`
+	Warnings  []string       `json:"warnings,omitempty"`
+	Steps     []Step         `json:"steps,omitempty"`
+	Error     string         `json:"error,omitempty"`
+	Culprit   string         `json:"culprit,omitempty" doc:"The ID of the instance that made it fail."`
+	Started   time.Time      `json:"started"`
+	Deadline  time.Time      `json:"deadline"`
+	Ended     time.Time      `json:"ended,omitzero"`
+}
+
+// OperationKind names the request behind an operation.
+type OperationKind string
+
+// The kinds of operation.
+const (
+	OperationApply   OperationKind = "apply"
+	OperationDestroy OperationKind = "destroy"
+	OperationScale   OperationKind = "scale"
+	OperationRestart OperationKind = "restart"
+)
+
+// OperationState says whether, and how, an operation has ended.
+type OperationState string
+
+// The states of an operation.
+const (
+	OperationRunning    OperationState = "running"
+	OperationSucceeded  OperationState = "succeeded"
+	OperationFailed     OperationState = "failed"
+	OperationSuperseded OperationState = "superseded"
+)
+
+// A Step is an operation's progress on one workload.
+type Step struct {
+	Workload string `json:"workload"`
+	Ready    int    `json:"ready"`
+	Count    int    `json:"count"`
+	Done     bool   `json:"done"`
+	Waiting  string `json:"waiting,omitempty" doc:"What it waits for."`
+}
+
+// A Plan says what applying a blueprint would change.
+type Plan struct {
+	Blueprint string   `json:"blueprint"`
+	Changes   []Change `json:"changes"`
+	Fits      bool     `json:"fits"`
+	Misfits   []string `json:"misfits,omitempty" doc:"Why instances would stay pending."`
+	Warnings  []string `json:"warnings,omitempty"`
+}
+
+// A Change is one difference between two versions of a blueprint.
+type Change struct {
+	Action   Action   `json:"action" enum:"create,update,replace,delete"`
+	Workload string   `json:"workload,omitempty" doc:"Absent for a change to the traffic rules."`
+	Details  []string `json:"details,omitempty"`
+}
+
+// Action says what a change does to running instances.
+type Action string
+
+// The actions. An update leaves the instances that stay as they are.
+const (
+	ActionCreate  Action = "create"
+	ActionUpdate  Action = "update"
+	ActionReplace Action = "replace"
+	ActionDelete  Action = "delete"
+)
+
+// A ScaleRequest sets the number of a service's instances.
+type ScaleRequest struct {
+	Ref   string `json:"ref" doc:"Such as shop/web."`
+	Count int    `json:"count" minimum:"0" maximum:"100000"`
+}
+
+// A RestartRequest restarts instances in place, one of each service at a time.
+type RestartRequest struct {
+	Ref string `json:"ref" doc:"A blueprint, a service or an instance."`
+}
+
+// RunWorkload is the workload name of an instance made by a RunRequest.
+const RunWorkload = "main"
+
+// A RunRequest asks for one instance that starts when a client attaches to it
+// and is removed when it exits or the client leaves.
+type RunRequest struct {
+	Template
+	Allow []Egress `json:"allow,omitempty"`
+}
+
+// Egress is a rule whose source is implied.
+type Egress struct {
+	To    []string `json:"to" doc:"blueprint/workload, CIDRs or outside."`
+	Ports []string `json:"ports"`
+}
+
+// Rules returns the request's traffic rules in full.
+func (r RunRequest) Rules() []Rule {
+	var rules []Rule
+	for _, egress := range r.Allow {
+		rules = append(rules, Rule{From: []string{RunWorkload}, To: egress.To, Ports: egress.Ports}.WithDefaults())
+	}
+	return rules
+}

@@ -1,0 +1,54 @@
+package api
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+)
+
+// A Problem is an error as the HTTP API answers it (RFC 9457).
+type Problem struct {
+	Title  string          `json:"title"`
+	Status int             `json:"status"`
+	Detail string          `json:"detail"`
+	Errors []ProblemDetail `json:"errors,omitempty"`
+}
+
+// A ProblemDetail is one fault in a request.
+type ProblemDetail struct {
+	Location string `json:"location,omitempty"`
+	Message  string `json:"message"`
+}
+
+// Problemf returns a problem with the given HTTP status.
+func Problemf(status int, format string, args ...any) *Problem {
+	return &Problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
+}
+
+// Invalid returns the problem that refuses an object for its faults.
+func Invalid(what string, faults []FieldError) *Problem {
+	problem := Problemf(http.StatusUnprocessableEntity, "%s is not valid", what)
+	for _, fault := range faults {
+		problem.Errors = append(problem.Errors, ProblemDetail{Location: fault.Location(), Message: fault.Message})
+	}
+	return problem
+}
+
+func (p *Problem) Error() string {
+	var text strings.Builder
+	text.WriteString(p.Detail)
+	for _, detail := range p.Errors {
+		text.WriteString("\n  ")
+		if detail.Location != "" {
+			text.WriteString(detail.Location + ": ")
+		}
+		text.WriteString(detail.Message)
+	}
+	return text.String()
+}
+
+// GetStatus returns the HTTP status.
+func (p *Problem) GetStatus() int { return p.Status }
+
+// ContentType returns the media type under which a problem is sent.
+func (p *Problem) ContentType(string) string { return "application/problem+json" }

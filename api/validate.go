@@ -1,0 +1,237 @@
+package api
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Limits on a blueprint.
+const (
+	MaxCount    = 100_000
+	MaxServices = 2_000
+	// maxWorkloadName leaves room in a DNS label for a hyphen and an index.
+	maxWorkloadName = 57
+	// maxFieldErrors is where validation stops listing.
+	maxFieldErrors = 200
+)
+
+// A FieldError is one fault in an object.
+type FieldError struct {
+	// Path leads to the value at fault, by keys and list positions.
+	Path []string
+	// Key is set when the fault is in the last key of Path and not in its value.
+	Key     bool
+	Message string
+}
+
+// Location spells the path, such as services.web.publish.0.
+func (e FieldError) Location() string { return strings.Join(e.Path, ".") }
+
+func (e FieldError) Error() string {
+	if len(e.Path) == 0 {
+		return e.Message
+	}
+	return e.Location() + ": " + e.Message
+}
+
+// A field is a place in the object being validated.
+type field struct {
+	path []string
+	key  bool
+	errs *[]FieldError
+}
+
+func (f field) at(keys ...string) field {
+	return field{path: slices.Concat(f.path, keys), errs: f.errs}
+}
+func (f field) item(i int) field { return f.at(strconv.Itoa(i)) }
+func (f field) name() field      { return field{path: f.path, key: true, errs: f.errs} }
+func (f field) full() bool       { return len(*f.errs) >= maxFieldErrors }
+
+func (f field) fail(format string, args ...any) {
+	if !f.full() {
+		*f.errs = append(*f.errs, FieldError{Path: f.path, Key: f.key, Message: fmt.Sprintf(format, args...)})
+	}
+}
+
+func (f field) check(err error) bool {
+	if err != nil {
+		f.fail("%v", err)
+	}
+	return err == nil
+}
+
+func (f field) port(port int) {
+	if port < 1 || port > 65535 {
+		f.fail("%d is not a port; use 1 to 65535", port)
+	}
+}
+
+func oneOf[T ~string](f field, value T, known ...string) {
+	if !slices.Contains(known, string(value)) {
+		f.fail("unknown value %q; %s", value, Suggest(string(value), known))
+	}
+}
+
+// Validate returns every fault in a blueprint that has had its defaults filled in.
+func (b Blueprint) Validate() []FieldError {
+	var errs []FieldError
+	root := field{errs: &errs}
+	root.at("name").check(CheckLabel(b.Name))
+	if b.Tenant != "" {
+		for part := range strings.SplitSeq(b.Tenant, "/") {
+			root.at("tenant").check(CheckLabel(part))
+		}
+	}
+	names := slices.Sorted(maps.Keys(b.Services))
+	switch {
+	case len(names) == 0:
+		root.at("services").fail("the blueprint has no services; add one, or use `hostler destroy` to remove them all")
+	case len(names) > MaxServices:
+		root.at("services").name().fail("%d services is over the limit of %d; split the blueprint", len(names), MaxServices)
+		return errs
+	}
+	for _, name := range names {
+		b.validateService(root.at("services", name), name, names)
+	}
+	b.validateOrder(root.at("services"), names)
+	b.validateClaims(root.at("services"), names)
+	for i, rule := range b.Allow {
+		rule.validate(root.at("allow").item(i), b.Name, names)
+	}
+	return errs
+}
+
+func (b Blueprint) validateService(f field, name string, names []string) {
+	service := b.Services[name]
+	if f.name().check(CheckLabel(name)) {
+		owner, _, isIndexed := SplitInstanceName(name)
+		_, ownerExists := b.Services[owner]
+		switch {
+		case len(name) > maxWorkloadName:
+			f.name().fail("the name is %d characters long; use at most %d, so that its instances' names are DNS labels", len(name), maxWorkloadName)
+		case name == Outside || name == "localhost":
+			f.name().fail("%q is a reserved word; choose another name", name)
+		case isIndexed && ownerExists:
+			f.name().fail("%q is also the name of an instance of %q; choose another name", name, owner)
+		}
+	}
+	service.validate(f)
+	if count := service.Replicas(); count < 0 || count > MaxCount {
+		f.at("count").fail("%d is out of range; use 0 to %d", count, MaxCount)
+	}
+	for i, publish := range service.Publish {
+		publish.validate(f.at("publish").item(i))
+	}
+	for i, other := range service.After {
+		if _, ok := b.Services[other]; !ok && !f.full() {
+			f.at("after").item(i).fail("no service is named %q; %s", other, Suggest(other, names))
+		}
+	}
+}
+
+// validateOrder reports each cycle among the services' after lists.
+func (b Blueprint) validateOrder(f field, names []string) {
+	var trail []string
+	done := map[string]bool{}
+	var visit func(name string)
+	visit = func(name string) {
+		if done[name] {
+			return
+		}
+		trail = append(trail, name)
+		for i, next := range b.Services[name].After {
+			if start := slices.Index(trail, next); start < 0 {
+				visit(next)
+			} else if !f.full() {
+				f.at(name, "after").item(i).fail("these services wait for each other: %s -> %s; remove one of the entries",
+					strings.Join(trail[start:], " -> "), next)
+			}
+		}
+		trail = trail[:len(trail)-1]
+		done[name] = true
+	}
+	for _, name := range names {
+		visit(name)
+	}
+}
+
+// validateClaims reports each node port that is published twice.
+func (b Blueprint) validateClaims(f field, names []string) {
+	type claim struct {
+		service string
+		Publish
+	}
+	claims := map[int][]claim{}
+	for _, name := range names {
+		for i, publish := range b.Services[name].Publish {
+			earlier := claims[publish.Port]
+			if at := slices.IndexFunc(earlier, func(c claim) bool { return c.Overlaps(publish) }); at >= 0 {
+				f.at(name, "publish").item(i).fail("port %s is already published by %q; choose another port",
+					publish.NodePort(), earlier[at].service)
+			} else if publish.Port != 0 {
+				claims[publish.Port] = append(earlier, claim{name, publish})
+			}
+		}
+	}
+}
+
+func (p Publish) validate(f field) {
+	if p.Port == 0 {
+		f.fail(`a port is required; write it like "8080:80" or {port: 8080, to: 80}`)
+		return
+	}
+	f.at("port").port(p.Port)
+	if p.To != p.Port {
+		f.at("to").port(p.To)
+	}
+	oneOf(f.at("protocol"), p.Protocol, string(TCP), string(UDP))
+	for i, cidr := range p.From {
+		_, err := ParseCIDR(cidr)
+		f.at("from").item(i).check(err)
+	}
+	if address, err := netip.ParseAddr(p.Address); p.Address != "" && (err != nil || !address.Is4()) {
+		f.at("address").fail("%q is not an IPv4 address; write it like 127.0.0.1", p.Address)
+	}
+}
+
+// validate checks a rule of the named blueprint, whose workloads are given in order.
+func (r Rule) validate(f field, blueprint string, workloads []string) {
+	ends := func(key string, texts []string) (foreign bool) {
+		if len(texts) == 0 {
+			f.fail("%q is required; give a workload, a CIDR or outside", key)
+			return false
+		}
+		for i, text := range texts {
+			end, err := ParseEnd(text, blueprint)
+			place := f.at(key).item(i)
+			if !place.check(err) {
+				continue
+			}
+			if end.Blueprint != blueprint || !end.IsWorkload() {
+				foreign = true
+				continue
+			}
+			if _, ok := slices.BinarySearch(workloads, end.Workload); !ok && !f.full() {
+				place.fail("no workload is named %q; %s", end.Workload, Suggest(end.Workload, append([]string{Outside}, workloads...)))
+			}
+		}
+		return foreign
+	}
+	foreignFrom := ends("from", r.From)
+	foreignTo := ends("to", r.To)
+	if foreignFrom && foreignTo {
+		f.fail("a rule needs this blueprint's own workloads on one side; split it, or move it to the blueprint that it concerns")
+	}
+	if len(r.Ports) == 0 {
+		f.fail(`"ports" is required; write ports: [80, 53/udp], or ports: all`)
+	}
+	for i, text := range r.Ports {
+		_, err := ParsePortRange(text)
+		f.at("ports").item(i).check(err)
+	}
+}

@@ -1,0 +1,146 @@
+package api
+
+import (
+	"maps"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Limits on a template.
+const (
+	maxCPU     = 4096
+	minMemory  = 6 * MiB // below this the container runtime itself cannot start
+	minLogSize = 64 * KiB
+	// maxArgument is the kernel's limit on one argument or environment entry.
+	maxArgument = 128*1024 - 1
+	minInterval = Duration(10 * time.Millisecond)
+)
+
+var userPattern = regexp.MustCompile(`^[^:\s\x00]+(:[^:\s\x00]+)?$`)
+
+// Validate returns every fault in a request whose template has had its defaults filled in.
+func (r RunRequest) Validate() []FieldError {
+	var errs []FieldError
+	root := field{errs: &errs}
+	r.validate(root)
+	for i, rule := range r.Rules() {
+		rule.validate(root.at("allow").item(i), "", []string{RunWorkload})
+	}
+	return errs
+}
+
+func (t Template) validate(f field) {
+	oneOf(f.at("kind"), t.Kind, string(KindContainer), string(KindProcess))
+	switch {
+	case t.Kind == KindContainer && t.Image == "":
+		f.fail(`a container needs an image; add "image", or use "kind: process" to run a program of the host`)
+	case t.Kind == KindProcess && t.Image != "":
+		f.at("image").fail(`a process runs on the host's files and takes no image; remove "image" or "kind"`)
+	case t.Kind == KindProcess && len(t.Command)+len(t.Entrypoint) == 0:
+		f.fail(`a process needs a command; add one like command: [/usr/bin/program, --flag]`)
+	case t.Image != "":
+		f.at("image").check(CheckImageName(t.Image))
+	}
+	if !(t.CPU >= 0.001 && t.CPU <= maxCPU) {
+		f.at("cpu").fail("%v is out of range; use 0.001 to %d cores", t.CPU, maxCPU)
+	}
+	if t.Memory != 0 && t.Memory < minMemory {
+		f.at("memory").fail("%d bytes is too little to start in; use at least %s, with a unit, like 256Mi", t.Memory, minMemory)
+	}
+	if t.LogSize < minLogSize {
+		f.at("log_size").fail("%d bytes is too little; use at least %s", t.LogSize, minLogSize)
+	}
+	f.at("entrypoint").arguments(t.Entrypoint)
+	f.at("command").arguments(t.Command)
+	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			f.at("env", name).name().fail("%q is not a variable name; write NAME: value", name)
+		}
+		f.at("env", name).argument(name + "=" + t.Env[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(t.Files)) {
+		t.validateFile(f.at("files", name), name)
+	}
+	if t.User != "" && !userPattern.MatchString(t.User) {
+		f.at("user").fail("%q is not a user; write it like www-data, 1000 or 1000:1000", t.User)
+	}
+	if t.Workdir != "" && (!path.IsAbs(t.Workdir) || strings.Contains(t.Workdir, "\x00")) {
+		f.at("workdir").fail("%q is not an absolute path; start it with /", t.Workdir)
+	}
+	if t.Health != nil {
+		t.Health.validate(f.at("health"))
+	}
+	oneOf(f.at("restart"), t.Restart, string(RestartAlways), string(RestartOnFailure), string(RestartNever))
+	if t.StopSignal != "" {
+		_, err := ParseSignal(t.StopSignal)
+		f.at("stop_signal").check(err)
+	}
+}
+
+func (t Template) validateFile(f field, name string) {
+	if name != path.Clean("/"+name) || name == "/" || strings.Contains(name, "\x00") {
+		f.name().fail("%q is not the absolute path of a file; write it like /etc/app/app.conf", name)
+		return
+	}
+	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+		if _, ok := t.Files[dir]; ok {
+			f.name().fail("%s is a file, so it cannot hold %s; remove one of them", dir, name)
+		}
+	}
+	file := t.Files[name]
+	if file.Text != "" && len(file.Base64) > 0 {
+		f.fail(`a file has one source; keep "text" or "base64"`)
+	}
+	_, err := ParseFileMode(file.Mode)
+	f.at("mode").check(err)
+}
+
+func (h Health) validate(f field) {
+	probes := 0
+	if h.HTTP != "" {
+		probes++
+		if _, err := url.ParseRequestURI(h.HTTP); err != nil || h.HTTP[0] != '/' {
+			f.at("http").fail("%q is not a path; write it like {http: /healthz, port: 8080}", h.HTTP)
+		}
+		f.at("port").port(h.Port)
+	} else if h.Port != 0 {
+		f.at("port").fail(`"port" goes with "http"; for a plain connection write {tcp: %d}`, h.Port)
+		return
+	}
+	if h.TCP != 0 {
+		probes++
+		f.at("tcp").port(h.TCP)
+	}
+	if len(h.Exec) > 0 {
+		probes++
+		f.at("exec").arguments(h.Exec)
+	}
+	if probes != 1 {
+		f.fail("a health check has exactly one of http, tcp and exec; write it like {http: /healthz, port: 80} or {tcp: 5432}")
+	}
+	if h.Interval < minInterval {
+		f.at("interval").fail("%s is too short; use at least %s", h.Interval, minInterval)
+	}
+	if h.Retries < 1 {
+		f.at("retries").fail("%d is too few; use at least 1", h.Retries)
+	}
+}
+
+func (f field) arguments(arguments []string) {
+	for i, argument := range arguments {
+		f.item(i).argument(argument)
+	}
+}
+
+func (f field) argument(text string) {
+	if strings.Contains(text, "\x00") {
+		f.fail(`the text holds a NUL byte, which Linux cannot pass to a program; put it in "files"`)
+	}
+	if len(text) > maxArgument {
+		f.fail(`the text is over Linux's limit of 128 KiB; put it in "files"`)
+	}
+}
