@@ -1,0 +1,126 @@
+package blueprint
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hostler/hostler/api"
+)
+
+// A Version is a blueprint with its defaults filled in and its images resolved.
+// The zero Version is a blueprint that does not exist.
+type Version struct {
+	Spec api.Blueprint
+	// Digests holds the image of each service that has one.
+	Digests map[string]string
+}
+
+// Diff lists what changes from old to next. It is empty if they mean the same.
+func Diff(old, next Version) []api.Change {
+	changes := []api.Change{}
+	for _, name := range unionOfKeys(old.Spec.Services, next.Spec.Services) {
+		before, existed := old.Spec.Services[name]
+		after, exists := next.Spec.Services[name]
+		change := api.Change{Workload: name}
+		switch {
+		case !existed:
+			change.Action, change.Details = api.ActionCreate, []string{fmt.Sprintf("count: %d", after.Replicas())}
+		case !exists:
+			change.Action, change.Details = api.ActionDelete, []string{fmt.Sprintf("count: %d", before.Replicas())}
+		default:
+			change.Action, change.Details = api.ActionUpdate, differences("", encode(before), encode(after))
+			if was, is := old.Digests[name], next.Digests[name]; was != is && before.Image == after.Image {
+				change.Details = append(change.Details, fmt.Sprintf("image: %s moved from %.19s to %.19s", after.Image, was, is))
+			}
+			if old.Digests[name] != next.Digests[name] || !bytes.Equal(encode(before.Template), encode(after.Template)) {
+				change.Action = api.ActionReplace
+			}
+		}
+		if len(change.Details) > 0 {
+			changes = append(changes, change)
+		}
+	}
+	before, after := describeRules(old.Spec.Allow), describeRules(next.Spec.Allow)
+	var details []string
+	for _, rule := range unionOfKeys(before, after) {
+		switch {
+		case !before[rule]:
+			details = append(details, "allow "+rule)
+		case !after[rule]:
+			details = append(details, "no longer allow "+rule)
+		}
+	}
+	if len(details) > 0 {
+		changes = append(changes, api.Change{Action: api.ActionUpdate, Details: details})
+	}
+	return changes
+}
+
+// differences compares two JSON values, key by key where both are objects.
+func differences(path string, before, after json.RawMessage) []string {
+	if bytes.Equal(before, after) {
+		return nil
+	}
+	if strings.HasPrefix(path, "env.") || strings.HasPrefix(path, "files.") {
+		// Their values are long, and may be passwords.
+		switch {
+		case before == nil:
+			return []string{path + ": added"}
+		case after == nil:
+			return []string{path + ": removed"}
+		}
+		return []string{path + ": changed"}
+	}
+	var old, next map[string]json.RawMessage
+	if before != nil && json.Unmarshal(before, &old) != nil || after != nil && json.Unmarshal(after, &next) != nil {
+		return []string{fmt.Sprintf("%s: %s -> %s", path, brief(before), brief(after))}
+	}
+	var lines []string
+	for _, key := range unionOfKeys(old, next) {
+		lines = append(lines, differences(strings.TrimPrefix(path+"."+key, "."), old[key], next[key])...)
+	}
+	return lines
+}
+
+func brief(value json.RawMessage) string {
+	const most = 100
+	text := []rune(strings.Trim(string(value), `"`))
+	switch {
+	case value == nil:
+		return "(none)"
+	case len(text) > most:
+		return string(text[:most]) + "…"
+	}
+	return string(text)
+}
+
+// DescribeRule spells a rule for people, such as "web to db on 5432".
+func DescribeRule(rule api.Rule) string {
+	return fmt.Sprintf("%s to %s on %s", strings.Join(rule.From, ", "), strings.Join(rule.To, ", "), strings.Join(rule.Ports, ", "))
+}
+
+func describeRules(rules []api.Rule) map[string]bool {
+	described := map[string]bool{}
+	for _, rule := range rules {
+		described[DescribeRule(rule)] = true
+	}
+	return described
+}
+
+func unionOfKeys[V any](a, b map[string]V) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+func encode[T api.Blueprint | api.Service | api.Template](value T) json.RawMessage {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // only a NaN could fail, and validation refuses it
+	return text.Bytes()
+}

@@ -1,0 +1,223 @@
+package blueprint
+
+import (
+	"encoding/base64"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/hostler/hostler/api"
+)
+
+// foreignKeys maps what Compose, Kubernetes and Nomad call things to our keys.
+var foreignKeys = map[string][]string{
+	"replicas": {"count"}, "scale": {"count"}, "instances": {"count"},
+	"ports": {"publish", "port"}, "expose": {"publish"},
+	"environment": {"env"}, "args": {"command"}, "cmd": {"command"},
+	"depends_on": {"after"}, "healthcheck": {"health"}, "readinessProbe": {"health"},
+	"working_dir": {"workdir"}, "workingDir": {"workdir"},
+	"stop_grace_period": {"stop_grace"}, "grace": {"stop_grace"}, "kill_timeout": {"stop_grace"},
+	"mem_limit": {"memory"}, "mem": {"memory"}, "ram": {"memory"},
+	"driver": {"kind"}, "type": {"kind"}, "configs": {"files"}, "rules": {"allow"},
+	"test": {"exec"}, "command": {"exec"}, "path": {"http"}, "content": {"text"},
+	"target": {"to"}, "published": {"port"}, "host_ip": {"address"},
+}
+
+func (d *decoder) blueprint(root *yaml.Node) (b api.Blueprint) {
+	d.root = &value{d: d, node: root}
+	d.root.object(`a blueprint, with "name" and "services"`, keys{
+		"name":   func(v *value) { b.Name = v.text() },
+		"tenant": func(v *value) { b.Tenant = v.text() },
+		"services": func(v *value) {
+			b.Services = map[string]api.Service{}
+			for _, entry := range v.entries("a mapping from names to services") {
+				b.Services[entry.name] = entry.service()
+			}
+		},
+		"allow": func(v *value) { b.Allow = listOf(v, (*value).rule) },
+	})
+	return b
+}
+
+func (v *value) service() (s api.Service) {
+	v.object("a service, like {image: nginx}", keys{
+		"kind":        func(v *value) { s.Kind = api.Kind(v.text()) },
+		"image":       func(v *value) { s.Image = v.text() },
+		"count":       func(v *value) { s.Count = new(v.integer()) },
+		"cpu":         func(v *value) { s.CPU = positive(v, parsed(v, "a number of cores", api.ParseCPU)) },
+		"memory":      func(v *value) { s.Memory = positive(v, v.size()) },
+		"entrypoint":  func(v *value) { s.Entrypoint = v.arguments() },
+		"command":     func(v *value) { s.Command = v.arguments() },
+		"env":         func(v *value) { s.Env = v.env() },
+		"files":       func(v *value) { s.Files = v.files() },
+		"user":        func(v *value) { s.User = v.text() },
+		"workdir":     func(v *value) { s.Workdir = v.text() },
+		"publish":     func(v *value) { s.Publish = listOf(v, (*value).publish) },
+		"health":      func(v *value) { s.Health = new(v.health()) },
+		"after":       func(v *value) { s.After = v.texts() },
+		"restart":     func(v *value) { s.Restart = v.restart() },
+		"stop_signal": func(v *value) { s.StopSignal = v.text() },
+		"stop_grace":  func(v *value) { s.StopGrace = new(v.duration()) },
+		"log_size":    func(v *value) { s.LogSize = positive(v, v.size()) },
+	})
+	return s
+}
+
+// arguments reads a command. Text with spaces is refused: some tools split it
+// and others hand it to a shell, so either guess would surprise someone.
+func (v *value) arguments() []string {
+	if text := v.node.Value; v.node.Kind == yaml.ScalarNode && (text == "" || strings.ContainsAny(text, " \t\n")) {
+		v.fail(`found %.60q; expected a list, like [program, --flag], or [sh, -c, "…"] for a shell command`, text)
+		return nil
+	}
+	return v.texts()
+}
+
+func (v *value) restart() api.RestartPolicy {
+	switch text := v.text(); text {
+	case "no", "false":
+		return api.RestartNever
+	case "unless-stopped":
+		return api.RestartAlways
+	default:
+		return api.RestartPolicy(text)
+	}
+}
+
+func (v *value) env() map[string]string {
+	env := map[string]string{}
+	for _, entry := range v.entries("a mapping, like {NAME: value}") {
+		env[entry.name] = entry.text()
+		if isNull(entry.node) {
+			env[entry.name] = ""
+		}
+	}
+	return env
+}
+
+func (v *value) files() map[string]api.File {
+	files := map[string]api.File{}
+	for _, entry := range v.entries("a mapping from absolute paths to files") {
+		files[entry.name] = entry.file()
+	}
+	return files
+}
+
+func (v *value) file() (f api.File) {
+	const want = "one source, like {path: ./app.conf} or {text: …}"
+	var sources []api.File
+	v.object(want, keys{
+		"path": func(v *value) { sources = append(sources, v.localFile()) },
+		"text": func(v *value) { sources = append(sources, api.File{Text: v.text()}) },
+		"base64": func(v *value) {
+			content, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(v.text()), ""))
+			if err != nil {
+				v.fail(`%v; use "text" for plain content`, err)
+			}
+			sources = append(sources, fileOf(content))
+		},
+		"mode": func(v *value) { f.Mode = v.text() },
+	})
+	if len(sources) > 1 { // an empty text beside base64, as render prints it
+		sources = slices.DeleteFunc(sources, func(f api.File) bool { return len(f.Content()) == 0 })
+	}
+	if len(sources) == 1 {
+		f.Text, f.Base64 = sources[0].Text, sources[0].Base64
+	} else if !v.failed {
+		v.fail("expected %s", want)
+	}
+	return f
+}
+
+// localFile reads the file that the value names, byte for byte.
+func (v *value) localFile() api.File {
+	path := v.text()
+	if v.failed || v.d.budget < 0 {
+		return api.File{}
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(v.d.dir, path)
+	}
+	content, err := readRegular(path, v.d.budget+1)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	if err != nil {
+		v.fail("cannot read %s: %v; paths are relative to the blueprint's directory", path, err)
+	} else if v.d.budget -= len(content); v.d.budget < 0 {
+		v.fail("with %s, the blueprint and its files pass the limit of 4 MiB; put large files in the image", path)
+	}
+	return fileOf(content)
+}
+
+func readRegular(path string, limit int) ([]byte, error) {
+	// Opening a pipe or a device could wait for ever.
+	if info, err := os.Stat(path); err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, int64(limit)))
+}
+
+func fileOf(content []byte) api.File {
+	if utf8.Valid(content) {
+		return api.File{Text: string(content)}
+	}
+	return api.File{Base64: content}
+}
+
+func (v *value) publish() (p api.Publish) {
+	const want = `a port, like "8080:80" or {port: 8080, to: 80}`
+	if v.node.Kind != yaml.MappingNode {
+		return parsed(v, want, api.ParsePublish)
+	}
+	v.object(want, keys{
+		"port":     func(v *value) { p.Port = v.integer() },
+		"to":       func(v *value) { p.To = positive(v, v.integer()) },
+		"protocol": func(v *value) { p.Protocol = api.Protocol(strings.ToLower(v.text())) },
+		"address":  func(v *value) { p.Address = v.text() },
+		"from": func(v *value) {
+			if p.From = v.texts(); len(p.From) == 0 {
+				v.fail("an empty list would let everyone in; name a CIDR, or remove the port")
+			}
+		},
+	})
+	return p
+}
+
+func (v *value) health() (h api.Health) {
+	v.object("a check, like {http: /healthz, port: 80}", keys{
+		"http":         func(v *value) { h.HTTP = v.text() },
+		"port":         func(v *value) { h.Port = positive(v, v.integer()) },
+		"tcp":          func(v *value) { h.TCP = v.integer() },
+		"exec":         func(v *value) { h.Exec = v.arguments() },
+		"interval":     func(v *value) { h.Interval = positive(v, v.duration()) },
+		"timeout":      func(v *value) { h.Timeout = positive(v, v.duration()) },
+		"retries":      func(v *value) { h.Retries = positive(v, v.integer()) },
+		"start_period": func(v *value) { h.StartPeriod = positive(v, v.duration()) },
+		"restart":      func(v *value) { h.Restart = v.boolean() },
+	})
+	return h
+}
+
+func (v *value) rule() (r api.Rule) {
+	v.object("a rule, like {from: web, to: db, ports: [5432]}", keys{
+		"from":  func(v *value) { r.From = v.texts() },
+		"to":    func(v *value) { r.To = v.texts() },
+		"ports": func(v *value) { r.Ports = v.texts() },
+	})
+	return r
+}
