@@ -1,0 +1,89 @@
+// Package atomicfile keeps small files that are replaced whole or not at all.
+package atomicfile
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Durability says what a write must outlive.
+type Durability bool
+
+const (
+	// SurviveCrash outlives the process. After a power cut the file may be old or empty.
+	SurviveCrash Durability = false
+	// SurvivePowerCut is on the disk when the write returns.
+	SurvivePowerCut Durability = true
+)
+
+// Write replaces the file at path with data, readable by its owner alone.
+// One path must not be written from two places at once.
+func Write(path string, data []byte, durability Durability) error {
+	temporary := path + ".new"
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err == nil && durability == SurvivePowerCut {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(temporary, path)
+	}
+	if err != nil {
+		_ = os.Remove(temporary)
+		return err
+	}
+	if durability == SurviveCrash {
+		return nil
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}
+
+// Format is the version of the records that Save writes.
+const Format = 1
+
+// ErrNewer marks a record that a later release wrote.
+var ErrNewer = errors.New("it was written by a newer Hostler; run that version")
+
+type record[T any] struct {
+	Format int `json:"format"`
+	Value  T   `json:"value"`
+}
+
+// Save writes value as a JSON record that carries its format version.
+func Save[T any](path string, value T, durability Durability) error {
+	data, err := json.Marshal(record[T]{Format: Format, Value: value})
+	if err != nil {
+		return err
+	}
+	return Write(path, append(data, '\n'), durability)
+}
+
+// Load reads a record that Save wrote.
+func Load[T any](path string) (value T, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return value, err
+	}
+	var stored record[json.RawMessage]
+	if err = json.Unmarshal(data, &stored); err == nil {
+		if stored.Format > Format {
+			return value, fmt.Errorf("cannot read %s: %w", path, ErrNewer)
+		}
+		err = json.Unmarshal(stored.Value, &value)
+	}
+	if err != nil {
+		return value, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return value, nil
+}

@@ -1,0 +1,25 @@
+// Package buildinfo says which build of Hostler this is.
+package buildinfo
+
+import (
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/hostler/hostler/api"
+)
+
+// version is set by the linker in builds that the Makefile makes.
+var version string
+
+// Get describes the running binary.
+func Get() api.Version {
+	info := api.Version{Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if info.Version == "" {
+		info.Version = "devel"
+		if build, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(build.Main.Version, "v") {
+			info.Version = build.Main.Version[1:]
+		}
+	}
+	return info
+}

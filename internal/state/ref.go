@@ -1,0 +1,120 @@
+package state
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// A Target is what a reference names: a blueprint, one of its workloads, or one instance.
+type Target struct {
+	// Workload.Workload is empty for a whole blueprint.
+	link.Workload
+	Instance *Instance
+}
+
+// CheckTenant refuses a tenant that does not exist.
+func CheckTenant(tenant string) error {
+	if tenant != api.DefaultTenant {
+		return api.Problemf(http.StatusUnprocessableEntity, "there is no tenant %q; use %q, or leave the tenant out", tenant, api.DefaultTenant)
+	}
+	return nil
+}
+
+// Resolve finds what ref names: shop, shop/web, shop/web-0 or an instance's ID,
+// each in the given tenant unless ref starts with another and a colon.
+func Resolve(v *store.View, tenant, ref string) (Target, error) {
+	if other, rest, ok := strings.Cut(ref, ":"); ok {
+		tenant, ref = other, rest
+	}
+	if err := CheckTenant(tenant); err != nil {
+		return Target{}, err
+	}
+	name, member, _ := strings.Cut(ref, "/")
+	target := Target{Workload: link.Workload{Tenant: tenant, Blueprint: name}}
+	blueprint := Blueprints.Get(v, target.BlueprintKey())
+	if blueprint == nil && InstancesByBlueprint.Count(v, target.BlueprintKey()) == 0 {
+		if instance := Instances.Get(v, ref); instance != nil && instance.Tenant == tenant {
+			return Target{Workload: instance.Workload, Instance: instance}, nil
+		}
+		return Target{}, noBlueprint(v, tenant, name)
+	}
+	if member == "" {
+		return target, nil
+	}
+	var known []string
+	if blueprint != nil {
+		for service := range blueprint.Spec.Services {
+			known = append(known, service)
+		}
+	}
+	target.Workload = target.Sibling(member)
+	if slices.Contains(known, member) || InstancesByWorkload.Count(v, target.WorkloadKey()) > 0 {
+		return target, nil
+	}
+	if workload, index, ok := api.SplitInstanceName(member); ok {
+		for _, instance := range InstancesByWorkload.Find(v, target.Sibling(workload).WorkloadKey()) {
+			if instance.Index == index {
+				return Target{Workload: instance.Workload, Instance: instance}, nil
+			}
+		}
+		if slices.Contains(known, workload) {
+			return Target{}, api.Problemf(http.StatusNotFound, "there is no instance %s; `hostler ps %s` lists those that exist", ref, name)
+		}
+	}
+	slices.Sort(known)
+	return Target{}, api.Problemf(http.StatusNotFound, "blueprint %s has no service or instance %q; %s", name, member, api.Suggest(member, known))
+}
+
+func noBlueprint(v *store.View, tenant, name string) error {
+	var known []string
+	for _, blueprint := range Blueprints.All(v) {
+		if blueprint.Spec.Tenant != tenant {
+			continue
+		}
+		workload, _, _ := api.SplitInstanceName(name)
+		for _, service := range []string{name, workload} {
+			if _, ok := blueprint.Spec.Services[service]; ok {
+				return api.Problemf(http.StatusNotFound, "there is no blueprint %q; did you mean %q?", name, blueprint.Spec.Name+"/"+name)
+			}
+		}
+		known = append(known, blueprint.Spec.Name)
+	}
+	return api.Problemf(http.StatusNotFound, "there is no blueprint %q; %s", name, api.Suggest(name, known))
+}
+
+// Name spells the target as users do.
+func (t Target) Name() string {
+	switch {
+	case t.Instance != nil:
+		return t.Instance.Name()
+	case t.Workload.Workload != "":
+		return t.Blueprint + "/" + t.Workload.Workload
+	}
+	return t.Blueprint
+}
+
+// Instances returns the target's instances, by workload and index.
+func (t Target) Instances(v *store.View) []*Instance {
+	switch {
+	case t.Instance != nil:
+		return []*Instance{t.Instance}
+	case t.Workload.Workload != "":
+		return ByName(InstancesByWorkload.Find(v, t.WorkloadKey()))
+	}
+	return ByName(InstancesByBlueprint.Find(v, t.BlueprintKey()))
+}
+
+// ByName sorts instances by blueprint, workload and index, and returns them.
+func ByName(instances []*Instance) []*Instance {
+	slices.SortStableFunc(instances, func(a, b *Instance) int {
+		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Blueprint, b.Blueprint),
+			cmp.Compare(a.Workload.Workload, b.Workload.Workload), cmp.Compare(a.Index, b.Index))
+	})
+	return instances
+}

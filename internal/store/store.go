@@ -1,0 +1,225 @@
+// Package store keeps typed tables in memory and makes them durable in etcd.
+// It is the only package that imports etcd.
+//
+// Transactions run one at a time against the head tables and return at once.
+// One goroutine commits them in groups, then replays them on the durable
+// tables, which are all that readers and watchers ever see.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// ErrStopped wraps every error of a store that can no longer write. A
+// transaction that was in flight then may or may not have been committed.
+var ErrStopped = errors.New("this server is not the leader any more")
+
+// A Backend makes writes durable.
+type Backend interface {
+	// Load returns every stored key and value.
+	Load(ctx context.Context) (map[string][]byte, error)
+	// Commit applies the writes atomically. They are within a stock etcd's
+	// limits, and no two have the same key.
+	Commit(ctx context.Context, writes []Write) error
+}
+
+// A Write sets a key, or deletes it if Value is nil.
+type Write struct {
+	Key   string
+	Value []byte
+}
+
+// A Store is the tables of one term of leadership.
+type Store struct {
+	backend Backend
+	codec   *codec
+	queued  wake.Bell
+	// Changed is notified after each commit that becomes visible.
+	Changed wake.Broadcast
+
+	headMu sync.Mutex
+	head   *View
+	queue  []*Commit
+	last   *Commit
+	err    error
+
+	durableMu sync.RWMutex
+	durable   *View
+	watchers  map[*watcher]struct{}
+}
+
+type watcher struct{ notify func(*View, Changes) }
+
+// Open loads the tables. Nothing is committed until Run is called.
+func Open(ctx context.Context, schema *Schema, backend Backend) (*Store, error) {
+	stored, err := backend.Load(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("load the cluster's state: %w", err)
+	}
+	s := &Store{
+		backend: backend, codec: newCodec(schema), queued: wake.NewBell(),
+		head: newView(schema), durable: newView(schema),
+		last: finished(nil), watchers: map[*watcher]struct{}{},
+	}
+	rows, err := s.codec.decode(stored)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range rows {
+		s.head.set(row.table, row.key, row.after)
+		s.durable.set(row.table, row.key, row.after)
+	}
+	return s, nil
+}
+
+// Read calls read with the durable tables. It must not block or write.
+func (s *Store) Read(read func(*View)) {
+	s.durableMu.RLock()
+	defer s.durableMu.RUnlock()
+	read(s.durable)
+}
+
+// Watch calls notify with all present rows as if they were new, and then with
+// each commit, until stop is called. Notify must not block or use the store.
+func (s *Store) Watch(notify func(*View, Changes)) (stop func()) {
+	w := &watcher{notify}
+	s.durableMu.Lock()
+	defer s.durableMu.Unlock()
+	var present Changes
+	for _, table := range s.codec.schema.tables {
+		for key, row := range s.durable.tables[table.slot].rows {
+			present = append(present, change{table: table, key: key, after: row})
+		}
+	}
+	notify(s.durable, present)
+	s.watchers[w] = struct{}{}
+	return func() {
+		s.durableMu.Lock()
+		defer s.durableMu.Unlock()
+		delete(s.watchers, w)
+	}
+}
+
+// A Commit is a transaction on its way to etcd.
+type Commit struct {
+	changes Changes
+	done    chan struct{}
+	err     error
+}
+
+func finished(err error) *Commit {
+	commit := &Commit{done: make(chan struct{}), err: err}
+	close(commit.done)
+	return commit
+}
+
+// Wait returns once the transaction, and all that it read, is durable.
+func (c *Commit) Wait(ctx context.Context) error {
+	select {
+	case <-c.done:
+		return c.err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Begin runs a transaction and queues it. If update fails, nothing is changed.
+func (s *Store) Begin(update func(*Tx) error) (*Commit, error) {
+	s.headMu.Lock()
+	defer s.headMu.Unlock()
+	if s.err != nil {
+		return finished(s.err), nil
+	}
+	tx := &Tx{View: s.head}
+	err := tx.run(update)
+	if len(tx.changes) > 0 {
+		s.last = &Commit{changes: tx.changes, done: make(chan struct{})}
+		s.queue = append(s.queue, s.last)
+		s.queued.Ring()
+	}
+	return s.last, err
+}
+
+// Update runs a transaction and waits until it is durable. Even a refusal
+// waits, because it may rest on rows that are not durable yet.
+func (s *Store) Update(ctx context.Context, update func(*Tx) error) error {
+	commit, refusal := s.Begin(update)
+	if err := commit.Wait(ctx); err != nil {
+		return err
+	}
+	return refusal
+}
+
+// Run commits transactions until ctx ends or a commit fails. The store is of no
+// use afterwards: only loading it again tells what a failed commit did.
+func (s *Store) Run(ctx context.Context) error {
+	var err error
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		case <-s.queued:
+			err = s.drain(ctx)
+		}
+	}
+	s.headMu.Lock()
+	defer s.headMu.Unlock()
+	s.err = fmt.Errorf("%w: %w", ErrStopped, err)
+	for _, commit := range s.queue {
+		commit.err = s.err
+		close(commit.done)
+	}
+	s.queue = nil
+	return err
+}
+
+func (s *Store) drain(ctx context.Context) error {
+	for {
+		group, changes := s.nextGroup()
+		if len(group) == 0 {
+			return s.codec.sweep(ctx, s.backend)
+		}
+		if err := s.codec.commit(ctx, s.backend, changes); err != nil {
+			return err
+		}
+		s.publish(changes)
+		s.headMu.Lock()
+		clear(s.queue[:len(group)])
+		s.queue = s.queue[len(group):]
+		s.headMu.Unlock()
+		for _, commit := range group {
+			commit.changes = nil
+			close(commit.done)
+		}
+	}
+}
+
+// nextGroup returns as many queued transactions as one commit can take.
+func (s *Store) nextGroup() (group []*Commit, changes Changes) {
+	s.headMu.Lock()
+	defer s.headMu.Unlock()
+	for _, commit := range s.queue {
+		if len(changes)+len(commit.changes) > maxTxRows {
+			break
+		}
+		group, changes = append(group, commit), append(changes, commit.changes...)
+	}
+	return group, changes
+}
+
+func (s *Store) publish(changes Changes) {
+	s.durableMu.Lock()
+	for _, change := range changes {
+		s.durable.set(change.table, change.key, change.after)
+	}
+	for w := range s.watchers {
+		w.notify(s.durable, changes)
+	}
+	s.durableMu.Unlock()
+	s.Changed.Notify()
+}
