@@ -1,0 +1,111 @@
+package control
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// expandBlueprint makes a blueprint's services and policy match its record.
+func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
+	blueprint := state.Blueprints.Get(tx.View, key)
+	if blueprint == nil {
+		return nil
+	}
+	// Removals come first, because they may free a port that another service now publishes.
+	for _, service := range state.ServicesByBlueprint.Find(tx.View, key) {
+		if _, wanted := blueprint.Spec.Services[service.Workload.Workload]; tx.Full() {
+			return nil
+		} else if !wanted || blueprint.Deleting {
+			removed := *service
+			removed.Deleting, removed.Count, removed.Publish, removed.After = true, 0, nil, nil
+			state.Services.Put(tx, removed)
+		}
+	}
+	switch {
+	case !blueprint.Deleting:
+		if err := c.putServices(tx, blueprint); err != nil || tx.Full() {
+			return err
+		}
+	case state.ServicesByBlueprint.Count(tx.View, key) == 0:
+		state.Blueprints.Delete(tx, key)
+		state.Policies.Delete(tx, key)
+		return nil
+	}
+	if !expanded(tx.View, blueprint) {
+		// The rules of a blueprint that is being destroyed stay, so that its instances can stop cleanly.
+		policy := link.Policy{Tenant: blueprint.Spec.Tenant, Blueprint: blueprint.Spec.Name, Rules: blueprint.Spec.Allow}
+		return putPolicy(tx, policy, blueprint.Serial)
+	}
+	return nil
+}
+
+func expanded(v *store.View, blueprint *state.Blueprint) bool {
+	policy := state.Policies.Get(v, blueprint.Key())
+	return policy != nil && policy.Serial == blueprint.Serial
+}
+
+func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error {
+	names := slices.Sorted(maps.Keys(blueprint.Spec.Services))
+	dependents := map[string][]string{}
+	for _, name := range names {
+		for _, earlier := range blueprint.Spec.Services[name].After {
+			dependents[earlier] = append(dependents[earlier], name)
+		}
+	}
+	for _, name := range names {
+		spec := blueprint.Spec.Services[name]
+		service := state.Service{
+			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, After: spec.After},
+			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
+		}
+		old := state.Services.Get(tx.View, service.Key())
+		if old != nil {
+			service.Address, service.Blocked = old.Address, old.Blocked
+		} else {
+			var err error
+			if service.Address, err = c.serviceAddress(tx.View, service.Tenant); err != nil {
+				return err
+			}
+		}
+		if old != nil && reflect.DeepEqual(*old, service) {
+			continue
+		}
+		if state.Templates.Get(tx.View, service.Template) == nil {
+			template := link.Template{Spec: spec.Template, Image: blueprint.Images[name]}
+			state.Templates.Put(tx, state.Template{Template: template, Hash: service.Template})
+		}
+		state.Services.Put(tx, service)
+		if old != nil {
+			releaseTemplate(tx, old.Template)
+		}
+		if tx.Full() {
+			break
+		}
+	}
+	return nil
+}
+
+// putPolicy stores rules under a new generation of their network.
+func putPolicy(tx *store.Tx, policy link.Policy, serial int64) error {
+	network := state.Networks.Get(tx.View, policy.Tenant)
+	if network == nil {
+		return errNoNetwork
+	}
+	next := *network
+	next.Generation++
+	state.Networks.Put(tx, next)
+	state.Policies.Put(tx, state.Policy{Policy: policy, Serial: serial, NetworkGeneration: next.Generation})
+	return nil
+}
+
+// releaseTemplate deletes a template that nothing uses any more.
+func releaseTemplate(tx *store.Tx, hash string) {
+	if state.ServicesByTemplate.Count(tx.View, hash)+state.InstancesByTemplate.Count(tx.View, hash) == 0 {
+		state.Templates.Delete(tx, hash)
+	}
+}

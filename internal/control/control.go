@@ -1,0 +1,227 @@
+// Package control is the leader's logic: it records what users ask for and what
+// nodes report, and runs the loops that close the difference.
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// Config tunes a Controller.
+type Config struct {
+	Log *slog.Logger
+	// Range is the default network's address range. If it is zero, one that no node routes is chosen.
+	Range netip.Prefix
+}
+
+// A Controller serves one term of leadership.
+type Controller struct {
+	store  *store.Store
+	config Config
+	bell   wake.Bell
+
+	blueprints, services, placement, nodes, operations, history loop
+
+	// The rest is used only inside transactions, which run one at a time.
+
+	lastEvent uint64
+	// lastAddress holds where allocation stopped in each range.
+	lastAddress map[netip.Prefix]netip.Addr
+	// silentSince holds when each node without a link lost it.
+	silentSince map[string]time.Time
+}
+
+// A loop reconciles one key at a time. A step that fills its transaction simply
+// returns, and is run again.
+type loop struct {
+	name   string
+	queue  *wake.Queue
+	step   func(tx *store.Tx, key string) error
+	alarms map[string]*time.Timer
+}
+
+// everything is the key of a loop that has only one.
+const everything = "*"
+
+// New takes charge of a store that is running.
+func New(ctx context.Context, s *store.Store, config Config) (*Controller, error) {
+	c := &Controller{
+		store: s, config: config, bell: wake.NewBell(),
+		lastAddress: map[netip.Prefix]netip.Addr{}, silentSince: map[string]time.Time{},
+	}
+	newLoop := func(name string, step func(*store.Tx, string) error) loop {
+		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}}
+	}
+	c.blueprints = newLoop("blueprints", c.expandBlueprint)
+	c.services = newLoop("services", reconcileService)
+	c.placement = newLoop("placement", c.placePending)
+	c.nodes = newLoop("nodes", c.judgeNode)
+	c.operations = newLoop("operations", c.advanceOperations)
+	c.history = newLoop("history", pruneHistory)
+	s.Read(func(v *store.View) {
+		for _, event := range state.Events.All(v) {
+			c.lastEvent = event.Sequence
+		}
+	})
+	if err := c.inSteps(ctx, suspectAllNodes); err != nil {
+		return nil, err
+	}
+	return c, c.inSteps(ctx, endAllRuns)
+}
+
+// Run runs the loops until ctx ends or the store stops.
+func (c *Controller) Run(ctx context.Context) error {
+	defer c.store.Watch(c.route)()
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-c.bell:
+		}
+		for _, l := range []*loop{&c.blueprints, &c.services, &c.placement, &c.nodes, &c.operations, &c.history} {
+			if err := c.drain(ctx, l); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// drain takes a step for each queued key. Their transactions share commits.
+func (c *Controller) drain(ctx context.Context, l *loop) error {
+	var last *store.Commit
+	for _, key := range l.queue.Take() {
+		commit, err := c.store.Begin(func(tx *store.Tx) error {
+			err := l.step(tx, key)
+			if err != nil {
+				l.wakeIn(key, 5*time.Second)
+			} else if tx.Full() {
+				l.queue.Add(key)
+			}
+			return err
+		})
+		if last = commit; err != nil {
+			c.config.Log.Error("cannot reconcile", "loop", l.name, "key", key, "error", err)
+		}
+	}
+	if last == nil {
+		return nil
+	}
+	return last.Wait(ctx)
+}
+
+// wakeIn sets the key's one alarm. It is called only inside transactions.
+func (l *loop) wakeIn(key string, delay time.Duration) {
+	l.cancelAlarm(key)
+	l.alarms[key] = time.AfterFunc(delay, func() { l.queue.Add(key) })
+}
+
+func (l *loop) cancelAlarm(key string) {
+	if alarm := l.alarms[key]; alarm != nil {
+		alarm.Stop()
+		delete(l.alarms, key)
+	}
+}
+
+// inSteps repeats an idempotent update until it no longer fills its transaction.
+func (c *Controller) inSteps(ctx context.Context, update func(*store.Tx)) error {
+	for more := true; more; {
+		err := c.store.Update(ctx, func(tx *store.Tx) error {
+			update(tx)
+			more = tx.Full()
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// route wakes the loops that a commit concerns.
+func (c *Controller) route(v *store.View, changes store.Changes) {
+	wakeService := func(service *state.Service) {
+		c.services.queue.Add(service.Key())
+		for _, dependent := range service.Dependents {
+			c.services.queue.Add(service.Sibling(dependent).WorkloadKey())
+		}
+		c.operations.queue.Add(service.BlueprintKey())
+	}
+	roomChanged := false
+	for before, after := range state.Blueprints.Changed(changes) {
+		key := either(before, after).Key()
+		c.blueprints.queue.Add(key)
+		c.operations.queue.Add(key)
+	}
+	for before, after := range state.Policies.Changed(changes) {
+		key := either(before, after).Key()
+		c.operations.queue.Add(key)
+		for _, service := range state.ServicesByBlueprint.Find(v, key) {
+			wakeService(service)
+		}
+	}
+	for before, after := range state.Services.Changed(changes) {
+		wakeService(either(before, after))
+		if after == nil {
+			c.blueprints.queue.Add(before.BlueprintKey())
+		}
+	}
+	for before, after := range state.Instances.Changed(changes) {
+		instance := either(before, after)
+		if service := state.Services.Get(v, instance.WorkloadKey()); service != nil {
+			wakeService(service)
+		}
+		roomChanged = roomChanged || after == nil
+		if instance.Node == "" && (before == nil || before.Held) {
+			c.placement.queue.Add(everything)
+		}
+	}
+	for before, after := range state.Nodes.Changed(changes) {
+		c.nodes.queue.Add(either(before, after).Name)
+		roomChanged = true
+	}
+	for _, after := range state.Operations.Changed(changes) {
+		if after != nil {
+			c.operations.queue.Add(after.BlueprintKey())
+		}
+	}
+	if roomChanged {
+		c.placement.queue.Add(everything)
+		for _, service := range state.ServicesBlocked.Find(v, state.Yes) {
+			wakeService(service)
+		}
+		for _, key := range state.OperationsRunning.Values(v) {
+			c.operations.queue.Add(key)
+		}
+	}
+	if historyIsLong(v) {
+		c.history.queue.Add(everything)
+	}
+}
+
+// either returns a changed row as it is now, or as it was before it was deleted.
+func either[T any](before, after *T) *T {
+	if after != nil {
+		return after
+	}
+	return before
+}
+
+// now returns the time as it reads after being stored.
+func now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
+
+func randomHex(bytes int) string {
+	id := make([]byte, bytes)
+	_, _ = rand.Read(id) // it never fails
+	return hex.EncodeToString(id)
+}
+
+var errNoNetwork = errors.New("no node has connected yet")

@@ -1,0 +1,215 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// advanceOperations updates a blueprint's running operations, and ends those that can be.
+func (c *Controller) advanceOperations(tx *store.Tx, blueprintKey string) error {
+	var deadlines []time.Time
+	for _, running := range state.OperationsRunning.Find(tx.View, blueprintKey) {
+		if tx.Full() {
+			return nil
+		}
+		operation := *running
+		progress := assess(tx.View, &operation)
+		operation.Steps = progress.steps
+		switch {
+		case progress.failure.cause != "":
+			operation.Culprit = progress.failure.instance
+			c.endOperation(tx, operation, api.OperationFailed, progress.failure.cause)
+		case progress.waiting.cause == "":
+			c.endOperation(tx, operation, api.OperationSucceeded, "")
+		case !time.Now().Before(operation.Deadline):
+			operation.Culprit = progress.waiting.instance
+			c.endOperation(tx, operation, api.OperationFailed,
+				fmt.Sprintf("timed out after %s: %s", api.Duration(operation.Deadline.Sub(operation.Started)), progress.waiting.cause))
+		default:
+			deadlines = append(deadlines, operation.Deadline)
+			state.Operations.Put(tx, operation)
+		}
+	}
+	if c.operations.cancelAlarm(blueprintKey); len(deadlines) > 0 {
+		c.operations.wakeIn(blueprintKey, time.Until(slices.MinFunc(deadlines, time.Time.Compare)))
+	}
+	return nil
+}
+
+func (c *Controller) endOperation(tx *store.Tx, operation state.Operation, end api.OperationState, cause string) {
+	operation.State, operation.Error, operation.Ended = end, cause, now()
+	state.Operations.Put(tx, operation)
+	event := api.Event{Code: "operation." + string(end), Tenant: operation.Tenant, Object: operation.Target, Message: string(operation.Kind) + " " + string(end)}
+	if end == api.OperationFailed {
+		event.Severity, event.Message = api.SeverityWarning, event.Message+": "+cause
+	}
+	if end != api.OperationSucceeded || operation.Kind != api.OperationApply || len(operation.Changes) > 0 {
+		c.event(tx, event)
+	}
+}
+
+// An obstacle is what stands between an operation and its end.
+type obstacle struct {
+	cause string
+	// instance is the ID of the instance concerned, if there is one.
+	instance string
+}
+
+func obstacleAt(instance *state.Instance, format string, args ...any) obstacle {
+	return obstacle{cause: instance.Name() + " " + fmt.Sprintf(format, args...), instance: instance.ID}
+}
+
+// progress is how far an operation has come. With neither obstacle set, it is done.
+type progress struct {
+	steps            []api.Step
+	waiting, failure obstacle
+}
+
+func assess(v *store.View, operation *state.Operation) (p progress) {
+	blueprint := state.Blueprints.Get(v, operation.BlueprintKey())
+	switch {
+	case blueprint == nil && operation.Kind == api.OperationDestroy:
+		for _, step := range operation.Steps {
+			p.steps = append(p.steps, api.Step{Workload: step.Workload, Done: true})
+		}
+		return p
+	case blueprint == nil:
+		return progress{failure: obstacle{cause: "the blueprint was destroyed"}}
+	case !expanded(v, blueprint):
+		return progress{steps: operation.Steps, waiting: obstacle{cause: "the blueprint is being recorded"}}
+	}
+	var noRoom, idle obstacle
+	for _, service := range state.ServicesByBlueprint.Find(v, blueprint.Key()) {
+		if operation.Workload != "" && operation.Workload != service.Workload.Workload {
+			continue
+		}
+		s := assessService(v, service, blueprint, operation.Instance)
+		p.steps = append(p.steps, s.step)
+		p.waiting, p.failure = cmp.Or(p.waiting, s.busy), cmp.Or(p.failure, s.failure)
+		noRoom, idle = cmp.Or(noRoom, s.noRoom), cmp.Or(idle, s.held)
+	}
+	// Lack of room is final only when nothing that is under way could make some.
+	if p.waiting.cause == "" && state.InstancesStopping.Count(v, state.Yes) == 0 && !anySuspect(v) {
+		p.failure = cmp.Or(p.failure, noRoom)
+	}
+	if blueprint.Deleting {
+		idle = obstacle{cause: "the blueprint is being removed"}
+	}
+	waiting, failure := assessNetwork(v, blueprint, operation.Workload)
+	p.waiting, p.failure = cmp.Or(p.waiting, noRoom, idle, waiting), cmp.Or(p.failure, failure)
+	return p
+}
+
+func anySuspect(v *store.View) bool {
+	return slices.ContainsFunc(state.Nodes.All(v), func(node *state.Node) bool { return node.State == api.NodeSuspect })
+}
+
+// serviceProgress sorts a service's obstacles by whether they pass by themselves.
+type serviceProgress struct {
+	step                        api.Step
+	busy, held, noRoom, failure obstacle
+}
+
+// assessService looks at a service's instances, or at only one if its ID is given.
+func assessService(v *store.View, service *state.Service, blueprint *state.Blueprint, only string) (s serviceProgress) {
+	s.step = api.Step{Workload: service.Workload.Workload, Count: service.Count}
+	instances := state.ByName(state.InstancesByWorkload.Find(v, service.Key()))
+	if only != "" {
+		instances = slices.DeleteFunc(instances, func(instance *state.Instance) bool { return instance.ID != only })
+		s.step.Count = len(instances)
+	}
+	var outdated *state.Instance
+	for _, instance := range instances {
+		node := state.Nodes.Get(v, instance.Node)
+		switch {
+		case node != nil && node.State == api.NodeDown:
+			s.failure = cmp.Or(s.failure, obstacleAt(instance, "is on %s, which has gone silent; check that `hostler up` runs there", node.Name))
+		case node != nil && node.State != api.NodeUp:
+			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is on %s, which has not reported yet", node.Name))
+		case instance.Stop || instance.Index >= service.Count:
+			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is stopping%s", because(instance.Stop && instance.Status.State == api.StateStopping, instance.Status.Reason)))
+		case !current(instance, service):
+			if outdated == nil || !instance.Ready() {
+				outdated = instance
+			}
+		case instance.Settled():
+			s.step.Ready++
+		case instance.Held:
+			s.held = cmp.Or(s.held, obstacleAt(instance, "is %s", instance.Status.Reason))
+		case instance.Node == "":
+			s.assessPending(v, instance)
+		case instance.Failing() && (instance.Serial == blueprint.Serial || instance.Status.State == api.StateRunning):
+			s.failure = cmp.Or(s.failure, obstacleAt(instance, "failed: %s", instance.Status.Reason))
+		case instance.Heard() && instance.Status.State == api.StateRunning:
+			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is not ready yet%s", because(true, instance.Status.Reason)))
+		default:
+			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is starting%s", because(instance.Heard(), instance.Status.Reason)))
+		}
+	}
+	if outdated != nil && s.noRoom.cause == "" {
+		s.assessOutdated(v, outdated, service)
+	}
+	if len(instances) < s.step.Count || service.Deleting {
+		s.busy = cmp.Or(s.busy, obstacle{cause: service.Blueprint + "/" + service.Workload.Workload + " is being updated"})
+	}
+	s.step.Waiting = cmp.Or(s.failure, s.busy, s.noRoom, s.held).cause
+	s.step.Done = s.step.Waiting == ""
+	return s
+}
+
+func because(applies bool, reason string) string {
+	if !applies || reason == "" {
+		return ""
+	}
+	return ": " + reason
+}
+
+// assessPending asks the scheduler afresh, because the stored reason may be a moment old.
+func (s *serviceProgress) assessPending(v *store.View, instance *state.Instance) {
+	if s.noRoom.cause != "" || s.busy.cause != "" {
+		return
+	}
+	if why := misfit(snapshot(v), requestOf(v, instance)); why != "" && instance.Status.Reason != "" {
+		s.noRoom = obstacle{cause: instance.Name() + " is pending: " + why}
+	} else {
+		s.busy = obstacle{cause: instance.Name() + " is pending" + because(true, instance.Status.Reason)}
+	}
+}
+
+func (s *serviceProgress) assessOutdated(v *store.View, instance *state.Instance, service *state.Service) {
+	if waiting := waitingFor(v, service); waiting != "" {
+		s.held = cmp.Or(s.held, obstacle{cause: instance.Name() + " is " + waiting})
+	} else if why := replacementMisfit(v, instance, service); why != "" && instance.Ready() {
+		s.noRoom = obstacle{cause: why}
+	} else {
+		s.busy = cmp.Or(s.busy, obstacle{cause: instance.Name() + " is waiting for its turn"})
+	}
+}
+
+// assessNetwork checks that every node has the blueprint's rules and ports in force.
+func assessNetwork(v *store.View, blueprint *state.Blueprint, onlyWorkload string) (waiting, failure obstacle) {
+	generation := state.Policies.Get(v, blueprint.Key()).NetworkGeneration
+	for _, node := range state.Nodes.All(v) {
+		switch {
+		case node.State == api.NodeDown:
+		case node.State == api.NodeUp && node.Network.Error != "" && !blueprint.Deleting:
+			failure.cause = fmt.Sprintf("node %s cannot set up the network: %s", node.Name, node.Network.Error)
+		case node.State != api.NodeUp || node.Network.Generations[blueprint.Spec.Tenant] < generation:
+			waiting.cause = fmt.Sprintf("node %s has not applied the traffic rules yet", node.Name)
+		case len(node.Network.Blocked) > 0:
+			for _, service := range state.ServicesByBlueprint.Find(v, blueprint.Key()) {
+				name := service.Workload.Workload
+				if why := node.Network.Blocked[service.Key()]; why != "" && cmp.Or(onlyWorkload, name) == name {
+					failure.cause = fmt.Sprintf("%s/%s cannot be published on %s: %s", service.Blueprint, name, node.Name, why)
+				}
+			}
+		}
+	}
+	return waiting, failure
+}

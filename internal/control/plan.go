@@ -1,0 +1,163 @@
+package control
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/blueprint"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// A Proposal is a valid blueprint with its defaults and its tenant filled in.
+type Proposal struct {
+	Spec api.Blueprint
+	// Images holds what each image name in Spec resolved to.
+	Images   map[string]link.Image
+	Warnings []string
+}
+
+// Plan says what Apply would do with the proposal.
+func (c *Controller) Plan(proposal Proposal) (plan api.Plan, err error) {
+	c.store.Read(func(v *store.View) {
+		if plan, err = review(v, proposal); err == nil {
+			plan.Misfits = misfits(v, proposal.record())
+			plan.Fits = len(plan.Misfits) == 0
+		}
+	})
+	return plan, err
+}
+
+// review is the part of a plan that Apply shares, so that the two cannot disagree.
+func review(v *store.View, proposal Proposal) (api.Plan, error) {
+	next := proposal.record()
+	old := state.Blueprints.Get(v, next.Key())
+	if old == nil && state.Policies.Get(v, next.Key()) != nil {
+		return api.Plan{}, api.Problemf(http.StatusConflict, "a `hostler run` has the name %s; choose another", next.Spec.Name)
+	}
+	if old == nil || old.Deleting {
+		old = &state.Blueprint{}
+	}
+	if faults := portConflicts(v, next); len(faults) > 0 {
+		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
+	}
+	if err := checkServiceAddresses(v, next); err != nil {
+		return api.Plan{}, err
+	}
+	warnings := slices.Concat(proposal.Warnings, idleRules(v, next.Spec))
+	return api.Plan{Blueprint: next.Spec.Name, Changes: diff(old, &next), Warnings: warnings}, nil
+}
+
+func diff(old, next *state.Blueprint) []api.Change {
+	version := func(b *state.Blueprint) blueprint.Version {
+		digests := map[string]string{}
+		for name, image := range b.Images {
+			digests[name] = image.Digest
+		}
+		return blueprint.Version{Spec: b.Spec, Digests: digests}
+	}
+	return blueprint.Diff(version(old), version(next))
+}
+
+// portConflicts finds the published ports that another blueprint has claimed.
+func portConflicts(v *store.View, next state.Blueprint) (faults []api.FieldError) {
+	type claim struct {
+		api.Publish
+		owner string
+	}
+	claims := map[int][]claim{}
+	for _, other := range state.Blueprints.All(v) {
+		if other.Key() == next.Key() || other.Deleting {
+			continue
+		}
+		for name, service := range other.Spec.Services {
+			for _, publish := range service.Publish {
+				claims[publish.Port] = append(claims[publish.Port], claim{publish, other.Spec.Name + "/" + name})
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(next.Spec.Services)) {
+		for i, publish := range next.Spec.Services[name].Publish {
+			for _, c := range claims[publish.Port] {
+				if c.Overlaps(publish) {
+					faults = append(faults, api.FieldError{
+						Path:    []string{"services", name, "publish", fmt.Sprint(i)},
+						Message: fmt.Sprintf("port %s is already published by %s; choose another port", publish.NodePort(), c.owner),
+					})
+				}
+			}
+		}
+	}
+	return faults
+}
+
+func checkServiceAddresses(v *store.View, next state.Blueprint) error {
+	network := state.Networks.Get(v, next.Spec.Tenant)
+	if network == nil {
+		return api.Problemf(http.StatusServiceUnavailable, "%v; try again in a moment", errNoNetwork)
+	}
+	needed := state.Services.Len(v)
+	for name := range next.Spec.Services {
+		if state.Services.Get(v, next.Workload(name).WorkloadKey()) == nil {
+			needed++
+		}
+	}
+	if room := poolSize(network.Services()); needed > room {
+		return api.Problemf(http.StatusConflict, "the network %s has addresses for %d services, and this would make %d; remove some", network.Range, room, needed)
+	}
+	return nil
+}
+
+// idleRules warns of rules that are valid and yet allow nothing.
+func idleRules(v *store.View, spec api.Blueprint) (warnings []string) {
+	for i, rule := range spec.Allow {
+		fromBeyond := false
+		for at, text := range slices.Concat(rule.From, rule.To) {
+			end, _ := api.ParseEnd(text, spec.Name)
+			switch {
+			case !end.IsWorkload():
+				fromBeyond = fromBeyond || at < len(rule.From)
+			case end.Blueprint != spec.Name:
+				other := link.Workload{Tenant: spec.Tenant, Blueprint: end.Blueprint, Workload: end.Workload}
+				if state.Services.Get(v, other.WorkloadKey()) == nil {
+					warnings = append(warnings, fmt.Sprintf("allow.%d: %s does not exist; the rule takes effect when it does", i, text))
+				}
+			case fromBeyond && len(spec.Services[end.Workload].Publish) == 0:
+				warnings = append(warnings, fmt.Sprintf("allow.%d: traffic from beyond the cluster arrives only at published ports, and %s has none; add \"publish\"", i, text))
+			}
+		}
+	}
+	return warnings
+}
+
+// misfits places the blueprint's instances on a copy of the cluster.
+func misfits(v *store.View, next state.Blueprint) (reasons []string) {
+	cluster := snapshot(v)
+	staying := map[string]int{}
+	for _, instance := range state.InstancesByBlueprint.Find(v, next.Key()) {
+		name := instance.Workload.Workload
+		service, wanted := next.Spec.Services[name]
+		if wanted && instance.Node != "" && !instance.Stop && instance.Index < service.Replicas() && instance.Template == next.Templates[name] {
+			staying[name]++
+		} else {
+			cluster.Release(instance.Node, requestOf(v, instance))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(next.Spec.Services)) {
+		service := next.Spec.Services[name]
+		request := requestFor(next.Workload(name).WorkloadKey(), service.Template)
+		for left := service.Replicas() - staying[name]; left > 0; left-- {
+			node := cluster.Choose(request)
+			if node == "" {
+				reasons = append(reasons, fmt.Sprintf("%s: no room for %d of %d: %s", name, left, service.Replicas(), cluster.Explain(request)))
+				break
+			}
+			cluster.Reserve(node, request)
+		}
+	}
+	return reasons
+}

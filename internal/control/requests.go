@@ -1,0 +1,198 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// A Request is what all changes have in common.
+type Request struct {
+	Tenant string
+	// IdempotencyKey, if set, makes a retry return the first attempt's operation.
+	IdempotencyKey string
+	// Timeout is how long the operation may take. Zero is the default.
+	Timeout api.Duration
+}
+
+// start records a change and its operation in one transaction. The hash
+// identifies the request's content, and change fills in the operation's subject.
+func (c *Controller) start(ctx context.Context, request Request, kind api.OperationKind, hash string,
+	change func(*store.Tx, *state.Operation) error,
+) (api.Operation, error) {
+	started := now()
+	operation := state.Operation{IdempotencyKey: request.IdempotencyKey, Operation: api.Operation{
+		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, State: api.OperationRunning,
+		Started: started, Deadline: started.Add(cmp.Or(request.Timeout, api.DefaultOperationTimeout).Std()),
+	}}
+	if request.IdempotencyKey != "" {
+		operation.RequestHash = string(kind) + ":" + hash
+	}
+	err := c.store.Update(ctx, func(tx *store.Tx) error {
+		if earlier := state.OperationsByIdempotencyKey.Find(tx.View, request.IdempotencyKey); len(earlier) > 0 {
+			if earlier[0].RequestHash != operation.RequestHash {
+				return api.Problemf(http.StatusUnprocessableEntity,
+					"the Idempotency-Key was used for another request, which started %s; use a new key for each change", earlier[0].ID)
+			}
+			operation = *earlier[0]
+			return nil
+		}
+		if err := change(tx, &operation); err != nil {
+			return err
+		}
+		state.Operations.Put(tx, operation)
+		return nil
+	})
+	return operation.Operation, err
+}
+
+// putBlueprint stores a changed record, which wakes its expansion.
+func putBlueprint(tx *store.Tx, blueprint state.Blueprint) {
+	blueprint.Serial++
+	state.Blueprints.Put(tx, blueprint)
+}
+
+// supersede ends the operations that wait for a version of the blueprint that is no longer wanted.
+func (c *Controller) supersede(tx *store.Tx, by *state.Operation) {
+	for _, operation := range state.OperationsRunning.Find(tx.View, by.BlueprintKey()) {
+		if !tx.Full() {
+			c.endOperation(tx, *operation, api.OperationSuperseded, fmt.Sprintf("a newer %s (%s) has taken over", by.Kind, by.ID))
+		}
+	}
+}
+
+// Apply makes a proposal the blueprint's next version, unless it changes nothing.
+func (c *Controller) Apply(ctx context.Context, request Request, proposal Proposal) (api.Operation, error) {
+	next := proposal.record()
+	request.Tenant = next.Spec.Tenant
+	return c.start(ctx, request, api.OperationApply, state.Hash(next.Spec), func(tx *store.Tx, operation *state.Operation) error {
+		plan, err := review(tx.View, proposal)
+		if err != nil {
+			return err
+		}
+		operation.Blueprint, operation.Target = next.Spec.Name, next.Spec.Name
+		operation.Changes, operation.Warnings = plan.Changes, plan.Warnings
+		old := state.Blueprints.Get(tx.View, next.Key())
+		if old != nil {
+			next.Version, next.Serial, next.Epochs = old.Version, old.Serial, old.Epochs
+		}
+		switch {
+		case len(plan.Changes) > 0:
+			c.supersede(tx, operation)
+			next.Version, next.Updated = next.Version+1, now()
+			putBlueprint(tx, next)
+			c.event(tx, api.Event{Code: "blueprint.applied", Tenant: request.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied", next.Version)})
+		case slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), (*state.Instance).Failing):
+			putBlueprint(tx, *old) // the new serial makes failed instances try again
+		}
+		return nil
+	})
+}
+
+// resolve finds a request's target and its blueprint, and makes them the operation's subject.
+func resolve(v *store.View, operation *state.Operation, ref string) (state.Target, state.Blueprint, error) {
+	target, err := state.Resolve(v, operation.Tenant, ref)
+	if err != nil {
+		return target, state.Blueprint{}, err
+	}
+	operation.Tenant, operation.Blueprint, operation.Workload = target.Tenant, target.Blueprint, target.Workload.Workload
+	operation.Target = target.Name()
+	blueprint := state.Blueprints.Get(v, target.BlueprintKey())
+	if blueprint == nil {
+		return target, state.Blueprint{}, api.Problemf(http.StatusConflict, "%s belongs to a `hostler run`; end that command to remove it", target.Name())
+	}
+	_, declared := blueprint.Spec.Services[operation.Workload]
+	if operation.Kind != api.OperationDestroy && (blueprint.Deleting || operation.Workload != "" && !declared) {
+		return target, *blueprint, api.Problemf(http.StatusConflict, "%s is being removed; apply its blueprint to bring it back", target.Name())
+	}
+	return target, *blueprint, nil
+}
+
+// Destroy stops and removes all that a blueprint holds.
+func (c *Controller) Destroy(ctx context.Context, request Request, name string) (api.Operation, error) {
+	return c.start(ctx, request, api.OperationDestroy, state.Hash(name), func(tx *store.Tx, operation *state.Operation) error {
+		_, blueprint, err := resolve(tx.View, operation, name)
+		if err != nil {
+			return err
+		}
+		if operation.Workload != "" {
+			return api.Problemf(http.StatusUnprocessableEntity, "%s is not a blueprint; to remove one service, delete it from the file and apply that", name)
+		}
+		operation.Changes = diff(&blueprint, &state.Blueprint{})
+		if !blueprint.Deleting {
+			c.supersede(tx, operation)
+			blueprint.Deleting = true
+			putBlueprint(tx, blueprint)
+		}
+		return nil
+	})
+}
+
+// Scale sets a service's count, until its blueprint is applied again.
+func (c *Controller) Scale(ctx context.Context, request Request, scale api.ScaleRequest) (api.Operation, error) {
+	return c.start(ctx, request, api.OperationScale, state.Hash(scale), func(tx *store.Tx, operation *state.Operation) error {
+		target, old, err := resolve(tx.View, operation, scale.Ref)
+		if err != nil {
+			return err
+		}
+		if operation.Workload == "" || target.Instance != nil {
+			return api.Problemf(http.StatusUnprocessableEntity, "%s is not a service; name one, like %s/%s",
+				scale.Ref, target.Blueprint, cmp.Or(operation.Workload, slices.Min(slices.Collect(maps.Keys(old.Spec.Services)))))
+		}
+		next, service := old, old.Spec.Services[operation.Workload]
+		service.Count = &scale.Count
+		next.Spec.Services = maps.Clone(old.Spec.Services)
+		next.Spec.Services[operation.Workload] = service
+		if operation.Changes = diff(&old, &next); len(operation.Changes) > 0 {
+			next.Version, next.Updated = next.Version+1, now()
+			putBlueprint(tx, next)
+		}
+		return nil
+	})
+}
+
+// Restart restarts instances in place: they keep their ID, address, log and files.
+func (c *Controller) Restart(ctx context.Context, request Request, ref string) (api.Operation, error) {
+	return c.start(ctx, request, api.OperationRestart, state.Hash(ref), func(tx *store.Tx, operation *state.Operation) error {
+		target, blueprint, err := resolve(tx.View, operation, ref)
+		if err != nil {
+			return err
+		}
+		if target.Instance != nil {
+			restarted := *target.Instance
+			restarted.Generation, restarted.Serial = restarted.Generation+1, blueprint.Serial
+			state.Instances.Put(tx, restarted)
+			operation.Instance = restarted.ID
+			return nil
+		}
+		epochs := map[string]int{}
+		for name := range blueprint.Spec.Services {
+			if epochs[name] = blueprint.Epochs[name]; cmp.Or(operation.Workload, name) == name {
+				epochs[name]++
+			}
+		}
+		blueprint.Epochs = epochs
+		putBlueprint(tx, blueprint)
+		return nil
+	})
+}
+
+// record returns the blueprint that the proposal would store.
+func (p Proposal) record() state.Blueprint {
+	blueprint := state.Blueprint{Spec: p.Spec, Images: map[string]link.Image{}, Templates: map[string]string{}}
+	for name, service := range p.Spec.Services {
+		if service.Image != "" {
+			blueprint.Images[name] = p.Images[service.Image]
+		}
+		blueprint.Templates[name] = state.NewTemplate(service.Template, blueprint.Images[name]).Hash
+	}
+	return blueprint
+}

@@ -1,0 +1,52 @@
+package control
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// StartRun places one instance that waits for a client to attach, and returns its ID.
+// The request is valid and has its defaults filled in.
+func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunRequest, image link.Image) (id string, err error) {
+	template := state.NewTemplate(run.Template, image)
+	err = c.store.Update(ctx, func(tx *store.Tx) error {
+		id = newInstanceID(tx.View)
+		workload := link.Workload{Tenant: tenant, Blueprint: "run-" + id, Workload: api.RunWorkload}
+		state.Templates.Put(tx, template)
+		if err := putPolicy(tx, link.Policy{Tenant: tenant, Blueprint: workload.Blueprint, Rules: run.Rules()}, 0); err != nil {
+			return api.Problemf(http.StatusServiceUnavailable, "%v; try again in a moment", err)
+		}
+		instance := state.Instance{Created: now(), Assignment: link.Assignment{
+			Workload: workload, ID: id, Template: template.Hash, Generation: 1, Attached: true,
+		}}
+		if why := c.place(tx, snapshot(tx.View), instance); why != "" {
+			return api.Problemf(http.StatusConflict, "there is no room to run it: %s", why)
+		}
+		return nil
+	})
+	return id, err
+}
+
+// EndRun removes an instance that StartRun made.
+func (c *Controller) EndRun(ctx context.Context, id string) error {
+	return c.store.Update(ctx, func(tx *store.Tx) error {
+		if instance := state.Instances.Get(tx.View, id); instance != nil && instance.Attached {
+			retire(tx, instance)
+		}
+		return nil
+	})
+}
+
+// endAllRuns opens a term: their clients were attached through the last leader.
+func endAllRuns(tx *store.Tx) {
+	for _, instance := range state.Instances.All(tx.View) {
+		if instance.Attached && !tx.Full() {
+			retire(tx, instance)
+		}
+	}
+}
