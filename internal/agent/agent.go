@@ -1,0 +1,228 @@
+//go:build linux
+
+// Package agent makes one node match its assignments, supervises its instances
+// and reports on them. It chooses nothing, and stopping it stops no instance.
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/driver/container"
+	"github.com/hostler/hostler/internal/driver/process"
+	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/supervisor"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// Config describes a node.
+type Config struct {
+	// Dir is the data directory, absolute and with its links resolved.
+	Dir     string
+	Labels  map[string]string
+	Runtime string
+	Log     *slog.Logger
+	// Dial opens a link to the leader.
+	Dial func(context.Context) (*link.AgentConn, error)
+}
+
+// An Agent runs one node.
+type Agent struct {
+	config     Config
+	cgroup     cgroup.Group
+	supervisor *supervisor.Client
+	images     *image.Store
+	host       *network.Host
+	drivers    map[api.Kind]driver.Driver
+	// launches bounds how many instances are being started at once.
+	launches chan struct{}
+	running  sync.WaitGroup
+
+	networkBell, reportBell, collectBell wake.Bell
+	// changed is notified when anything under mu changes.
+	changed wake.Broadcast
+
+	mu sync.Mutex
+	// desired is the sum of the deltas so far. Its Full is false until the first.
+	desired  link.Delta
+	workers  map[string]*worker
+	statuses map[string]link.Status
+	// unreported holds the IDs whose status the leader has not been sent.
+	unreported map[string]bool
+	net        networkState
+}
+
+// Key returns what a node puts in the names of its links, rules and cgroups. It
+// comes from the directory's path, so they can be found even if its content is lost.
+func Key(dir string) string {
+	sum := sha256.Sum256([]byte(dir))
+	return hex.EncodeToString(sum[:4])
+}
+
+// Open prepares an agent. It starts and changes nothing yet.
+func Open(config Config) (*Agent, error) {
+	a := &Agent{
+		config: config, cgroup: cgroup.Group("/hostler-" + Key(config.Dir)),
+		drivers: map[api.Kind]driver.Driver{
+			api.KindContainer: container.Driver{Runtime: config.Runtime},
+			api.KindProcess:   process.New(filepath.Join(config.Dir, "mountpoints.json")),
+		},
+		launches:    make(chan struct{}, maxLaunches()),
+		networkBell: wake.NewBell(), reportBell: wake.NewBell(), collectBell: wake.NewBell(),
+		workers: map[string]*worker{}, statuses: map[string]link.Status{}, unreported: map[string]bool{},
+		net: networkState{ready: map[string]bool{}},
+	}
+	a.supervisor = &supervisor.Client{Dir: filepath.Join(config.Dir, "supervisor"), Group: a.cgroup.Child(supervisorGroup), Started: a.supervisorStarted}
+	if err := os.MkdirAll(a.instancesDir(), 0o700); err != nil {
+		return nil, err
+	}
+	var err error
+	caDirs := []string{filepath.Join(config.Dir, "certs.d"), "/etc/docker/certs.d", "/etc/containers/certs.d"}
+	if a.images, err = image.Open(filepath.Join(config.Dir, "images"), caDirs); err != nil {
+		return nil, err
+	}
+	if a.host, err = network.Open(filepath.Join(config.Dir, "networks"), Key(config.Dir), supervisor.BootID()); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+const supervisorGroup = "supervisor"
+
+func (a *Agent) instancesDir() string { return filepath.Join(a.config.Dir, "instances") }
+
+// Run works until ctx ends, and then returns with the instances still running.
+func (a *Agent) Run(ctx context.Context) {
+	a.running.Go(func() { a.keepNetwork(ctx) })
+	a.running.Go(func() { a.keepImages(ctx) })
+	a.keepLink(ctx)
+	a.running.Wait()
+	a.host.Close()
+}
+
+// update changes what is under mu, and wakes whoever waits on it.
+func (a *Agent) update(change func()) {
+	a.mu.Lock()
+	change()
+	a.mu.Unlock()
+	a.changed.Notify()
+}
+
+// await returns once done, which is called under mu, reports true.
+func (a *Agent) await(ctx context.Context, done func() bool) error {
+	return a.changed.Until(ctx, func() bool {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return done()
+	})
+}
+
+func merge[T any](into *map[string]*T, changes map[string]*T) {
+	if *into == nil {
+		*into = map[string]*T{}
+	}
+	for key, value := range changes {
+		if value == nil {
+			delete(*into, key)
+		} else {
+			(*into)[key] = value
+		}
+	}
+}
+
+// receive takes in a delta, and passes each changed assignment to its worker.
+func (a *Agent) receive(ctx context.Context, delta link.Delta) {
+	touched := maps.Clone(delta.Assignments)
+	if delta.Full {
+		touched = a.leftovers()
+		maps.Copy(touched, delta.Assignments)
+	}
+	a.update(func() {
+		if delta.Full {
+			a.desired = link.Delta{Full: true}
+			for id := range a.workers {
+				touched[id] = delta.Assignments[id]
+			}
+		}
+		merge(&a.desired.Assignments, delta.Assignments)
+		merge(&a.desired.Templates, delta.Templates)
+		merge(&a.desired.Networks, delta.Networks)
+		merge(&a.desired.Services, delta.Services)
+		merge(&a.desired.Endpoints, delta.Endpoints)
+		merge(&a.desired.Policies, delta.Policies)
+		merge(&a.desired.Images, delta.Images)
+		if delta.Full || len(delta.Networks)+len(delta.Services)+len(delta.Endpoints)+len(delta.Policies) > 0 {
+			a.networkChanged()
+		}
+		for id, assignment := range touched {
+			a.assign(ctx, id, assignment)
+		}
+	})
+	if delta.Full || len(delta.Images) > 0 {
+		a.collectBell.Ring()
+	}
+}
+
+// leftovers returns, each with no assignment, every instance that has left a directory or a cgroup here.
+func (a *Agent) leftovers() map[string]*link.Assignment {
+	found := map[string]*link.Assignment{}
+	entries, _ := os.ReadDir(a.instancesDir())
+	for _, entry := range entries {
+		found[entry.Name()] = nil
+	}
+	for _, name := range a.cgroup.Children() {
+		found[name] = nil
+	}
+	delete(found, supervisorGroup)
+	return found
+}
+
+// assign is called under mu. An instance without an assignment is removed.
+func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignment) {
+	w := a.workers[id]
+	if assignment == nil {
+		if w != nil && a.statuses[id].Gone {
+			a.forget(id)
+			return
+		}
+		assignment = &link.Assignment{ID: id, Stop: true}
+	}
+	if w != nil {
+		w.reassign(*assignment)
+		return
+	}
+	w = a.newWorker(*assignment, a.desired.Templates[assignment.Template])
+	a.workers[id] = w
+	a.running.Go(func() { w.run(ctx) })
+}
+
+// forget is called under mu, once an instance is gone and the leader knows.
+func (a *Agent) forget(id string) {
+	delete(a.workers, id)
+	delete(a.statuses, id)
+	delete(a.unreported, id)
+	delete(a.net.ready, id)
+	a.collectBell.Ring()
+}
+
+// setStatus records what a worker has observed.
+func (a *Agent) setStatus(id string, status link.Status) {
+	a.update(func() {
+		a.statuses[id], a.unreported[id] = status, true
+		if status.Gone && a.desired.Assignments[id] == nil {
+			a.forget(id)
+		}
+	})
+	a.reportBell.Ring()
+}

@@ -1,0 +1,179 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/supervisor"
+)
+
+// A child is a driver's command that runs under the agent, on pipes or a terminal.
+type child struct {
+	command driver.Command
+	process *exec.Cmd
+	// input is the write end of its standard input, or the terminal.
+	input    *os.File
+	terminal bool
+	outputs  []*os.File
+	copying  sync.WaitGroup
+	exited   atomic.Bool
+}
+
+// startChild starts a command, on a terminal if a size is given, and copies its output to the writers.
+func startChild(command driver.Command, size *api.WindowSize, stdout, stderr io.Writer) (*child, error) {
+	c := &child{command: command, process: exec.Command(command.Args[0], command.Args[1:]...), terminal: size != nil}
+	c.process.Dir, c.process.Env = "/", []string{"PATH=" + os.Getenv("PATH")}
+	c.process.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: c.terminal}
+	theirs, err := c.open()
+	if err == nil {
+		c.process.Stdin, c.process.Stdout, c.process.Stderr = theirs[0], theirs[1], theirs[2]
+		if c.terminal {
+			c.resize(*size)
+		}
+		err = c.process.Start()
+	}
+	for _, file := range theirs {
+		_ = file.Close()
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	for i, output := range c.outputs {
+		c.copying.Go(func() { c.copy([]io.Writer{stdout, stderr}[i], output) })
+	}
+	return c, nil
+}
+
+// open makes the three standard files, and returns the command's ends of them.
+func (c *child) open() (theirs []*os.File, err error) {
+	if c.terminal {
+		master, slave, err := pty.Open()
+		if err != nil {
+			return nil, err
+		}
+		defer master.Close()
+		// The library leaves its descriptor blocking, and so without deadlines.
+		fd, err := unix.FcntlInt(master.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			err = unix.SetNonblock(fd, true)
+			c.input = os.NewFile(uintptr(fd), "terminal")
+			c.outputs = []*os.File{c.input}
+		}
+		return []*os.File{slave, slave, slave}, err
+	}
+	for i := range 3 {
+		reader, writer, err := os.Pipe()
+		if err != nil {
+			return theirs, err
+		}
+		if i == 0 {
+			theirs, c.input = append(theirs, reader), writer
+		} else {
+			theirs, c.outputs = append(theirs, writer), append(c.outputs, reader)
+		}
+	}
+	return theirs, nil
+}
+
+// lingering is how long output may pause, after the command has exited, before
+// it is taken to come from a background process that we do not wait for.
+const lingering = 100 * time.Millisecond
+
+func (c *child) copy(to io.Writer, from *os.File) {
+	buffer := make([]byte, 32<<10)
+	// More than any pipe holds, so nothing that was written before the exit is lost.
+	for afterExit := 2 << 20; afterExit > 0; {
+		exited := c.exited.Load()
+		if exited {
+			_ = from.SetReadDeadline(time.Now().Add(lingering))
+		}
+		count, err := from.Read(buffer)
+		if count > 0 {
+			_, _ = to.Write(buffer[:count]) // if the client has gone, the command is being killed
+		}
+		if exited {
+			afterExit -= count
+		}
+		if err != nil && (exited || !errors.Is(err, os.ErrDeadlineExceeded)) {
+			return
+		}
+	}
+}
+
+func (c *child) resize(size api.WindowSize) {
+	if raw, err := c.input.SyscallConn(); err == nil && c.terminal {
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
+		})
+	}
+}
+
+func (c *child) closeInput() {
+	if c.terminal {
+		_, _ = c.input.Write([]byte{4}) // a terminal has no half to close, only its end-of-file key
+		return
+	}
+	_ = c.input.Close()
+}
+
+// pid returns the ID of the process inside the instance, or 0 if it has not started.
+func (c *child) pid() int { return supervisor.ReadPID(c.command.PIDFile()) }
+
+// signal signals the process and its group, or the launcher if there is no process yet.
+func (c *child) signal(signal unix.Signal) {
+	if c.exited.Load() {
+		return
+	}
+	if pid := c.pid(); pid == 0 {
+		_ = c.process.Process.Signal(signal)
+	} else if unix.Kill(-pid, signal) != nil {
+		_ = unix.Kill(pid, signal)
+	}
+}
+
+// wait returns when the command has exited and its output is delivered. It kills the command if ctx ends.
+func (c *child) wait(ctx context.Context) api.SessionEnd {
+	defer c.close()
+	defer context.AfterFunc(ctx, func() {
+		// A launcher that is killed half way would leave its process running, so it gets time to name it.
+		for try := 0; try < 100 && c.pid() == 0 && !c.exited.Load(); try++ {
+			time.Sleep(20 * time.Millisecond)
+		}
+		c.signal(unix.SIGKILL)
+		// The launcher reaps the process, unless a background one holds its pipes.
+		time.AfterFunc(time.Second, func() { _ = c.process.Process.Kill() })
+	})()
+	_ = c.process.Wait()
+	c.exited.Store(true)
+	for _, output := range c.outputs {
+		_ = output.SetReadDeadline(time.Now().Add(lingering))
+	}
+	c.copying.Wait()
+	status, _ := c.process.ProcessState.Sys().(syscall.WaitStatus)
+	end := api.SessionEnd{Code: supervisor.ExitOf(unix.WaitStatus(status)).Code}
+	if end.Code != 0 {
+		end.Error = c.command.Failure()
+	}
+	return end
+}
+
+func (c *child) close() {
+	for _, file := range append(c.outputs, c.input) {
+		_ = file.Close()
+	}
+}

@@ -1,0 +1,218 @@
+//go:build linux
+
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/namespace"
+	"github.com/hostler/hostler/internal/supervisor"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// watch reports on a running process until it exits or ctx ends.
+func (w *worker) watch(ctx context.Context, assignment link.Assignment, process supervisor.Process, adopted bool) {
+	alive, exited := context.WithCancel(ctx)
+	supervised := w.supervised()
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	waiting.Go(func() {
+		defer exited()
+		_, _ = w.agent.supervisor.Wait(alive, supervised)
+	})
+	report := func(ready bool, reason string) {
+		if ready {
+			w.failing = false
+		}
+		if reason == "" && w.record.LastExit != nil {
+			reason = "last run " + w.describeExit()
+		}
+		if w.agent.setReady(alive, w.instance.ID, ready); alive.Err() == nil {
+			w.report(link.Status{State: api.StateRunning, Ready: ready, Reason: reason, PID: process.PID, Started: process.Started})
+		}
+	}
+	// An adopted instance keeps its place in the balancer until a check says otherwise.
+	ready := false
+	if adopted {
+		w.agent.mu.Lock()
+		endpoint := w.agent.desired.Endpoints[assignment.ID]
+		ready = endpoint != nil && endpoint.Ready
+		w.agent.mu.Unlock()
+	}
+	report(ready, "")
+	if health := w.template.Spec.Health; health != nil {
+		if w.check(alive, *health, process, ready, report) {
+			w.stopUnhealthy(alive)
+		}
+	} else if !ready && w.awaitSettled(alive, process) {
+		report(true, "")
+	}
+}
+
+// awaitSettled stands in for a health check. A program has started up when it
+// stops working and waits, so one that fails while starting is never taken for
+// ready, and one that starts quickly is not kept waiting. A busy one gets a second.
+func (w *worker) awaitSettled(ctx context.Context, process supervisor.Process) bool {
+	const window, longest = 5 * time.Millisecond, time.Second
+	deadline := process.Started.Add(longest)
+	if w.failures > 0 {
+		return wake.Sleep(ctx, min(time.Until(deadline), longest)) // it has fooled us once
+	}
+	group := w.instance.Cgroup
+	for range longest / window {
+		before, asleep := group.CPUTime(), group.Asleep()
+		if !wake.Sleep(ctx, window) {
+			return false
+		}
+		if asleep && group.Asleep() && group.CPUTime()-before < window/20 {
+			return true
+		}
+	}
+	// A process that has exited is not asleep either, and its exit is on its way.
+	return ctx.Err() == nil
+}
+
+// check runs a health check until ctx ends, or reports true once the instance should be restarted.
+func (w *worker) check(ctx context.Context, health api.Health, process supervisor.Process, ready bool, report func(bool, string)) bool {
+	passed, misses, told := ready, 0, time.Now()
+	for {
+		// Until it passes it is checked often, so that an apply does not wait out an interval.
+		pause := health.Interval.Std()
+		if !passed {
+			pause = min(pause, max(time.Since(process.Started)/5, 5*time.Millisecond))
+		}
+		if !wake.Sleep(ctx, pause) {
+			return false
+		}
+		err := w.probe(ctx, health, process.PID)
+		if ctx.Err() != nil {
+			return false
+		}
+		if err == nil {
+			if passed, misses = true, 0; !ready {
+				ready = true
+				report(true, "")
+			}
+			continue
+		}
+		misses++
+		switch reason := "its health check fails: " + err.Error(); {
+		case passed && misses == health.Retries, !passed && time.Since(process.Started) > health.StartPeriod.Std():
+			passed, ready, misses, w.failing = true, false, health.Retries, true
+			if report(false, reason); health.Restart {
+				return true
+			}
+		case !passed && !told.IsZero() && time.Since(told) > time.Second/2:
+			told = time.Time{}
+			report(false, reason)
+		}
+	}
+}
+
+// stopUnhealthy ends the process without marking its exit as ours, so that the restart policy judges it.
+func (w *worker) stopUnhealthy(alive context.Context) {
+	_ = w.agent.supervisor.Signal(alive, w.supervised(), w.record.StopSignal)
+	if wake.Sleep(alive, w.record.StopGrace.Std()) {
+		_ = w.agent.supervisor.Signal(alive, w.supervised(), sigKill)
+	}
+}
+
+func (w *worker) probe(ctx context.Context, health api.Health, pid int) error {
+	ctx, cancel := context.WithTimeout(ctx, health.Timeout.Std())
+	defer cancel()
+	var err error
+	switch {
+	case health.HTTP != "":
+		err = w.probeHTTP(ctx, netip.AddrPortFrom(w.record.Address, uint16(health.Port)), health.HTTP)
+	case health.TCP != 0:
+		var conn net.Conn
+		if conn, err = w.dial(ctx, netip.AddrPortFrom(w.record.Address, uint16(health.TCP))); err == nil {
+			_ = conn.Close()
+		}
+	default:
+		err = w.probeExec(ctx, health.Exec, pid)
+	}
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("no answer within %s", health.Timeout)
+	}
+	return err
+}
+
+// dial connects from inside the instance's own namespace, where no traffic rule applies.
+func (w *worker) dial(ctx context.Context, address netip.AddrPort) (conn net.Conn, err error) {
+	err = namespace.InNet(w.instance.Network, func() (err error) {
+		conn, err = (&net.Dialer{}).DialContext(ctx, "tcp", address.String())
+		return err
+	})
+	return conn, err
+}
+
+func (w *worker) probeHTTP(ctx context.Context, address netip.AddrPort, path string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address.String()+path, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("User-Agent", "hostler-health")
+	transport := &http.Transport{
+		DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10,
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return w.dial(ctx, address) },
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return fmt.Errorf("GET %s: %w", path, err)
+	}
+	defer response.Body.Close()
+	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // servers log an error if the client leaves early
+	if response.StatusCode >= http.StatusBadRequest {
+		return fmt.Errorf("GET %s answered %d", path, response.StatusCode)
+	}
+	return nil
+}
+
+func (w *worker) probeExec(ctx context.Context, args []string, pid int) error {
+	command, err := w.agent.drivers[w.record.Kind].Exec(w.instance, pid, api.SessionStart{Command: args})
+	if err != nil {
+		return err
+	}
+	defer command.Remove()
+	output := &head{}
+	child, err := startChild(command, nil, output, output)
+	if err != nil {
+		return err
+	}
+	child.closeInput()
+	if end := child.wait(ctx); end.Code != 0 {
+		return errors.New(cmp.Or(end.Error, strings.TrimSuffix(fmt.Sprintf("%s exited with code %d: %s", args[0], end.Code, output), ": ")))
+	}
+	return nil
+}
+
+// A head keeps the start of what is written to it.
+type head struct {
+	mu   sync.Mutex
+	kept bytes.Buffer
+}
+
+func (h *head) Write(p []byte) (int, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.kept.Write(p[:min(len(p), 200-h.kept.Len())])
+	return len(p), nil
+}
+
+func (h *head) String() string {
+	return strings.ToValidUTF8(strings.Join(strings.Fields(h.kept.String()), " "), "?")
+}

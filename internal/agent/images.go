@@ -1,0 +1,95 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// keepImages removes images that the cluster has forgotten, and makes room when the disk runs low.
+func (a *Agent) keepImages(ctx context.Context) {
+	tick := time.NewTicker(time.Minute)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		case <-a.collectBell:
+			wake.Sleep(ctx, 200*time.Millisecond) // one pass for a burst of removals
+		}
+		named := map[string]bool{}
+		a.mu.Lock()
+		told := a.desired.Full
+		for _, kept := range a.desired.Images {
+			named[kept.Digest] = true
+		}
+		a.mu.Unlock()
+		if told {
+			a.images.Collect(named)
+			a.images.MakeRoom()
+		}
+	}
+}
+
+func imageProblem(err error) error {
+	if errors.Is(err, image.ErrRefused) {
+		return api.Problemf(http.StatusNotFound, "%v", err)
+	}
+	return api.Problemf(http.StatusBadGateway, "%v", err)
+}
+
+func (a *Agent) resolveImage(w http.ResponseWriter, r *http.Request) error {
+	resolved, err := a.images.Resolve(r.Context(), r.URL.Query().Get("name"))
+	if err != nil {
+		return imageProblem(err)
+	}
+	return json.NewEncoder(w).Encode(resolved)
+}
+
+// pullImage answers with a stream of link.PullProgress.
+func (a *Agent) pullImage(w http.ResponseWriter, r *http.Request) error {
+	resolved, err := a.images.Resolve(r.Context(), r.URL.Query().Get("name"))
+	if err != nil {
+		return imageProblem(err)
+	}
+	defer a.images.Hold(resolved.Digest)()
+	messages := json.NewEncoder(w)
+	last := link.PullProgress{Done: resolved.Size, Total: resolved.Size, Image: &resolved}
+	if _, err := a.images.Ensure(r.Context(), resolved.Image, throttled(100*time.Millisecond, func(done, total int64) {
+		_ = messages.Encode(link.PullProgress{Done: done, Total: total})
+		_ = http.NewResponseController(w).Flush()
+	})); err != nil {
+		last = link.PullProgress{Error: err.Error()}
+	}
+	return messages.Encode(last)
+}
+
+func throttled(every time.Duration, progress image.Progress) image.Progress {
+	var last time.Time
+	return func(done, total int64) {
+		if time.Since(last) >= every {
+			last = time.Now()
+			progress(done, total)
+		}
+	}
+}
+
+func (a *Agent) importImage(w http.ResponseWriter, r *http.Request) error {
+	resolved, err := a.images.Import(r.Context(), r.Body, r.URL.Query().Get("name"))
+	_, _ = io.Copy(io.Discard, r.Body) // a client that is still sending would see a broken pipe instead of the answer
+	if err != nil {
+		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
+	}
+	return json.NewEncoder(w).Encode(resolved)
+}

@@ -1,0 +1,126 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/dns"
+	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/supervisor"
+)
+
+const sigTerm, sigKill = int(unix.SIGTERM), int(unix.SIGKILL)
+
+// start launches the main process under the supervisor.
+func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervisor.Process, error) {
+	spec, err := w.fetch(ctx, assignment)
+	if err != nil {
+		return supervisor.Process{}, err
+	}
+	select {
+	case w.agent.launches <- struct{}{}:
+		defer func() { <-w.agent.launches }()
+	case <-ctx.Done():
+		return supervisor.Process{}, context.Cause(ctx)
+	}
+	command, err := w.prepare(ctx, spec, driver.Detached)
+	if err != nil {
+		return supervisor.Process{}, err
+	}
+	defer command.Remove()
+	// A launch that has begun is seen through, so that whatever comes next finds its process.
+	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), w.supervised(), command.Args, command.PIDFile())
+	if err != nil {
+		return process, w.nameFullDisk(errors.New(cmp.Or(command.Failure(), err.Error())))
+	}
+	return process, nil
+}
+
+// fetch gathers what the driver needs to know, which may mean pulling the image.
+func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec driver.Spec, err error) {
+	a := w.agent
+	a.mu.Lock()
+	network, status := a.desired.Networks[assignment.Tenant], a.statuses[assignment.ID]
+	a.mu.Unlock()
+	if network == nil {
+		return spec, errors.New("the node has not been told of its network")
+	}
+	if status.State != api.StateStarting || status.Generation != w.record.Generation || w.failures == 0 {
+		w.report(link.Status{State: api.StateStarting}) // a retry keeps the reason for it
+	}
+	name := api.InstanceName(assignment.Workload.Workload, assignment.Index)
+	spec = driver.Spec{
+		Template: w.template.Spec, Hostname: name, ResolvConf: dns.ResolvConf(network.Gateway()),
+		Hosts: fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s %s.%s\n", assignment.Address, name, name, assignment.Blueprint),
+		Identity: []string{
+			"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name(), "HOSTLER_ADDRESS=" + assignment.Address.String(),
+		},
+	}
+	if w.template.Image.Digest != "" {
+		if spec.Image, err = a.images.Ensure(ctx, w.template.Image, throttled(time.Second, func(done, total int64) {
+			if !w.failing {
+				w.report(link.Status{State: api.StateStarting, Reason: fmt.Sprintf("pulling %s, %d%% of %s", spec.Template.Image, 100*done/total, api.Size(total).Rounded())})
+			}
+		})); err != nil {
+			return spec, fmt.Errorf("pull %s: %w", spec.Template.Image, err)
+		}
+		spec.StopSignal = cmp.Or(spec.StopSignal, spec.Image.Config.StopSignal)
+	}
+	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {
+		w.record.StopSignal = sigTerm
+	}
+	return spec, nil
+}
+
+// prepare clears away the last run, and makes all that the next needs.
+func (w *worker) prepare(ctx context.Context, spec driver.Spec, mode driver.Mode) (command driver.Command, err error) {
+	kind := w.agent.drivers[spec.Kind]
+	if kind == nil {
+		return command, fmt.Errorf("this node cannot run instances of kind %s; upgrade it", spec.Kind)
+	}
+	// The record comes first, because it is how a later agent knows what to clean up.
+	if err := errors.Join(w.save(), w.instance.Cgroup.Destroy()); err != nil {
+		return command, w.nameFullDisk(err)
+	}
+	var steps errgroup.Group
+	steps.Go(func() error {
+		// The rules are in force before the instance has a link to send on.
+		if err := w.agent.awaitNetwork(ctx); err != nil {
+			return err
+		}
+		return w.agent.host.Attach(w.instance.Network, w.record.Network, w.record.Address)
+	})
+	steps.Go(func() error {
+		return w.instance.Cgroup.Create(cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)})
+	})
+	steps.Go(func() (err error) {
+		command, err = kind.Start(w.instance, spec, mode)
+		return err
+	})
+	if err := steps.Wait(); err != nil {
+		command.Remove()
+		return driver.Command{}, w.nameFullDisk(err)
+	}
+	return command, nil
+}
+
+// nameFullDisk goes by the text, because the error may have come from another program.
+func (w *worker) nameFullDisk(err error) error {
+	if strings.Contains(err.Error(), unix.ENOSPC.Error()) {
+		return fmt.Errorf("the disk that holds %s is full; free some space: %w", w.agent.config.Dir, err)
+	}
+	return err
+}

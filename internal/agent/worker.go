@@ -1,0 +1,283 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/supervisor"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// Restart back-off.
+const (
+	firstBackoff   = 250 * time.Millisecond
+	longestBackoff = 30 * time.Second
+	// stableAfter is how long a run must last to wipe out the failures before it.
+	stableAfter = 10 * time.Second
+	// failingAfter is how many short runs in a row make an instance count as failing.
+	failingAfter = 4
+)
+
+// A record is what a worker keeps on disk. It is enough to stop and remove the instance with no leader.
+type record struct {
+	Kind       api.Kind     `json:"kind"`
+	Image      string       `json:"image,omitempty"`
+	Network    int          `json:"network"`
+	Address    netip.Addr   `json:"address"`
+	LogSize    api.Size     `json:"log_size"`
+	StopSignal int          `json:"stop_signal"`
+	StopGrace  api.Duration `json:"stop_grace"`
+
+	Generation int64 `json:"generation"`
+	// Judged is the start time of the latest process whose exit needs no further verdict.
+	Judged time.Time `json:"judged,omitzero"`
+	// Finished says that the restart policy has let this generation end.
+	Finished bool      `json:"finished,omitempty"`
+	Restarts int       `json:"restarts,omitempty"`
+	LastExit *api.Exit `json:"last_exit,omitempty"`
+}
+
+// A worker drives one instance through its life, whatever its kind. Every step
+// can be repeated, so a worker that starts after a crash just carries on.
+type worker struct {
+	agent    *Agent
+	instance driver.Instance
+	// template is nil for an instance that nobody owns.
+	template     *link.Template
+	releaseImage func()
+	// clients brings the one client of an attached instance.
+	clients chan *session
+
+	// These belong to the goroutine in run.
+	record   record
+	failures int
+	failing  bool
+
+	mu         sync.Mutex
+	assignment link.Assignment
+	// interrupt ends the work on the present generation.
+	interrupt context.CancelFunc
+}
+
+func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {
+	dir := filepath.Join(a.instancesDir(), assignment.ID)
+	w := &worker{
+		agent: a, assignment: assignment, template: template, interrupt: func() {}, clients: make(chan *session),
+		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
+	}
+	var err error
+	if w.record, err = atomicfile.Load[record](w.recordPath()); err != nil {
+		if !errors.Is(err, fs.ErrNotExist) {
+			a.config.Log.Warn("an instance's record is lost; its restart count starts again", "instance", assignment.ID, "error", err)
+		}
+		w.record = record{Generation: assignment.Generation, Address: assignment.Address, StopSignal: sigTerm, StopGrace: api.DefaultStopGrace, LogSize: api.DefaultLogSize}
+	}
+	if network := a.desired.Networks[assignment.Tenant]; network != nil {
+		w.record.Network = network.Number
+	}
+	if template != nil {
+		spec := template.Spec
+		w.record.Kind, w.record.Image, w.record.LogSize, w.record.StopGrace = spec.Kind, template.Image.Digest, spec.LogSize, *spec.StopGrace
+	}
+	w.releaseImage = a.images.Hold(w.record.Image)
+	return w
+}
+
+func (w *worker) recordPath() string { return filepath.Join(w.instance.Dir, "record.json") }
+
+func (w *worker) save() error {
+	if err := os.MkdirAll(supervisor.LogDir(w.instance.Dir), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurviveCrash)
+}
+
+func (w *worker) supervised() supervisor.Instance {
+	return supervisor.Instance{Dir: w.instance.Dir, LogSize: int64(w.record.LogSize)}
+}
+
+// reassign takes a newer assignment. A stale one is ignored, and a stop is final.
+func (w *worker) reassign(next link.Assignment) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.assignment.Stop:
+	case next.Stop:
+		w.assignment.Stop = true
+		w.interrupt()
+	case next.Generation > w.assignment.Generation:
+		w.assignment = next
+		w.interrupt()
+	}
+}
+
+func (w *worker) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		generation, interrupt := context.WithCancel(ctx)
+		w.mu.Lock()
+		assignment := w.assignment
+		w.interrupt = interrupt
+		w.mu.Unlock()
+		switch {
+		case assignment.Stop:
+			interrupt()
+			w.remove(ctx)
+			return
+		case assignment.Attached:
+			w.runAttached(generation, assignment)
+		case w.beginGeneration(ctx, assignment.Generation):
+			w.keepRunning(generation, assignment)
+		}
+		<-generation.Done()
+	}
+}
+
+// report sends a status, with what the record knows filled in.
+func (w *worker) report(status link.Status) {
+	status.Generation, status.Restarts, status.LastExit = w.record.Generation, w.record.Restarts, w.record.LastExit
+	status.Failing = w.failing
+	w.agent.setStatus(w.instance.ID, status)
+}
+
+// beginGeneration stops the process of an earlier generation. It reports false if ctx ended first.
+func (w *worker) beginGeneration(ctx context.Context, generation int64) bool {
+	if w.record.Generation == generation {
+		return true
+	}
+	found, err := w.stop(ctx)
+	if err != nil {
+		return false
+	}
+	if w.record.Judged = found.Started; found.Running() || w.record.Finished {
+		w.record.Restarts++
+	}
+	w.record.Generation, w.record.Finished, w.failures, w.failing = generation, false, 0, false
+	_ = w.save() // starting saves it again, and reports a failure
+	return true
+}
+
+// keepRunning starts or adopts the main process, and starts it again as its policy says.
+func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
+	for first := true; ctx.Err() == nil; first = false {
+		process, err := w.agent.supervisor.Inspect(ctx, w.supervised())
+		adopted := process.Running()
+		if err == nil && !adopted {
+			if !w.judgeExit(ctx, process) {
+				return
+			}
+			if first && process.PID != 0 && w.failures == 0 {
+				w.awaitEarlierServices(ctx, assignment)
+			}
+			process, err = w.start(ctx, assignment)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if err == nil {
+			w.watch(ctx, assignment, process, adopted)
+			continue
+		}
+		w.failures++
+		w.failing = true
+		if w.template.Spec.Restart == api.RestartNever {
+			w.report(link.Status{State: api.StateFailed, Reason: "cannot start: " + err.Error()})
+			return
+		}
+		w.report(link.Status{State: api.StateStarting, Reason: "cannot start: " + err.Error()})
+		wake.Sleep(ctx, w.backoff())
+	}
+}
+
+func (w *worker) backoff() time.Duration {
+	return min(firstBackoff<<min(w.failures-1, 10), longestBackoff)
+}
+
+// judgeExit applies the restart policy to a process that is not running, and waits
+// out the back-off. It reports whether to start another.
+func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool {
+	w.agent.setReady(ctx, w.instance.ID, false)
+	// What a reboot ended did not fail.
+	exited := process.Exit != nil && !process.Started.Equal(w.record.Judged) && !process.EarlierBoot()
+	if exited {
+		w.record.Judged, w.record.LastExit = process.Started, w.withCause(*process.Exit)
+		policy := w.template.Spec.Restart
+		w.record.Finished = policy == api.RestartNever || policy == api.RestartOnFailure && process.Exit.Code == 0
+		if process.Exit.Time.Sub(process.Started) > stableAfter {
+			w.failures = 0
+		}
+		if w.failures++; !w.record.Finished {
+			w.record.Restarts++
+		}
+		_ = w.save()                    // without it, a later agent judges the same exit again
+		_ = w.instance.Cgroup.Destroy() // children do not outlive the main process; start and remove insist on it
+	}
+	if w.record.Finished {
+		w.reportFinished()
+		return false
+	}
+	if exited {
+		w.failing = w.failing || w.failures >= failingAfter
+		w.report(link.Status{State: api.StateStarting, Reason: fmt.Sprintf("%s; restarting in %s", w.describeExit(), w.backoff())})
+		return wake.Sleep(ctx, w.backoff())
+	}
+	return ctx.Err() == nil
+}
+
+// withCause adds what the cgroup knows of an exit.
+func (w *worker) withCause(exit api.Exit) *api.Exit {
+	exit.OutOfMemory = exit.Code != 0 && w.instance.Cgroup.OOMKills() > 0
+	return &exit
+}
+
+func (w *worker) describeExit() string {
+	if exit, limit := w.record.LastExit, w.template.Spec.Memory; exit.OutOfMemory && limit > 0 {
+		return fmt.Sprintf("%s at its limit of %s", exit, limit)
+	}
+	return w.record.LastExit.String()
+}
+
+func (w *worker) reportFinished() {
+	state := api.StateSucceeded
+	if w.failing = w.record.LastExit.Code != 0; w.failing {
+		state = api.StateFailed
+	}
+	w.report(link.Status{State: state, Reason: w.describeExit()})
+}
+
+// awaitEarlierServices keeps the order of after when a node comes back, which the leader kept when it placed them.
+func (w *worker) awaitEarlierServices(ctx context.Context, assignment link.Assignment) {
+	a := w.agent
+	waitingFor := func() string {
+		service := a.desired.Services[assignment.WorkloadKey()]
+		for id, endpoint := range a.desired.Endpoints {
+			if service == nil || endpoint.BlueprintKey() != service.BlueprintKey() || !slices.Contains(service.After, endpoint.Workload.Workload) {
+				continue
+			}
+			if status := a.statuses[id]; a.workers[id] != nil && !status.Ready && status.State != api.StateSucceeded {
+				return endpoint.Workload.Workload
+			}
+		}
+		return ""
+	}
+	a.mu.Lock()
+	name := waitingFor()
+	a.mu.Unlock()
+	if name != "" {
+		w.report(link.Status{State: api.StateStarting, Reason: "waiting for " + name + " to be ready"})
+		_ = a.await(ctx, func() bool { return waitingFor() == "" })
+	}
+}

@@ -1,0 +1,81 @@
+//go:build linux
+
+package container
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/moby/profiles/seccomp"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/driver"
+)
+
+// Images are built and tested under Docker, so these lists match its defaults.
+var (
+	capabilities = strings.Fields(`CAP_AUDIT_WRITE CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER CAP_FSETID CAP_KILL CAP_MKNOD
+		CAP_NET_BIND_SERVICE CAP_NET_RAW CAP_SETFCAP CAP_SETGID CAP_SETPCAP CAP_SETUID CAP_SYS_CHROOT`)
+	maskedPaths = strings.Fields(`/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats
+		/proc/sched_debug /proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware`)
+	readOnlyPaths = strings.Fields(`/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger`)
+)
+
+func confinedProcess() *specs.Process {
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
+	// Some servers size their tables by this limit, so it is generous and yet finite.
+	most := min(files.Max, 1<<20)
+	return &specs.Process{
+		Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
+		Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: most, Hard: most}},
+		OOMScoreAdj:  new(0), // it would inherit the supervisor's protection
+	}
+}
+
+func mount(target, kind, options string) specs.Mount {
+	return specs.Mount{Destination: target, Type: kind, Source: kind, Options: strings.Split(options, ",")}
+}
+
+// runtimeConfig returns the bundle's config.json. Limits are not in it: the agent has set them on the cgroup.
+func runtimeConfig(instance driver.Instance, hostname string, process *specs.Process, binds []driver.Bind) (*specs.Spec, error) {
+	config := &specs.Spec{
+		Version: "1.0.2", Hostname: hostname, Process: process, Root: &specs.Root{Path: rootPath(instance)},
+		Mounts: []specs.Mount{
+			mount("/proc", "proc", "nosuid,noexec,nodev"),
+			mount("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
+			mount("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
+			mount("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777,size=65536k"),
+			mount("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
+			mount("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
+			mount("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,relatime,ro"),
+		},
+		Linux: &specs.Linux{
+			CgroupsPath: string(instance.Cgroup),
+			// The runtime then allows the few devices that it creates.
+			Resources: &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}},
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.PIDNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.MountNamespace},
+				{Type: specs.NetworkNamespace, Path: instance.Network},
+			},
+			MaskedPaths: maskedPaths, ReadonlyPaths: readOnlyPaths,
+		},
+	}
+	if cgroup.Unified() {
+		config.Linux.Namespaces = append(config.Linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
+	}
+	for _, bind := range binds {
+		options := []string{"bind", "rprivate", "ro"}
+		if bind.Writable {
+			options = options[:2]
+		}
+		config.Mounts = append(config.Mounts, specs.Mount{Destination: bind.Target, Type: "bind", Source: bind.Source, Options: options})
+	}
+	var err error
+	if config.Linux.Seccomp, err = seccomp.GetDefaultProfile(config); err != nil {
+		return nil, fmt.Errorf("build the seccomp profile: %w", err)
+	}
+	return config, nil
+}

@@ -1,0 +1,204 @@
+//go:build linux
+
+// Package container runs instances from images, through an OCI runtime.
+package container
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/namespace"
+)
+
+// Driver implements driver.Driver. The instance's directory is the runtime's bundle.
+type Driver struct {
+	// Runtime is a program with runc's command line.
+	Runtime string
+}
+
+// FindRuntime returns the path of the runtime.
+func (d Driver) FindRuntime() (string, error) {
+	path, err := exec.LookPath(d.Runtime)
+	if err != nil {
+		return "", fmt.Errorf("the container runtime %q is not installed on the node; on Debian, run `apt-get install runc`", d.Runtime)
+	}
+	return filepath.Abs(path)
+}
+
+func rootPath(instance driver.Instance) string  { return filepath.Join(instance.Dir, "root") }
+func statePath(instance driver.Instance) string { return filepath.Join(instance.Dir, "runtime") }
+
+// Start implements driver.Driver.
+func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
+	// What the runtime remembers of the last run is all that its own delete would remove, now that the cgroup is gone.
+	if err := errors.Join(os.RemoveAll(statePath(instance)), mountRoot(instance, spec.Image.Layers)); err != nil {
+		return driver.Command{}, err
+	}
+	binds, err := driver.WriteFiles(instance, spec)
+	if err != nil {
+		return driver.Command{}, err
+	}
+	process, err := mainProcess(driver.Root(rootPath(instance)), spec, mode)
+	if err != nil {
+		return driver.Command{}, err
+	}
+	if err := driver.GiveFiles(binds, driver.User{UID: process.User.UID, GID: process.User.GID}); err != nil {
+		return driver.Command{}, err
+	}
+	config, err := runtimeConfig(instance, spec.Hostname, process, binds)
+	if err != nil {
+		return driver.Command{}, err
+	}
+	if err := writeJSON(filepath.Join(instance.Dir, "config.json"), config); err != nil {
+		return driver.Command{}, err
+	}
+	// Without --keep the cgroup would be gone before we could read whether memory ran out.
+	lifetime := "--keep"
+	if mode == driver.Detached {
+		lifetime = "--detach"
+	}
+	command, err := d.command(instance, "run")
+	command.Args = append(command.Args, lifetime, "--bundle", instance.Dir, instance.ID)
+	return command, err
+}
+
+// mainProcess applies the template to the image's defaults, as Docker does.
+func mainProcess(root driver.Root, spec driver.Spec, mode driver.Mode) (*specs.Process, error) {
+	defaults := spec.Image.Config
+	entrypoint, command := defaults.Entrypoint, defaults.Cmd
+	if spec.Entrypoint != nil {
+		entrypoint, command = spec.Entrypoint, nil
+	}
+	if len(spec.Command) > 0 {
+		command = spec.Command
+	}
+	args := slices.Concat(entrypoint, command)
+	if len(args) == 0 {
+		return nil, errors.New(`the image has no command of its own; give one with "command"`)
+	}
+	user, err := root.User(cmp.Or(spec.User, defaults.User))
+	if err != nil {
+		return nil, err
+	}
+	base := []string{driver.DefaultPath, "HOME=" + user.Home, "HOSTNAME=" + spec.Hostname}
+	process := confinedProcess()
+	process.Args, process.Terminal, process.User = args, mode == driver.Terminal, specUser(user)
+	process.Cwd = filepath.Join("/", cmp.Or(spec.Workdir, defaults.WorkingDir))
+	process.Env = driver.Environment(spec.Env, base, driver.TerminalEnvironment(mode), defaults.Env, spec.Identity)
+	// The program may be one of the blueprint's files, which are not mounted yet.
+	for target := range spec.Files {
+		if filepath.Base(target) == filepath.Base(args[0]) {
+			return process, nil
+		}
+	}
+	_, err = root.Program(args[0], process.Cwd, process.Env)
+	return process, err
+}
+
+func specUser(user driver.User) specs.User {
+	return specs.User{UID: user.UID, GID: user.GID, AdditionalGids: append([]uint32{user.GID}, user.Groups...)}
+}
+
+// Exec implements driver.Driver.
+func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart) (driver.Command, error) {
+	process, err := readProcess(instance)
+	if err != nil {
+		return driver.Command{}, err
+	}
+	root, mode := driver.RootOf(pid), driver.ModeOf(request)
+	if request.User != "" {
+		user, err := root.User(request.User)
+		if err != nil {
+			return driver.Command{}, err
+		}
+		process.User, process.Env = specUser(user), append(process.Env, "HOME="+user.Home)
+	}
+	process.Args, process.Terminal, process.Cwd = request.Command, mode == driver.Terminal, cmp.Or(request.Workdir, process.Cwd)
+	process.Env = driver.Environment(request.Env, driver.TerminalEnvironment(mode), process.Env)
+	if size := request.Terminal; size != nil {
+		process.ConsoleSize = &specs.Box{Height: uint(size.Rows), Width: uint(size.Columns)}
+	}
+	if _, err := root.Program(request.Command[0], process.Cwd, process.Env); err != nil {
+		return driver.Command{}, err
+	}
+	command, err := d.command(instance, "exec")
+	if err != nil {
+		return command, err
+	}
+	processFile := filepath.Join(command.Dir, "process.json")
+	command.Args = append(command.Args, "--process", processFile, instance.ID)
+	if err := writeJSON(processFile, process); err != nil {
+		command.Remove()
+		return driver.Command{}, err
+	}
+	return command, nil
+}
+
+// Root implements driver.Driver.
+func (d Driver) Root(instance driver.Instance, pid int) (string, driver.User, error) {
+	process, err := readProcess(instance)
+	if err != nil || !isMounted(rootPath(instance)) {
+		return "", driver.User{}, errors.New("it has not been started yet")
+	}
+	user := driver.User{UID: process.User.UID, GID: process.User.GID}
+	if pid == 0 {
+		return rootPath(instance), user, nil
+	}
+	return string(driver.RootOf(pid)), user, nil
+}
+
+// Release implements driver.Driver.
+func (d Driver) Release(instance driver.Instance) error { return namespace.Unmount(rootPath(instance)) }
+
+func (d Driver) command(instance driver.Instance, verb string) (driver.Command, error) {
+	runtime, err := d.FindRuntime()
+	if err != nil {
+		return driver.Command{}, err
+	}
+	command, err := driver.NewCommand(instance)
+	log := filepath.Join(command.Dir, "log")
+	command.Args = []string{runtime, "--root", statePath(instance), "--log", log, "--log-format", "json", verb, "--pid-file", command.PIDFile()}
+	command.Failure = func() string { return lastError(log) }
+	return command, err
+}
+
+// lastError returns the last error in the runtime's log.
+func lastError(path string) (message string) {
+	content, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(content)) {
+		var entry struct{ Level, Msg string }
+		if json.Unmarshal([]byte(line), &entry) == nil && (entry.Level == "error" || entry.Level == "fatal") {
+			message = entry.Msg
+		}
+	}
+	return message
+}
+
+func writeJSON[T *specs.Spec | *specs.Process](path string, value T) error {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, encoded, atomicfile.SurviveCrash)
+}
+
+func readProcess(instance driver.Instance) (*specs.Process, error) {
+	content, err := os.ReadFile(filepath.Join(instance.Dir, "config.json"))
+	if err != nil {
+		return nil, err
+	}
+	var config struct{ Process specs.Process }
+	return &config.Process, json.Unmarshal(content, &config)
+}

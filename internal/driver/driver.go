@@ -1,0 +1,174 @@
+//go:build linux
+
+// Package driver is what the agent needs from each kind of instance.
+//
+// A driver only prepares files and builds command lines. The agent and the
+// supervisor run them, so every kind shares one lifecycle, network and log.
+package driver
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/image"
+)
+
+// A Driver runs one kind of instance. It keeps no state but in the instance's directory.
+type Driver interface {
+	// Start prepares an instance whose processes are all gone, and returns the
+	// command that starts it. It is called again for each restart.
+	Start(instance Instance, spec Spec, mode Mode) (Command, error)
+	// Exec returns a command that runs beside the main process, whose ID is given.
+	Exec(instance Instance, pid int, request api.SessionStart) (Command, error)
+	// Root returns the directory that is the instance's root, and the user that it runs as. The pid may be 0.
+	Root(instance Instance, pid int) (string, User, error)
+	// Release undoes what Start did outside the instance's directory, and its mounts inside it.
+	Release(instance Instance) error
+}
+
+// An Instance is the places that the agent has made for one.
+type Instance struct {
+	ID, Dir string
+	// Network is the path of its network namespace.
+	Network string
+	Cgroup  cgroup.Group
+}
+
+// A Spec says what to start.
+type Spec struct {
+	api.Template
+	// Image is nil for a template without one.
+	Image    *image.Image
+	Hostname string
+	// Identity holds the variables that tell an instance who it is, as NAME=VALUE.
+	Identity []string
+	// Hosts and ResolvConf are the content of those files in /etc.
+	Hosts, ResolvConf string
+}
+
+// Mode says how a command relates to the process that it starts.
+type Mode int
+
+const (
+	// Detached exits once the process runs, and leaves it its output.
+	Detached Mode = iota
+	// Attached lasts as long as the process, and exits with its status.
+	Attached
+	// Terminal is Attached, on the terminal that is its standard input.
+	Terminal
+)
+
+// ModeOf returns the mode that a session asks for.
+func ModeOf(request api.SessionStart) Mode {
+	if request.Terminal != nil {
+		return Terminal
+	}
+	return Attached
+}
+
+// A Command starts a process in an instance.
+type Command struct {
+	Args []string
+	// Dir holds the command's own files. The caller removes it when the command has ended.
+	Dir string
+	// Failure returns why the command could not start the process, or "".
+	Failure func() string
+}
+
+// NewCommand returns a command with a directory of its own and no arguments yet.
+func NewCommand(instance Instance) (Command, error) {
+	dir, err := os.MkdirTemp(instance.Dir, "command")
+	return Command{Dir: dir}, err
+}
+
+// PIDFile returns where the command writes the ID of the process.
+func (c Command) PIDFile() string { return filepath.Join(c.Dir, "pid") }
+
+// Remove deletes the command's files.
+func (c Command) Remove() { _ = os.RemoveAll(c.Dir) }
+
+// DefaultPath is searched for programs unless the image or the blueprint sets PATH.
+const DefaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Environment merges lists of NAME=VALUE, and then a map. Later values win.
+func Environment(last map[string]string, lists ...[]string) []string {
+	values := map[string]string{}
+	for _, entry := range slices.Concat(lists...) {
+		name, value, _ := strings.Cut(entry, "=")
+		values[name] = value
+	}
+	maps.Copy(values, last)
+	var merged []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		merged = append(merged, name+"="+values[name])
+	}
+	return merged
+}
+
+// TerminalEnvironment returns what a process in the given mode needs besides its own variables.
+func TerminalEnvironment(mode Mode) []string {
+	if mode == Terminal {
+		return []string{"TERM=xterm"}
+	}
+	return nil
+}
+
+// A Bind puts a file of the instance's directory at a path inside the instance.
+type Bind struct {
+	Source, Target string
+	Writable       bool
+}
+
+// WriteFiles writes the instance's files into its directory, and says where each belongs.
+func WriteFiles(instance Instance, spec Spec) ([]Bind, error) {
+	dir := filepath.Join(instance.Dir, "files")
+	if err := os.RemoveAll(dir); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
+	files := map[string]api.File{
+		"/etc/hosts":       {Text: spec.Hosts, Mode: "0644"},
+		"/etc/resolv.conf": {Text: spec.ResolvConf, Mode: "0644"},
+	}
+	if spec.Image != nil {
+		files["/etc/hostname"] = api.File{Text: spec.Hostname + "\n", Mode: "0644"}
+	}
+	maps.Copy(files, spec.Files)
+	var binds []Bind
+	for i, target := range slices.Sorted(maps.Keys(files)) {
+		_, declared := spec.Files[target]
+		bind := Bind{Source: filepath.Join(dir, fmt.Sprint(i)), Target: target, Writable: !declared}
+		mode, err := api.ParseFileMode(files[target].Mode)
+		if err == nil {
+			err = os.WriteFile(bind.Source, files[target].Content(), 0o600)
+		}
+		if err == nil {
+			err = os.Chmod(bind.Source, os.FileMode(mode))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("write the file %s: %w", target, err)
+		}
+		binds = append(binds, bind)
+	}
+	return binds, nil
+}
+
+// GiveFiles makes the blueprint's files the user's, so that a private mode does not lock the instance out.
+func GiveFiles(binds []Bind, user User) error {
+	for _, bind := range binds {
+		if !bind.Writable {
+			if err := os.Chown(bind.Source, int(user.UID), int(user.GID)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

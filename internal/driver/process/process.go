@@ -1,0 +1,107 @@
+//go:build linux
+
+// Package process runs programs of the host as instances: on the host's files,
+// in a cgroup and a network namespace of their own.
+package process
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/driver"
+)
+
+const hostRoot driver.Root = "/"
+
+// Driver implements driver.Driver.
+type Driver struct{ mountPoints *mountPoints }
+
+// New returns a driver that records in the file at ledger what it has created on the host.
+func New(ledger string) Driver { return Driver{&mountPoints{path: ledger}} }
+
+func planPath(instance driver.Instance) string { return filepath.Join(instance.Dir, "plan.json") }
+
+// Start implements driver.Driver.
+func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
+	user, err := hostRoot.User(spec.User)
+	if err != nil {
+		return driver.Command{}, err
+	}
+	p := plan{
+		Args: slices.Concat(spec.Entrypoint, spec.Command), Workdir: cmp.Or(spec.Workdir, "/"), User: user, Mode: mode,
+		Env:     driver.Environment(spec.Env, []string{driver.DefaultPath, "HOME=" + user.Home}, driver.TerminalEnvironment(mode), spec.Identity),
+		Network: instance.Network, Cgroup: instance.Cgroup,
+	}
+	// The program keeps the host's name, so that must still resolve.
+	if hostname, err := os.Hostname(); err == nil {
+		spec.Hosts += "127.0.1.1\t" + hostname + "\n"
+	}
+	if p.Binds, err = driver.WriteFiles(instance, spec); err != nil {
+		return driver.Command{}, err
+	}
+	err = errors.Join(driver.GiveFiles(p.Binds, user), d.mountPoints.claim(instance.ID, p.Binds))
+	if err == nil {
+		err = atomicfile.Save(planPath(instance), p, atomicfile.SurviveCrash)
+	}
+	if err != nil {
+		return driver.Command{}, err
+	}
+	return p.command(instance)
+}
+
+// Exec implements driver.Driver. The new process gets namespaces like the main one's.
+func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart) (driver.Command, error) {
+	p, err := atomicfile.Load[plan](planPath(instance))
+	if err != nil {
+		return driver.Command{}, err
+	}
+	if request.User != "" {
+		if p.User, err = hostRoot.User(request.User); err != nil {
+			return driver.Command{}, err
+		}
+		p.Env = append(p.Env, "HOME="+p.User.Home)
+	}
+	p.Args, p.Mode, p.Workdir = request.Command, driver.ModeOf(request), cmp.Or(request.Workdir, p.Workdir)
+	p.Env = driver.Environment(request.Env, driver.TerminalEnvironment(p.Mode), p.Env)
+	if _, err := driver.RootOf(pid).Program(p.Args[0], p.Workdir, p.Env); err != nil {
+		return driver.Command{}, err
+	}
+	return p.command(instance)
+}
+
+func (p plan) command(instance driver.Instance) (driver.Command, error) {
+	command, err := driver.NewCommand(instance)
+	if err != nil {
+		return command, err
+	}
+	command.Args = []string{"/proc/self/exe", Subcommand, command.Dir}
+	command.Failure = func() string {
+		message, _ := os.ReadFile(filepath.Join(command.Dir, failureFile))
+		return string(message)
+	}
+	if err := atomicfile.Save(filepath.Join(command.Dir, planFile), p, atomicfile.SurviveCrash); err != nil {
+		command.Remove()
+		return driver.Command{}, err
+	}
+	return command, nil
+}
+
+// Root implements driver.Driver.
+func (d Driver) Root(instance driver.Instance, pid int) (string, driver.User, error) {
+	p, err := atomicfile.Load[plan](planPath(instance))
+	if err != nil {
+		return "", driver.User{}, errors.New("it has not been started yet")
+	}
+	if pid == 0 {
+		return string(hostRoot), p.User, nil
+	}
+	return string(driver.RootOf(pid)), p.User, nil
+}
+
+// Release implements driver.Driver.
+func (d Driver) Release(instance driver.Instance) error { return d.mountPoints.release(instance.ID) }

@@ -1,0 +1,170 @@
+//go:build linux
+
+package image
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+)
+
+// freshFor protects a new image until the leader has had time to name it.
+const freshFor = 5 * time.Minute
+
+// A Disk is the state of the filesystem that holds a directory.
+type Disk struct{ Free, Total api.Size }
+
+// DiskOf measures the filesystem that holds dir.
+func DiskOf(dir string) (Disk, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return Disk{}, &os.PathError{Op: "measure", Path: dir, Err: err}
+	}
+	return Disk{Free: api.Size(stat.Bavail) * api.Size(stat.Bsize), Total: api.Size(stat.Blocks) * api.Size(stat.Bsize)}, nil
+}
+
+// Floor is the free space that images never take, so that state and logs can still be written.
+func (d Disk) Floor() api.Size { return min(max(d.Total/100, 48*api.MiB), api.GiB) }
+
+// Low reports whether unused layers should be collected.
+func (d Disk) Low() bool { return d.Free < d.Floor()+min(d.Total/10, 10*api.GiB) }
+
+// keepingRoom makes room as r is read, and fails rather than go below the floor.
+func (s *Store) keepingRoom(r io.Reader) io.Reader {
+	return &tapReader{Reader: r, every: 2 << 20, tap: func(int64) error {
+		s.MakeRoom()
+		if disk, err := DiskOf(s.dir); err != nil || disk.Free >= disk.Floor() {
+			return err
+		}
+		return unix.ENOSPC
+	}}
+}
+
+func (s *Store) explainFull(err error) error {
+	if !errors.Is(err, unix.ENOSPC) {
+		return err
+	}
+	disk, _ := DiskOf(s.dir)
+	return fmt.Errorf("the disk that holds %s is full (%w; images leave %s free); free some space, or remove images with `hostler image rm`",
+		s.dir, unix.ENOSPC, disk.Floor().Rounded())
+}
+
+type stored struct {
+	record
+	digest string
+	used   time.Time
+}
+
+// records returns all records, least recently used first. It returns false if one cannot be read.
+func (s *Store) records() (all []stored, complete bool) {
+	entries, err := os.ReadDir(s.path("records"))
+	complete = err == nil
+	for _, entry := range entries {
+		digest := "sha256:" + entry.Name()
+		r, err := atomicfile.Load[record](s.path("records", entry.Name()))
+		if info, statErr := entry.Info(); statErr == nil {
+			all = append(all, stored{r, digest, info.ModTime()})
+		}
+		// Without its record, there is no telling which layers a running image needs.
+		complete = complete && (err == nil || s.held[digest] == 0)
+	}
+	slices.SortFunc(all, func(a, b stored) int { return a.used.Compare(b.used) })
+	return all, complete
+}
+
+// Collect removes each image that is not held and whose digest is not among the named.
+func (s *Store) Collect(named map[string]bool) {
+	s.mu.Lock()
+	for digest, since := range s.fresh {
+		if named[digest] || time.Since(since) > freshFor {
+			delete(s.fresh, digest)
+		}
+	}
+	records, complete := s.records()
+	needed := map[string]bool{}
+	for _, r := range records {
+		if _, fresh := s.fresh[r.digest]; !named[r.digest] && s.held[r.digest] == 0 && !fresh {
+			_ = os.Remove(s.path("records", r.digest[len("sha256:"):]))
+			continue
+		}
+		for _, l := range r.Layers {
+			needed[s.layerPath(l)] = true
+		}
+		for _, blob := range r.Blobs {
+			needed[s.blobPath(blob)] = true
+		}
+	}
+	var trash []string
+	for _, kind := range []string{"layers", "blobs"} {
+		entries, _ := os.ReadDir(s.path(kind))
+		for _, entry := range entries {
+			if path := s.path(kind, entry.Name()); complete && !needed[path] {
+				trash = append(trash, s.discard(path))
+			}
+		}
+	}
+	s.mu.Unlock()
+	removeAll(trash)
+}
+
+// MakeRoom removes the unpacked layers of images that are not held, least recently
+// used first, for as long as the disk is low. They are fetched again when needed.
+func (s *Store) MakeRoom() {
+	for {
+		if disk, err := DiskOf(s.dir); err != nil || !disk.Low() {
+			return
+		}
+		trash := s.discardOldest()
+		if len(trash) == 0 {
+			return
+		}
+		removeAll(trash)
+	}
+}
+
+func (s *Store) discardOldest() (trash []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	records, complete := s.records()
+	inUse := map[string]bool{}
+	for _, r := range records {
+		for _, l := range r.Layers {
+			inUse[l.DiffID.Hex] = inUse[l.DiffID.Hex] || s.held[r.digest] > 0 || !complete
+		}
+	}
+	for _, r := range records {
+		for _, l := range r.Layers {
+			if !inUse[l.DiffID.Hex] && exists(s.layerPath(l)) {
+				trash = append(trash, s.discard(s.layerPath(l)))
+			}
+		}
+		if trash = slices.DeleteFunc(trash, func(path string) bool { return path == "" }); len(trash) > 0 {
+			break
+		}
+	}
+	return trash
+}
+
+// discard takes a path out of use at once, and returns where it now waits to be removed, or "".
+func (s *Store) discard(path string) string {
+	moved := s.path("scratch", rand.Text())
+	if os.Rename(path, moved) != nil {
+		return ""
+	}
+	return moved
+}
+
+func removeAll(paths []string) {
+	for _, path := range paths {
+		_ = os.RemoveAll(path) // what is left goes with the scratch directory at the next start
+	}
+}

@@ -1,0 +1,131 @@
+//go:build linux
+
+package image
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+)
+
+// stallTimeout ends a download that has stopped, however long it may take in all.
+const stallTimeout = time.Minute
+
+// A hostTransport gives each registry host the certificates that Docker's certs.d layout holds for it.
+type hostTransport struct {
+	caDirs []string
+
+	mu    sync.Mutex
+	hosts map[string]*knownHost
+}
+
+type knownHost struct {
+	*http.Transport
+	// files identifies the certificates that it was made from, so that new ones take effect without a restart.
+	files string
+}
+
+func newTransport(caDirs []string) *hostTransport {
+	return &hostTransport{caDirs: caDirs, hosts: map[string]*knownHost{}}
+}
+
+func isLoopback(hostPort string) bool {
+	host := (&url.URL{Host: hostPort}).Hostname()
+	address, _ := netip.ParseAddr(host)
+	return host == "localhost" || address.IsLoopback()
+}
+
+// RoundTrip implements http.RoundTripper.
+func (t *hostTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	// The library falls back to plain HTTP on private addresses, where a tag's digest could then be forged.
+	// A redirect is exempt: it leads to a blob, which is verified.
+	if request.URL.Scheme == "http" && !isLoopback(request.URL.Host) && request.Response == nil {
+		return nil, errors.New("plain HTTP is used only for a registry on loopback")
+	}
+	transport, err := t.transportFor(request.URL.Host)
+	if err != nil {
+		return nil, err
+	}
+	return transport.RoundTrip(request)
+}
+
+func (t *hostTransport) transportFor(host string) (*http.Transport, error) {
+	var paths []string
+	var files strings.Builder
+	for _, dir := range t.caDirs {
+		entries, _ := os.ReadDir(filepath.Join(dir, host))
+		for _, entry := range entries {
+			path := filepath.Join(dir, host, entry.Name())
+			if info, err := os.Stat(path); err == nil {
+				paths = append(paths, path)
+				fmt.Fprintln(&files, path, info.ModTime())
+			}
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if known := t.hosts[host]; known != nil && known.files == files.String() {
+		return known.Transport, nil
+	}
+	config, err := tlsFrom(paths)
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: dialWatched, TLSClientConfig: config,
+		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: stallTimeout / 2, MaxIdleConnsPerHost: 4,
+	}
+	t.hosts[host] = &knownHost{transport, files.String()}
+	return transport, nil
+}
+
+// tlsFrom trusts each .crt beside the system's CAs, and presents each .cert with its .key.
+func tlsFrom(paths []string) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	for _, path := range paths {
+		switch filepath.Ext(path) {
+		case ".crt":
+			if config.RootCAs == nil {
+				if config.RootCAs, _ = x509.SystemCertPool(); config.RootCAs == nil {
+					config.RootCAs = x509.NewCertPool()
+				}
+			}
+			if content, _ := os.ReadFile(path); !config.RootCAs.AppendCertsFromPEM(content) {
+				return nil, fmt.Errorf("%s holds no PEM certificate", path)
+			}
+		case ".cert":
+			pair, err := tls.LoadX509KeyPair(path, strings.TrimSuffix(path, ".cert")+".key")
+			if err != nil {
+				return nil, fmt.Errorf("load the client certificate %s: %w", path, err)
+			}
+			config.Certificates = append(config.Certificates, pair)
+		}
+	}
+	return config, nil
+}
+
+func dialWatched(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return watchedConn{conn}, nil
+}
+
+type watchedConn struct{ net.Conn }
+
+func (c watchedConn) Read(p []byte) (int, error) {
+	_ = c.SetReadDeadline(time.Now().Add(stallTimeout))
+	return c.Conn.Read(p)
+}

@@ -1,0 +1,169 @@
+//go:build linux
+
+package logs
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// A Reader reads a log from a position, and can carry on when there is more.
+type Reader struct {
+	dir    string
+	number int
+	offset int64
+}
+
+// NewReader returns a reader at the log's last tail lines, or at its start if tail is negative.
+func NewReader(dir string, tail int) (*Reader, error) {
+	r := &Reader{dir: dir}
+	if tail < 0 {
+		return r, nil
+	}
+	// Going back from the end, the wanted lines start after the newline of the one before them.
+	newlines, last := 0, true
+	for _, number := range slices.Backward(segments(dir)) {
+		var ends []int64
+		unfinished := false
+		r.number, r.offset = number, 0
+		err := r.readSegment(func(line api.LogLine) error {
+			if unfinished = line.Partial; !unfinished {
+				ends = append(ends, r.offset)
+			}
+			return nil
+		})
+		if err != nil || tail == 0 {
+			return r, err
+		}
+		if last && r.offset > 0 {
+			if last = false; unfinished {
+				newlines++ // a last line without a newline counts as one
+			}
+		}
+		if newlines += len(ends); newlines > tail {
+			r.offset = ends[newlines-tail-1]
+			return r, nil
+		}
+		r.offset = 0
+	}
+	return r, nil
+}
+
+// Drain calls emit for every line up to the present end of the log.
+func (r *Reader) Drain(emit func(api.LogLine) error) error {
+	// The list is taken first: a segment is complete only if a later one existed before it was read.
+	for _, number := range segments(r.dir) {
+		if number > r.number {
+			r.number, r.offset = number, 0
+		}
+		if number == r.number {
+			if err := r.readSegment(emit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Reader) readSegment(emit func(api.LogLine) error) error {
+	file, err := os.Open(segmentPath(r.dir, r.number))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // rotated away before this reader got to it
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := file.Seek(r.offset, io.SeekStart); err != nil {
+		return err
+	}
+	records := bufio.NewReaderSize(file, 4*maxRecord)
+	for {
+		record, err := records.ReadSlice('\n')
+		if errors.Is(err, io.EOF) {
+			return nil // a record that is still being written is read next time
+		}
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return err
+		}
+		r.offset += int64(len(record))
+		if line, ok := parse(record); ok {
+			if err := emit(line); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func parse(record []byte) (api.LogLine, bool) {
+	stamp, rest, _ := bytes.Cut(record, []byte(" "))
+	nanoseconds, err := strconv.ParseInt(string(stamp), 10, 64)
+	if err != nil || len(rest) < len("o F \n") {
+		return api.LogLine{}, false
+	}
+	text := rest[len("o F ") : len(rest)-1]
+	line := api.LogLine{Time: time.Unix(0, nanoseconds).UTC(), Stream: "stdout", Partial: rest[2] == 'P', Text: string(text)}
+	if Stream(rest[0]) == Stderr {
+		line.Stream = "stderr"
+	}
+	if !utf8.Valid(text) {
+		line.Bytes = bytes.Clone(text)
+	}
+	return line, true
+}
+
+// Follow drains the log whenever it grows, and calls caughtUp each time it has.
+// It returns when ctx ends, or after a last drain when ended is closed.
+func (r *Reader) Follow(ctx context.Context, ended <-chan struct{}, emit func(api.LogLine) error, caughtUp func()) error {
+	grown, stop := watch(r.dir)
+	defer stop()
+	// The kernel limits the number of watchers, so there may be none.
+	poll := time.NewTicker(time.Second)
+	defer poll.Stop()
+	for {
+		if err := r.Drain(emit); err != nil {
+			return err
+		}
+		caughtUp()
+		select {
+		case <-grown:
+		case <-poll.C:
+		case <-ended:
+			return r.Drain(emit)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func watch(dir string) (grown wake.Bell, stop func()) {
+	grown = wake.NewBell()
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return grown, func() {}
+	}
+	_, _ = unix.InotifyAddWatch(fd, dir, unix.IN_MODIFY)
+	events := os.NewFile(uintptr(fd), "inotify")
+	go func() {
+		for buffer := make([]byte, 1024); ; grown.Ring() {
+			if _, err := events.Read(buffer); err != nil {
+				return
+			}
+		}
+	}()
+	return grown, func() { _ = events.Close() }
+}

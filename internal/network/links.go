@@ -1,0 +1,288 @@
+//go:build linux
+
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/namespace"
+)
+
+// Links inside a network's namespace, and inside an instance's.
+const (
+	bridgeName   = "bridge"
+	uplinkName   = "uplink"
+	instanceLink = "eth0"
+)
+
+// transitBlock holds the addresses of the uplinks. It is link-local, so no site routes it.
+var transitBlock = netip.MustParsePrefix("169.254.212.0/22")
+
+// An uplink joins a network's namespace to the host's.
+type uplink struct {
+	// name is that of the host's end.
+	name         string
+	host, inside netip.Addr
+}
+
+// portName and macOf derive from the address, so that a reused address meets no stale ARP entry.
+func portName(address netip.Addr) string { return fmt.Sprintf("i%x", address.AsSlice()) }
+
+func macOf(address netip.Addr) net.HardwareAddr {
+	return append(net.HardwareAddr{0x02, 0x48}, address.AsSlice()...)
+}
+
+// A space is an open network namespace.
+type space struct {
+	path  string
+	fd    netns.NsHandle
+	links *netlink.Handle
+}
+
+// openSpace opens the namespace at path, creates it if there is none, and sets its sysctls.
+func openSpace(path string, sysctls map[string]string) (*space, error) {
+	if namespace.Identity(path) == 0 {
+		if err := namespace.CreateNet(path); err != nil {
+			return nil, err
+		}
+	}
+	s := &space{path: path}
+	err := namespace.InNet(path, func() (err error) {
+		for name, value := range sysctls {
+			// A kernel without IPv6 needs no telling.
+			if err := setSysctl(name, value); err != nil && !strings.HasPrefix(name, "ipv6/") {
+				return err
+			}
+		}
+		s.links, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if s.fd, err = netns.GetFromPath(path); err != nil {
+		s.links.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *space) close() {
+	s.links.Close()
+	_ = s.fd.Close()
+}
+
+func setSysctl(name, value string) error {
+	return os.WriteFile("/proc/sys/net/"+name, []byte(value), 0)
+}
+
+func sysctlIsOn(name string) bool {
+	value, _ := os.ReadFile("/proc/sys/net/" + name)
+	return strings.TrimSpace(string(value)) == "1"
+}
+
+var networkSysctls = map[string]string{
+	"ipv4/ip_forward": "1",
+	// This is what puts traffic between two instances before the filter.
+	"bridge/bridge-nf-call-iptables":   "1",
+	"ipv4/conf/all/send_redirects":     "0",
+	"ipv4/conf/default/send_redirects": "0",
+	"ipv6/conf/default/disable_ipv6":   "1",
+}
+
+// As in Docker, any user may ping and bind low ports. The loopback link keeps its IPv6.
+var instanceSysctls = map[string]string{
+	"ipv4/ip_unprivileged_port_start": "0",
+	"ipv4/ping_group_range":           "0 2147483647",
+	"ipv6/conf/default/disable_ipv6":  "1",
+}
+
+// EnsureBridgeFilter loads br_netfilter, without which traffic between instances could not be filtered.
+func EnsureBridgeFilter() error {
+	if _, err := os.Stat("/proc/sys/net/bridge/bridge-nf-call-iptables"); err == nil {
+		return nil
+	}
+	if output, err := exec.Command("modprobe", "br_netfilter").CombinedOutput(); err != nil {
+		return fmt.Errorf("load the kernel module br_netfilter, which the traffic rules need: %w: %s", err, strings.TrimSpace(string(output)))
+	}
+	// The module starts out filtering the host's own bridges too. They were not filtered before.
+	for _, family := range []string{"iptables", "ip6tables", "arptables"} {
+		_ = setSysctl("bridge/bridge-nf-call-"+family, "0")
+	}
+	return nil
+}
+
+func ipNet(prefix netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), 32)}
+}
+
+func addrOf(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap()
+}
+
+// configure gives a link its address, brings it up, and routes all else to gateway if that is set.
+func configure(links *netlink.Handle, name string, address netip.Prefix, gateway netip.Addr) error {
+	device, err := links.LinkByName(name)
+	if err == nil && address.IsValid() {
+		if err = links.AddrAdd(device, &netlink.Addr{IPNet: ipNet(address)}); errors.Is(err, unix.EEXIST) {
+			err = nil
+		}
+	}
+	if err == nil && device.Attrs().Flags&net.FlagUp == 0 {
+		err = links.LinkSetUp(device)
+	}
+	if err == nil && gateway.IsValid() {
+		err = links.RouteReplace(&netlink.Route{LinkIndex: device.Attrs().Index, Gw: gateway.AsSlice()})
+	}
+	if err != nil {
+		return fmt.Errorf("configure the link %s: %w", name, err)
+	}
+	return nil
+}
+
+// addVeth makes a pair of links, with the peer in another namespace.
+func addVeth(links *netlink.Handle, name string, mtu int, peer *space, peerName string, peerMAC net.HardwareAddr) (netlink.Link, error) {
+	attributes := netlink.NewLinkAttrs()
+	attributes.Name, attributes.MTU = name, mtu
+	// One queue each: a veth gains nothing from more, and each costs sysfs entries.
+	attributes.NumTxQueues, attributes.NumRxQueues = 1, 1
+	veth := netlink.NewVeth(attributes)
+	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = peerName, peerMAC, netlink.NsFd(peer.fd)
+	if err := links.LinkAdd(veth); err != nil {
+		return nil, fmt.Errorf("create the link %s: %w", name, err)
+	}
+	return veth, nil
+}
+
+// removeLink deletes a link, and with it its peer, if it exists.
+func removeLink(links *netlink.Handle, name string) error {
+	device, err := links.LinkByName(name)
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+		return nil
+	}
+	if err == nil {
+		err = links.LinkDel(device)
+	}
+	if err != nil && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("remove the link %s: %w", name, err)
+	}
+	return nil
+}
+
+// linkIndex returns 0 if there is no such link.
+func linkIndex(links *netlink.Handle, name string) int {
+	device, err := links.LinkByName(name)
+	if err != nil {
+		return 0
+	}
+	return device.Attrs().Index
+}
+
+func (s *space) ensureBridge(network link.Network, mtu int) error {
+	if linkIndex(s.links, bridgeName) == 0 {
+		attributes := netlink.NewLinkAttrs()
+		attributes.Name, attributes.MTU, attributes.HardwareAddr = bridgeName, mtu, macOf(network.Gateway())
+		if err := s.links.LinkAdd(&netlink.Bridge{LinkAttrs: attributes, MulticastSnooping: new(false)}); err != nil {
+			return fmt.Errorf("create a bridge: %w", err)
+		}
+	}
+	return errors.Join(
+		configure(s.links, "lo", netip.Prefix{}, netip.Addr{}),
+		configure(s.links, bridgeName, netip.PrefixFrom(network.Gateway(), network.Instances().Bits()), netip.Addr{}))
+}
+
+// holdsOtherRange reports whether the bridge was made for another range than the network has now.
+func (s *space) holdsOtherRange(network link.Network) bool {
+	bridge, err := s.links.LinkByName(bridgeName)
+	if err != nil {
+		return false
+	}
+	addresses, _ := s.links.AddrList(bridge, unix.AF_INET)
+	return slices.ContainsFunc(addresses, func(a netlink.Addr) bool {
+		return prefixOf(a.IPNet) != netip.PrefixFrom(network.Gateway(), network.Instances().Bits())
+	})
+}
+
+func prefixOf(cidr *net.IPNet) netip.Prefix {
+	bits, _ := cidr.Mask.Size()
+	return netip.PrefixFrom(addrOf(cidr.IP), bits)
+}
+
+// ensureUplink joins the namespace to the host. A link that exists keeps its addresses.
+func (s *space) ensureUplink(host *netlink.Handle, name string, machine machine) (uplink, error) {
+	if linkIndex(s.links, uplinkName) == 0 || linkIndex(host, name) == 0 {
+		if err := errors.Join(removeLink(host, name), removeLink(s.links, uplinkName)); err != nil {
+			return uplink{}, err
+		}
+		if _, err := addVeth(host, name, machine.mtu, s, uplinkName, nil); err != nil {
+			return uplink{}, err
+		}
+	}
+	u := uplink{name: name, host: machine.transit[name]}
+	if !u.host.IsValid() {
+		for u.host = transitBlock.Addr().Next(); machine.uses(netip.PrefixFrom(u.host, 30)); {
+			u.host = u.host.Next().Next().Next().Next()
+		}
+	}
+	u.inside = u.host.Next()
+	_ = setSysctl("ipv6/conf/"+name+"/disable_ipv6", "1")
+	return u, errors.Join(
+		ensureSysctlOn("ipv4/conf/"+name+"/forwarding"),
+		// For published ports on 127.0.0.1. The namespace forwards nothing else to that range.
+		ensureSysctlOn("ipv4/conf/"+name+"/route_localnet"),
+		configure(host, name, netip.PrefixFrom(u.host, 30), netip.Addr{}),
+		configure(s.links, uplinkName, netip.PrefixFrom(u.inside, 30), u.host))
+}
+
+func ensureSysctlOn(name string) error {
+	if sysctlIsOn(name) {
+		return nil
+	}
+	return setSysctl(name, "1")
+}
+
+// attach gives the namespace at path a link to the bridge. It finishes one that was half made.
+func (s *space) attach(path string, network link.Network, address netip.Addr) error {
+	instance, err := openSpace(path, instanceSysctls)
+	if err != nil {
+		return err
+	}
+	defer instance.close()
+	bridge, err := s.links.LinkByName(bridgeName)
+	if err != nil {
+		return fmt.Errorf("find the bridge: %w", err)
+	}
+	name := portName(address)
+	port, err := s.links.LinkByName(name)
+	if err != nil || linkIndex(instance.links, instanceLink) == 0 {
+		if err := errors.Join(removeLink(s.links, name), removeLink(instance.links, instanceLink)); err != nil {
+			return err
+		}
+		if port, err = addVeth(s.links, name, bridge.Attrs().MTU, instance, instanceLink, macOf(address)); err != nil {
+			return err
+		}
+	}
+	if err := s.links.LinkSetMaster(port, bridge); errors.Is(err, unix.EXFULL) {
+		return errors.New("the network has 1,023 instances on this node, which is all that a Linux bridge takes")
+	} else if err != nil {
+		return fmt.Errorf("add %s to the bridge: %w", name, err)
+	}
+	return errors.Join(
+		s.links.LinkSetHairpin(port, true), // for an instance that is balanced to itself
+		s.links.LinkSetUp(port),
+		configure(instance.links, "lo", netip.Prefix{}, netip.Addr{}),
+		configure(instance.links, instanceLink, netip.PrefixFrom(address, network.Instances().Bits()), network.Gateway()))
+}

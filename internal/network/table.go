@@ -1,0 +1,266 @@
+//go:build linux
+
+package network
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// A table is an nftables table as a plain value.
+type table struct {
+	family nftables.TableFamily
+	name   string
+	chains map[string]*chain
+	sets   map[string]*set
+}
+
+type chain struct {
+	// hook is nil for a chain that is only jumped to.
+	hook  *hook
+	rules []clause
+}
+
+type hook struct {
+	kind     nftables.ChainType
+	point    *nftables.ChainHook
+	priority *nftables.ChainPriority
+	policy   nftables.ChainPolicy
+}
+
+// A set is a set or a map. Its elements go from a key's bytes to a value's bytes, or to a chain's name.
+type set struct {
+	key      []nftables.SetDatatype
+	value    nftables.SetDatatype
+	elements map[string]string
+}
+
+func newTable(family nftables.TableFamily, name string) *table {
+	return &table{family: family, name: name, chains: map[string]*chain{}, sets: map[string]*set{}}
+}
+
+func (t *table) chain(name string, h *hook) *chain {
+	t.chains[name] = &chain{hook: h}
+	return t.chains[name]
+}
+
+func filter(point *nftables.ChainHook, policy nftables.ChainPolicy) *hook {
+	return &hook{nftables.ChainTypeFilter, point, nftables.ChainPriorityFilter, policy}
+}
+
+func nat(point *nftables.ChainHook, priority *nftables.ChainPriority) *hook {
+	return &hook{nftables.ChainTypeNAT, point, priority, nftables.ChainPolicyAccept}
+}
+
+func (c *chain) add(clauses ...clause) *chain {
+	c.rules = append(c.rules, slices.Concat(clauses...))
+	return c
+}
+
+func (t *table) set(name string, key ...nftables.SetDatatype) *set {
+	t.sets[name] = &set{key: key, elements: map[string]string{}}
+	return t.sets[name]
+}
+
+func (t *table) mapTo(value nftables.SetDatatype, name string, key ...nftables.SetDatatype) *set {
+	s := t.set(name, key...)
+	s.value = value
+	return s
+}
+
+func (t *table) addressSet(name string, addresses []netip.Addr) {
+	s := t.set(name, nftables.TypeIPAddr)
+	for _, address := range addresses {
+		s.put("", address.AsSlice())
+	}
+}
+
+// put adds an element whose key has the given parts.
+func (s *set) put(value string, parts ...[]byte) {
+	var key []byte
+	for _, part := range parts {
+		key = append(key, part...)
+		key = append(key, make([]byte, -len(part)&3)...)
+	}
+	s.elements[string(key)] = value
+}
+
+// A ruleset is the tables that we keep in one namespace.
+type ruleset struct {
+	// conn stays open, because closing a netfilter socket waits for a grace period of the kernel.
+	conn *nftables.Conn
+	// applied is what the kernel is believed to hold. A table that is missing here is written whole.
+	applied map[string]*table
+}
+
+// openRuleset connects to the namespace with the given descriptor, or to ours if it is 0.
+func openRuleset(namespaceFD int) (*ruleset, error) {
+	conn, err := nftables.New(nftables.AsLasting(), nftables.WithNetNSFd(namespaceFD), nftables.WithSockOptions(growBuffers))
+	if err != nil {
+		return nil, fmt.Errorf("connect to nftables: %w", err)
+	}
+	return &ruleset{conn: conn, applied: map[string]*table{}}, nil
+}
+
+// growBuffers lets a large transaction and all of its answers fit. The sizes are limits, not allocations.
+func growBuffers(conn *netlink.Conn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 256<<20)
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 512<<20)
+	})
+}
+
+func (r *ruleset) close() { _ = r.conn.CloseLasting() }
+
+// apply makes the kernel hold the tables, in one transaction that sends only what differs.
+func (r *ruleset) apply(tables ...*table) error {
+	var err error
+	for _, next := range tables {
+		err = errors.Join(err, r.stage(r.applied[next.name], next))
+		r.applied[next.name] = next
+	}
+	if err = errors.Join(err, r.conn.Flush()); err != nil {
+		clear(r.applied)
+		return fmt.Errorf("write nftables rules: %.300s", err)
+	}
+	return nil
+}
+
+// remove deletes a table, whether or not it exists.
+func (r *ruleset) remove(t *table) error {
+	r.conn.DelTable(r.conn.AddTable(t.handle()))
+	delete(r.applied, t.name)
+	return r.conn.Flush()
+}
+
+// verify forgets each table that someone else has flushed or deleted, so that apply writes it again.
+func (r *ruleset) verify() {
+	for name, t := range r.applied {
+		for chainName, c := range t.chains {
+			if c.hook == nil {
+				continue
+			}
+			if rules, err := r.conn.GetRules(t.handle(), &nftables.Chain{Name: chainName}); err != nil || len(rules) != len(c.rules) {
+				delete(r.applied, name)
+			}
+		}
+	}
+}
+
+func (t *table) handle() *nftables.Table { return &nftables.Table{Family: t.family, Name: t.name} }
+
+// stage queues the steps from old to next: whatever is referred to is added before, and deleted after, what refers to it.
+func (r *ruleset) stage(old, next *table) (err error) {
+	handle := next.handle()
+	if old == nil {
+		r.conn.DelTable(r.conn.AddTable(handle))
+		r.conn.AddTable(handle)
+		old = &table{}
+	}
+	for name, c := range next.chains {
+		if old.chains[name] == nil {
+			r.conn.AddChain(c.handle(handle, name))
+		}
+	}
+	var setID uint32
+	for name, s := range next.sets {
+		setID++
+		err = errors.Join(err, r.stageSet(s.handle(handle, name, setID), old.sets[name], s))
+	}
+	for name, c := range next.chains {
+		was := old.chains[name]
+		if was != nil && reflect.DeepEqual(was.rules, c.rules) {
+			continue
+		}
+		chainHandle := c.handle(handle, name)
+		if was != nil {
+			r.conn.FlushChain(chainHandle)
+		}
+		for _, rule := range c.rules {
+			r.conn.AddRule(&nftables.Rule{Table: handle, Chain: chainHandle, Exprs: rule})
+		}
+	}
+	var gone []*nftables.Chain
+	for name := range old.chains {
+		if next.chains[name] == nil {
+			gone = append(gone, &nftables.Chain{Table: handle, Name: name})
+			r.conn.FlushChain(gone[len(gone)-1])
+		}
+	}
+	for name := range old.sets {
+		if next.sets[name] == nil {
+			r.conn.DelSet(&nftables.Set{Table: handle, Name: name})
+		}
+	}
+	for _, c := range gone {
+		r.conn.DelChain(c)
+	}
+	return err
+}
+
+func (r *ruleset) stageSet(handle *nftables.Set, old, next *set) (err error) {
+	if old == nil {
+		err, old = r.conn.AddSet(handle, nil), &set{}
+	} else if maps.Equal(old.elements, next.elements) {
+		return nil
+	}
+	var removed, added []nftables.SetElement
+	for key, value := range old.elements {
+		if now, kept := next.elements[key]; !kept || now != value {
+			removed = append(removed, nftables.SetElement{Key: []byte(key)})
+		}
+	}
+	for key, value := range next.elements {
+		if was, known := old.elements[key]; known && was == value {
+			continue
+		}
+		element := nftables.SetElement{Key: []byte(key)}
+		if next.value == nftables.TypeVerdict {
+			element.VerdictData = &expr.Verdict{Kind: expr.VerdictJump, Chain: value}
+		} else {
+			element.Val = []byte(value)
+		}
+		added = append(added, element)
+	}
+	// A netlink attribute holds 64 KiB at most.
+	const perMessage = 500
+	for elements := range slices.Chunk(removed, perMessage) {
+		err = errors.Join(err, r.conn.SetDeleteElements(handle, elements))
+	}
+	for elements := range slices.Chunk(added, perMessage) {
+		err = errors.Join(err, r.conn.SetAddElements(handle, elements))
+	}
+	return err
+}
+
+func (c *chain) handle(t *nftables.Table, name string) *nftables.Chain {
+	handle := &nftables.Chain{Table: t, Name: name}
+	if c.hook != nil {
+		handle.Type, handle.Hooknum, handle.Priority, handle.Policy = c.hook.kind, c.hook.point, c.hook.priority, &c.hook.policy
+	}
+	return handle
+}
+
+func (s *set) handle(t *nftables.Table, name string, id uint32) *nftables.Set {
+	handle := &nftables.Set{Table: t, Name: name, ID: id, KeyType: s.key[0], DataType: s.value, IsMap: s.value != nftables.SetDatatype{}}
+	if len(s.key) > 1 {
+		handle.KeyType = nftables.MustConcatSetType(s.key...)
+	} else if s.key[0] == nftables.TypeMark {
+		handle.KeyByteOrder = binaryutil.NativeEndian
+	}
+	return handle
+}

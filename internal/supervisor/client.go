@@ -1,0 +1,183 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/dns"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// A Client talks to a node's supervisor, and starts one whenever there is none.
+type Client struct {
+	// Dir holds the supervisor's socket and its own error output.
+	Dir string
+	// Group is the supervisor's cgroup. There it outlives the service or login that started it.
+	Group cgroup.Group
+	// Started is called after a supervisor is started. It knows no zones and holds no ports yet.
+	Started func()
+
+	mu sync.Mutex
+}
+
+// An Instance is what the supervisor needs to know of one.
+type Instance struct {
+	Dir     string
+	LogSize int64
+}
+
+func (i Instance) request(v verb) request {
+	return request{Verb: v, Dir: i.Dir, Launch: Launch{LogSize: i.LogSize}}
+}
+
+// Start launches an instance's main process, unless it is running.
+func (c *Client) Start(ctx context.Context, instance Instance, args []string, pidFile string) (Process, error) {
+	r := instance.request(verbStart)
+	r.Launch.Args, r.Launch.PIDFile = args, pidFile
+	answer, err := c.call(ctx, r)
+	return answer.Process, err
+}
+
+// Inspect returns an instance's latest main process.
+func (c *Client) Inspect(ctx context.Context, instance Instance) (Process, error) {
+	answer, err := c.call(ctx, instance.request(verbInspect))
+	return answer.Process, err
+}
+
+// Wait returns an instance's latest main process once it is not running. It fails only if ctx ends.
+func (c *Client) Wait(ctx context.Context, instance Instance) (Process, error) {
+	for {
+		if answer, err := c.call(ctx, instance.request(verbWait)); err == nil {
+			return answer.Process, nil
+		}
+		if !wake.Sleep(ctx, 100*time.Millisecond) {
+			return Process{}, context.Cause(ctx)
+		}
+	}
+}
+
+// Signal signals an instance's main process, if it is running.
+func (c *Client) Signal(ctx context.Context, instance Instance, signal int) error {
+	r := instance.request(verbSignal)
+	r.Signal = signal
+	_, err := c.call(ctx, r)
+	return err
+}
+
+// SetZones replaces what DNS answers.
+func (c *Client) SetZones(ctx context.Context, zones []dns.Zone) error {
+	_, err := c.call(ctx, request{Verb: verbZones, Zones: zones})
+	return err
+}
+
+// HoldPorts replaces the held ports, and says of each why it could not be had, or "".
+func (c *Client) HoldPorts(ctx context.Context, ports []Port) ([]string, error) {
+	answer, err := c.call(ctx, request{Verb: verbHold, Ports: ports})
+	return answer.Refusals, err
+}
+
+// ProbePorts says of each port why it could not be held, or "".
+func (c *Client) ProbePorts(ctx context.Context, ports []Port) ([]string, error) {
+	answer, err := c.call(ctx, request{Verb: verbProbe, Ports: ports})
+	return answer.Refusals, err
+}
+
+func (c *Client) call(ctx context.Context, r request) (answer response, err error) {
+	conn, err := c.connect()
+	if err != nil {
+		return answer, fmt.Errorf("start the supervisor: %w", err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err = json.NewEncoder(conn).Encode(r); err == nil {
+		err = json.NewDecoder(conn).Decode(&answer)
+	}
+	if err != nil {
+		return answer, fmt.Errorf("the supervisor did not answer (see %s): %w", c.errorLog(), err)
+	}
+	if answer.Error != "" {
+		return answer, errors.New(answer.Error)
+	}
+	return answer, nil
+}
+
+func (c *Client) errorLog() string { return filepath.Join(c.Dir, "errors.log") }
+
+func (c *Client) connect() (conn *net.UnixConn, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	err = withSocket(c.Dir, func(address *net.UnixAddr) (err error) {
+		conn, err = net.DialUnix("unix", nil, address)
+		if !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ENOENT) {
+			return err
+		}
+		if err := c.spawn(address); err != nil {
+			return err
+		}
+		conn, err = net.DialUnix("unix", nil, address)
+		return err
+	})
+	return conn, err
+}
+
+// spawn binds the socket itself and hands it over, so there is no moment in
+// which a supervisor exists and cannot be found.
+func (c *Client) spawn(address *net.UnixAddr) error {
+	// One may be left from a data directory that was deleted under it.
+	if err := errors.Join(c.Group.Destroy(), c.Group.Create(cgroup.Limits{})); err != nil {
+		return err
+	}
+	_ = os.Remove(address.Name)
+	listener, err := net.ListenUnix("unix", address)
+	if err != nil {
+		return err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	socket, err := listener.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	errorLog, err := os.OpenFile(c.errorLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer errorLog.Close()
+	command := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{"hostler", Subcommand, string(c.Group)},
+		Dir: "/", Env: []string{"PATH=" + os.Getenv("PATH")}, Stderr: errorLog, ExtraFiles: []*os.File{socket},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := command.Start(); err != nil {
+		return err
+	}
+	go func() { _ = command.Wait() }()
+	if c.Started != nil {
+		c.Started()
+	}
+	return nil
+}
+
+// Stop ends the supervisor, if there is one.
+func (c *Client) Stop() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_ = os.Remove(filepath.Join(c.Dir, "socket"))
+	return c.Group.Destroy()
+}

@@ -1,0 +1,211 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+)
+
+// BootID changes each time the machine starts.
+var BootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+})
+
+// processes tracks main processes by their instance's directory.
+type processes struct {
+	reaper *reaper
+
+	mu      sync.Mutex
+	tracked map[string]*tracked
+}
+
+// A tracked process is being launched, or runs. One that has exited is known by its file alone.
+type tracked struct {
+	// launched is closed once process is set, and exited once exit is.
+	launched, exited chan struct{}
+	process          Process
+	exit             api.Exit
+}
+
+func newProcesses() *processes {
+	return &processes{reaper: newReaper(), tracked: map[string]*tracked{}}
+}
+
+func newTracked() *tracked {
+	return &tracked{launched: make(chan struct{}), exited: make(chan struct{})}
+}
+
+func recordPath(dir string) string { return filepath.Join(dir, "process.json") }
+
+func (p *processes) untrack(dir string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.tracked, dir)
+}
+
+// inspect returns an instance's process, and its tracker if it runs. It waits
+// for a launch that is under way, and adopts what an earlier supervisor started.
+func (p *processes) inspect(dir string, logSize int64) (Process, *tracked) {
+	p.mu.Lock()
+	if t := p.tracked[dir]; t != nil {
+		p.mu.Unlock()
+		if <-t.launched; t.process.PID == 0 {
+			return p.inspect(dir, logSize)
+		}
+		return t.process, t
+	}
+	defer p.mu.Unlock()
+	process, _ := atomicfile.Load[Process](recordPath(dir))
+	if !process.Running() {
+		return process, nil
+	}
+	t := newTracked()
+	t.process = process
+	pidfd, err := unix.PidfdOpen(process.PID, 0)
+	if err != nil || process.EarlierBoot() || startTicks(process.PID) != process.StartTicks {
+		if err == nil {
+			_ = unix.Close(pidfd)
+		}
+		process.Exit = &api.Exit{Code: -1, Time: time.Now().UTC()}
+		_ = atomicfile.Save(recordPath(dir), process, atomicfile.SurviveCrash)
+		return process, nil
+	}
+	close(t.launched)
+	p.tracked[dir] = t
+	output := copyOutput(dir, logSize)
+	go func() { p.record(dir, t, awaitOrphan(pidfd), output) }()
+	return process, t
+}
+
+func (p *processes) start(dir string, launch Launch) (Process, error) {
+	if process, _ := p.inspect(dir, launch.LogSize); process.Running() {
+		return process, nil
+	}
+	t := newTracked()
+	p.mu.Lock()
+	if p.tracked[dir] != nil {
+		p.mu.Unlock()
+		return p.start(dir, launch)
+	}
+	p.tracked[dir] = t
+	p.mu.Unlock()
+	defer close(t.launched)
+	if err := p.launch(dir, launch, t); err != nil {
+		p.untrack(dir)
+		return Process{}, err
+	}
+	return t.process, nil
+}
+
+func (p *processes) launch(dir string, launch Launch, t *tracked) error {
+	defer p.reaper.beginLaunch()()
+	ends, err := openPipes(dir)
+	if err != nil {
+		return err
+	}
+	output := copyOutput(dir, launch.LogSize)
+	status, err := p.reaper.run(launch.Args, []uintptr{0, uintptr(ends[0]), uintptr(ends[1])})
+	closeAll(ends)
+	pid := ReadPID(launch.PIDFile)
+	if err == nil && (status != 0 || pid == 0) {
+		err = fmt.Errorf("%s %s", filepath.Base(launch.Args[0]), ExitOf(status))
+	}
+	if err != nil {
+		output.finish()
+		return err
+	}
+	t.process = Process{PID: pid, Started: time.Now().UTC(), Boot: BootID(), StartTicks: startTicks(pid)}
+	// Without the record only a later supervisor is at a loss, and its agent then starts the instance afresh.
+	_ = atomicfile.Save(recordPath(dir), t.process, atomicfile.SurviveCrash)
+	exited := p.reaper.claim(pid)
+	go func() { p.record(dir, t, ExitOf(<-exited), output) }()
+	return nil
+}
+
+// record stores an exit, once the output before it is in the log.
+func (p *processes) record(dir string, t *tracked, exit api.Exit, output *output) {
+	output.finish()
+	ended := t.process
+	t.exit, ended.Exit = exit, &exit
+	_ = atomicfile.Save(recordPath(dir), ended, atomicfile.SurviveCrash)
+	p.untrack(dir)
+	close(t.exited)
+}
+
+func (p *processes) wait(ctx context.Context, dir string, logSize int64) (Process, error) {
+	process, t := p.inspect(dir, logSize)
+	if t == nil {
+		return process, nil
+	}
+	select {
+	case <-t.exited:
+		process.Exit = &t.exit
+		return process, nil
+	case <-ctx.Done():
+		return process, context.Cause(ctx)
+	}
+}
+
+func (p *processes) signal(dir string, logSize int64, signal unix.Signal) {
+	if process, t := p.inspect(dir, logSize); t != nil && startTicks(process.PID) == process.StartTicks {
+		_ = unix.Kill(process.PID, signal) // it may have exited just now
+	}
+}
+
+// ExitOf describes a wait status as of now.
+func ExitOf(status unix.WaitStatus) api.Exit {
+	exit := api.Exit{Code: status.ExitStatus(), Time: time.Now().UTC()}
+	if status.Signaled() {
+		exit.Code, exit.Signal = 128+int(status.Signal()), api.SignalName(int(status.Signal()))
+	}
+	return exit
+}
+
+// ReadPID returns the process ID in a launcher's file, or 0.
+func ReadPID(path string) int {
+	content, _ := os.ReadFile(path)
+	pid, _ := strconv.Atoi(strings.TrimSpace(string(content)))
+	return max(pid, 0)
+}
+
+// awaitOrphan waits for a process that is not our child. Its status went to its new parent.
+func awaitOrphan(pidfd int) api.Exit {
+	_ = unix.SetNonblock(pidfd, true)
+	file := os.NewFile(uintptr(pidfd), "pidfd")
+	defer file.Close()
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Read(func(fd uintptr) bool {
+			for {
+				ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+				if !errors.Is(err, unix.EINTR) {
+					return ready > 0
+				}
+			}
+		})
+	}
+	return api.Exit{Code: -1, Time: time.Now().UTC()}
+}
+
+// startTicks returns when a process started, in the kernel's terms, or "" if there is none.
+func startTicks(pid int) string {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	const field = 19 // counted from the state, which follows the name
+	if fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:])); len(fields) > field {
+		return fields[field]
+	}
+	return ""
+}

@@ -1,0 +1,103 @@
+//go:build linux
+
+// Package supervisor is the one small process on a node that outlives the agent.
+//
+// It is the parent of every instance, so it learns their exit codes; it copies
+// their output to their logs, answers their DNS queries, and holds the published
+// ports. It decides nothing. If it is killed, instances still run: their output
+// waits in named pipes, which the next supervisor opens again.
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/dns"
+)
+
+// Subcommand is the hidden first argument that makes the binary a supervisor.
+const Subcommand = "internal-supervise"
+
+// A Launch starts an instance's main process through a launcher, such as runc,
+// which writes the process's ID to PIDFile and exits 0, leaving it to the supervisor.
+type Launch struct {
+	Args    []string `json:"args"`
+	PIDFile string   `json:"pid_file"`
+	LogSize int64    `json:"log_size"`
+}
+
+// A Process is the latest main process of an instance. The zero value says there has been none.
+type Process struct {
+	PID     int       `json:"pid"`
+	Started time.Time `json:"started"`
+	// Boot and StartTicks tell the process from a later one with the same ID.
+	Boot       string `json:"boot"`
+	StartTicks string `json:"start_ticks"`
+	// Exit is nil while the process runs.
+	Exit *api.Exit `json:"exit,omitempty"`
+}
+
+// Running reports whether there is a process and it has not exited.
+func (p Process) Running() bool { return p.PID != 0 && p.Exit == nil }
+
+// EarlierBoot reports whether the machine has restarted since the process did.
+func (p Process) EarlierBoot() bool { return p.PID != 0 && p.Boot != BootID() }
+
+// A Port is one address, port and protocol of the host.
+type Port struct {
+	Address  string       `json:"address,omitempty"`
+	Port     int          `json:"port"`
+	Protocol api.Protocol `json:"protocol"`
+}
+
+// PortOf returns the port that a publish entry claims.
+func PortOf(p api.Publish) Port { return Port{Address: p.Address, Port: p.Port, Protocol: p.Protocol} }
+
+type verb string
+
+const (
+	verbStart   verb = "start"
+	verbInspect verb = "inspect"
+	verbWait    verb = "wait"
+	verbSignal  verb = "signal"
+	verbZones   verb = "zones"
+	verbHold    verb = "hold"
+	verbProbe   verb = "probe"
+)
+
+// A connection carries one request and its response, as JSON. An agent may meet
+// the supervisor of an earlier release, so fields are only ever added.
+type request struct {
+	Verb verb `json:"verb"`
+	// Dir is an instance's directory, which holds its pipes, its log and its Process.
+	Dir    string     `json:"dir,omitempty"`
+	Launch Launch     `json:"launch,omitzero"`
+	Signal int        `json:"signal,omitempty"`
+	Zones  []dns.Zone `json:"zones,omitempty"`
+	Ports  []Port     `json:"ports,omitempty"`
+}
+
+type response struct {
+	Error   string  `json:"error,omitempty"`
+	Process Process `json:"process,omitzero"`
+	// Refusals says, for each of the request's ports, why it is not free, or "".
+	Refusals []string `json:"refusals,omitempty"`
+}
+
+// LogDir returns the directory of the log of the instance in dir.
+func LogDir(dir string) string { return filepath.Join(dir, "log") }
+
+// withSocket calls use with an address for the socket in dir. It goes through
+// the open directory, because a socket's path is limited to 108 bytes.
+func withSocket(dir string, use func(*net.UnixAddr) error) error {
+	opened, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/socket", opened.Fd())}), opened.Close())
+}

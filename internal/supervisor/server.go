@@ -1,0 +1,132 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/dns"
+)
+
+// listenerFD is where the supervisor finds its socket, which the agent has already bound.
+const listenerFD = 3
+
+type server struct {
+	processes *processes
+	ports     ports
+
+	mu    sync.Mutex
+	names map[string]*dns.Server
+}
+
+// Main runs a supervisor in the given cgroup until it is killed.
+func Main(group cgroup.Group) error {
+	socket := os.NewFile(listenerFD, "socket")
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return fmt.Errorf("the supervisor is started by `hostler up`, not by hand: %w", err)
+	}
+	_ = socket.Close()
+	if err := group.Join(os.Getpid()); err != nil {
+		return err
+	}
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("become the instances' parent: %w", err)
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte("hostler-super"), 0)
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-900"), 0)
+	// Not signal.Ignore, which instances would inherit.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGTERM)
+	debug.SetGCPercent(25)
+	s := &server{processes: newProcesses(), ports: ports{held: map[Port]io.Closer{}}, names: map[string]*dns.Server{}}
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of descriptors, for now
+			continue
+		}
+		go s.serve(conn)
+	}
+}
+
+func (s *server) serve(conn net.Conn) {
+	defer conn.Close()
+	var r request
+	if json.NewDecoder(conn).Decode(&r) != nil {
+		return
+	}
+	answer, err := s.handle(conn, r)
+	if err != nil {
+		answer.Error = err.Error()
+	}
+	_ = json.NewEncoder(conn).Encode(answer) // an agent that has gone asks again
+}
+
+func (s *server) handle(conn net.Conn, r request) (answer response, err error) {
+	switch r.Verb {
+	case verbStart:
+		answer.Process, err = s.processes.start(r.Dir, r.Launch)
+	case verbInspect:
+		answer.Process, _ = s.processes.inspect(r.Dir, r.Launch.LogSize)
+	case verbWait:
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		go func() {
+			_, _ = io.Copy(io.Discard, conn)
+			cancel()
+		}()
+		answer.Process, err = s.processes.wait(ctx, r.Dir, r.Launch.LogSize)
+	case verbSignal:
+		s.processes.signal(r.Dir, r.Launch.LogSize, unix.Signal(r.Signal))
+	case verbZones:
+		err = s.setZones(r.Zones)
+	case verbHold:
+		answer.Refusals = s.ports.hold(r.Ports)
+	case verbProbe:
+		answer.Refusals = s.ports.probe(r.Ports)
+	default:
+		err = fmt.Errorf("the supervisor does not know %q; it is of an older release", r.Verb)
+	}
+	return answer, err
+}
+
+func (s *server) setZones(zones []dns.Zone) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	kept := map[string]*dns.Server{}
+	for _, zone := range zones {
+		if running := s.names[zone.Namespace]; running != nil && running.Update(zone) {
+			kept[zone.Namespace] = running
+		}
+	}
+	for key, running := range s.names {
+		if kept[key] == nil {
+			running.Close()
+		}
+	}
+	s.names = kept
+	for _, zone := range zones {
+		if s.names[zone.Namespace] != nil {
+			continue
+		}
+		if started, failure := dns.Listen(zone); failure != nil {
+			err = errors.Join(err, fmt.Errorf("serve DNS: %w", failure))
+		} else {
+			s.names[zone.Namespace] = started
+		}
+	}
+	return err
+}

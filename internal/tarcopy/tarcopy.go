@@ -1,0 +1,214 @@
+// Package tarcopy copies a file or a directory through a tar stream, as cp -r
+// would. The stream's first entry is the thing itself, and all others are inside it.
+package tarcopy
+
+import (
+	"archive/tar"
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/go-archive"
+)
+
+// Pack writes the file or directory at source, following a link only there.
+// Devices, pipes and sockets inside a directory are left out. It starts no goroutine.
+func Pack(w io.Writer, source string) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	name := filepath.Base(source)
+	if !filepath.IsLocal(name) {
+		name = "."
+	}
+	writer := tar.NewWriter(w)
+	switch {
+	case info.Mode().IsRegular():
+		err = packEntry(writer, source, name, info)
+	case info.IsDir():
+		// The trailing separator makes the walk follow source itself if it is a link.
+		err = filepath.Walk(source+string(filepath.Separator), func(file string, info fs.FileInfo, err error) error {
+			if err != nil || info.Mode()&fs.ModeType&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+				return err
+			}
+			relative, err := filepath.Rel(source, file)
+			if err != nil {
+				return err
+			}
+			return packEntry(writer, file, path.Join(name, filepath.ToSlash(relative)), info)
+		})
+	default:
+		err = fmt.Errorf("%s is neither a regular file nor a directory", source)
+	}
+	if err != nil {
+		return err
+	}
+	return writer.Close()
+}
+
+func packEntry(writer *tar.Writer, file, name string, info fs.FileInfo) error {
+	target, _ := os.Readlink(file)
+	header, err := archive.FileInfoHeader(name, info, target)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return writer.WriteHeader(header)
+	}
+	content, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	if err := writer.WriteHeader(header); err != nil {
+		return err
+	}
+	if _, err := io.CopyN(writer, content, header.Size); err != nil {
+		return fmt.Errorf("copy %s, which may have shrunk meanwhile: %w", file, err)
+	}
+	return nil
+}
+
+// An Owner is given the unpacked files.
+type Owner struct{ UID, GID int }
+
+// Unpack writes a stream from Pack to destination, or into it if that is a
+// directory. The sender is not trusted: nothing lands outside that one name, and
+// only plain files, directories and links are made. A nil owner leaves them the caller's.
+func Unpack(r io.Reader, destination string, owner *Owner) error {
+	reader := tar.NewReader(r)
+	first, err := reader.Next()
+	if err != nil {
+		return fmt.Errorf("read the archive: %w", err)
+	}
+	top := path.Clean(first.Name)
+	if top != path.Base(top) || !filepath.IsLocal(top) || first.Typeflag != tar.TypeDir && first.Typeflag != tar.TypeReg {
+		return fmt.Errorf("the archive must start with the one file or directory that it holds, not %q", first.Name)
+	}
+	info, err := os.Stat(destination)
+	switch {
+	case err == nil && info.IsDir():
+		destination = filepath.Join(destination, top)
+	case err != nil && first.Typeflag != tar.TypeDir && os.IsPathSeparator(destination[len(destination)-1]):
+		return fmt.Errorf("the directory %s does not exist", destination)
+	}
+	if resolved, err := filepath.EvalSymlinks(destination); err == nil {
+		destination = resolved
+	}
+	destination = filepath.Clean(destination)
+	if first.Typeflag == tar.TypeReg {
+		return unpackInto(filepath.Dir(destination), owner, func(u unpacker) error {
+			return u.entry(filepath.Base(destination), first, reader)
+		})
+	}
+	created := os.Mkdir(destination, first.FileInfo().Mode().Perm()|0o700) == nil
+	return unpackInto(destination, owner, func(u unpacker) error {
+		if created {
+			if err := u.give("."); err != nil {
+				return err
+			}
+		}
+		return u.rest(reader, top)
+	})
+}
+
+type unpacker struct {
+	root  *os.Root
+	owner *Owner
+}
+
+func unpackInto(dir string, owner *Owner, unpack func(unpacker) error) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return unpack(unpacker{root, owner})
+}
+
+func (u unpacker) rest(reader *tar.Reader, top string) error {
+	for {
+		header, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("read the archive: %w", err)
+		}
+		name, inside := strings.CutPrefix(path.Clean(header.Name), top+"/")
+		if !inside && top != "." {
+			return fmt.Errorf("the archive's entry %q is not inside %q", header.Name, top)
+		}
+		if err := u.entry(filepath.FromSlash(name), header, reader); err != nil {
+			return err
+		}
+	}
+}
+
+func (u unpacker) give(name string) error {
+	if u.owner == nil {
+		return nil
+	}
+	return u.root.Lchown(name, u.owner.UID, u.owner.GID)
+}
+
+// entry makes one entry. A file is written beside its place and renamed, so a broken copy spoils nothing.
+func (u unpacker) entry(name string, header *tar.Header, content io.Reader) (err error) {
+	mode := header.FileInfo().Mode().Perm()
+	existing, statErr := u.root.Stat(name)
+	if header.Typeflag == tar.TypeDir {
+		if statErr == nil && existing.IsDir() {
+			return nil
+		}
+		if err := u.root.Mkdir(name, mode|0o700); err != nil {
+			return err
+		}
+		return u.give(name)
+	}
+	if statErr == nil && !existing.Mode().IsRegular() && header.Typeflag == tar.TypeReg {
+		return fmt.Errorf("%s exists and is not a regular file", filepath.Join(u.root.Name(), name))
+	}
+	temporary := filepath.Join(filepath.Dir(name), ".hostler-"+rand.Text())
+	switch header.Typeflag {
+	case tar.TypeSymlink:
+		err = u.root.Symlink(header.Linkname, temporary)
+	case tar.TypeReg:
+		err = u.write(temporary, header, content)
+	default:
+		return fmt.Errorf("the archive's entry %q is not a file, a directory or a symbolic link", header.Name)
+	}
+	if err == nil {
+		err = u.give(temporary)
+	}
+	if err == nil {
+		err = u.root.Rename(temporary, name)
+	}
+	if err != nil {
+		_ = u.root.Remove(temporary)
+		for errors.Unwrap(err) != nil { // the temporary name would only confuse
+			err = errors.Unwrap(err)
+		}
+		return fmt.Errorf("write %s: %w", filepath.Join(u.root.Name(), name), err)
+	}
+	return nil
+}
+
+func (u unpacker) write(name string, header *tar.Header, content io.Reader) error {
+	file, err := u.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	if err = cmp.Or(err, file.Chmod(header.FileInfo().Mode().Perm()), file.Close()); err != nil {
+		return err
+	}
+	return u.root.Chtimes(name, header.ModTime, header.ModTime)
+}
