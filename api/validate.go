@@ -95,6 +95,10 @@ func (b Blueprint) Validate() []FieldError {
 		root.at("services").name().fail("%d services is over the limit of %d; split the blueprint", len(names), MaxServices)
 		return errs
 	}
+	if size := b.contentSize(); size > MaxBlueprintSize {
+		root.at("services").name().fail("the files, commands and variables come to %s, over the limit of 4 MiB; put large files in the image", size.Rounded())
+		return errs
+	}
 	for _, name := range names {
 		b.validateService(root.at("services", name), name, names)
 	}
@@ -104,6 +108,22 @@ func (b Blueprint) Validate() []FieldError {
 		rule.validate(root.at("allow").item(i), b.Name, names)
 	}
 	return errs
+}
+
+// contentSize adds up the parts that have no limit of their own.
+func (b Blueprint) contentSize() (size Size) {
+	for _, service := range b.Services {
+		for name, file := range service.Files {
+			size += Size(len(name) + len(file.Text) + len(file.Base64))
+		}
+		for name, value := range service.Env {
+			size += Size(len(name) + len(value))
+		}
+		for _, argument := range slices.Concat(service.Entrypoint, service.Command) {
+			size += Size(len(argument))
+		}
+	}
+	return size
 }
 
 func (b Blueprint) validateService(f field, name string, names []string) {

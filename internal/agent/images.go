@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"syscall"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -88,6 +89,9 @@ func throttled(every time.Duration, progress image.Progress) image.Progress {
 func (a *Agent) importImage(w http.ResponseWriter, r *http.Request) error {
 	resolved, err := a.images.Import(r.Context(), r.Body, r.URL.Query().Get("name"))
 	_, _ = io.Copy(io.Discard, r.Body) // a client that is still sending would see a broken pipe instead of the answer
+	if errors.Is(err, syscall.ENOSPC) {
+		return api.Problemf(http.StatusInsufficientStorage, "%v", err)
+	}
 	if err != nil {
 		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 	}

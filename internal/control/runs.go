@@ -35,8 +35,12 @@ func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunReq
 // EndRun removes an instance that StartRun made.
 func (c *Controller) EndRun(ctx context.Context, id string) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
-		if instance := state.Instances.Get(tx.View, id); instance != nil && instance.Attached {
+		switch instance := state.Instances.Get(tx.View, id); {
+		case instance == nil:
+		case instance.Attached:
 			retire(tx, instance)
+		default:
+			return api.Problemf(http.StatusConflict, "%s belongs to a blueprint, not to a run", instance.Name())
 		}
 		return nil
 	})

@@ -44,6 +44,11 @@ type Delta struct {
 	Images map[string]*Image `json:"images,omitempty"`
 }
 
+// Empty reports whether the delta says nothing.
+func (d Delta) Empty() bool {
+	return !d.Full && len(d.Assignments)+len(d.Templates)+len(d.Networks)+len(d.Services)+len(d.Endpoints)+len(d.Policies)+len(d.Images) == 0
+}
+
 // An Assignment tells a node to run an instance.
 type Assignment struct {
 	Workload

@@ -176,7 +176,7 @@ func (h *Host) syncSegment(p *policy) (*segment, error) {
 }
 
 func (h *Host) openSegment(network link.Network) (s *segment, err error) {
-	if err := EnsureBridgeFilter(); err != nil {
+	if err := ensureBridgeFilter(); err != nil {
 		return nil, err
 	}
 	s = &segment{Network: network}

@@ -109,9 +109,11 @@ var instanceSysctls = map[string]string{
 	"ipv6/conf/default/disable_ipv6":  "1",
 }
 
-// EnsureBridgeFilter loads br_netfilter, without which traffic between instances could not be filtered.
-func EnsureBridgeFilter() error {
-	if _, err := os.Stat("/proc/sys/net/bridge/bridge-nf-call-iptables"); err == nil {
+const bridgeFilterSysctl = "/proc/sys/net/bridge/bridge-nf-call-iptables"
+
+// ensureBridgeFilter loads br_netfilter, without which traffic between instances could not be filtered.
+func ensureBridgeFilter() error {
+	if _, err := os.Stat(bridgeFilterSysctl); err == nil {
 		return nil
 	}
 	if output, err := exec.Command("modprobe", "br_netfilter").CombinedOutput(); err != nil {

@@ -42,7 +42,7 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 		if instance := Instances.Get(v, ref); instance != nil && instance.Tenant == tenant {
 			return Target{Workload: instance.Workload, Instance: instance}, nil
 		}
-		return Target{}, noBlueprint(v, tenant, name)
+		return Target{}, NoBlueprint(v, tenant, name)
 	}
 	if member == "" {
 		return target, nil
@@ -71,7 +71,8 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 	return Target{}, api.Problemf(http.StatusNotFound, "blueprint %s has no service or instance %q; %s", name, member, api.Suggest(member, known))
 }
 
-func noBlueprint(v *store.View, tenant, name string) error {
+// NoBlueprint returns the error for a blueprint that does not exist, with what may have been meant.
+func NoBlueprint(v *store.View, tenant, name string) error {
 	var known []string
 	for _, blueprint := range Blueprints.All(v) {
 		if blueprint.Spec.Tenant != tenant {

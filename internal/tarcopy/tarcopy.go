@@ -60,7 +60,11 @@ func packEntry(writer *tar.Writer, file, name string, info fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	if !info.Mode().IsRegular() {
+	return writeEntry(writer, file, header)
+}
+
+func writeEntry(writer *tar.Writer, file string, header *tar.Header) error {
+	if header.Typeflag != tar.TypeReg {
 		return writer.WriteHeader(header)
 	}
 	content, err := os.Open(file)

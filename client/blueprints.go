@@ -1,0 +1,66 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/hostler/hostler/api"
+)
+
+// ChangeOptions tunes a request that starts an operation. The zero value is the defaults.
+type ChangeOptions struct {
+	// Timeout is how long the operation may take.
+	Timeout time.Duration
+	// IdempotencyKey makes a retry return the first attempt's operation.
+	IdempotencyKey string
+}
+
+func (o ChangeOptions) request(method, path string) request {
+	r := request{method: method, path: path}
+	if o.Timeout > 0 {
+		r.query = url.Values{"timeout": {o.Timeout.String()}}
+	}
+	if o.IdempotencyKey != "" {
+		r.header = http.Header{"Idempotency-Key": {o.IdempotencyKey}}
+	}
+	return r
+}
+
+func blueprintPath(name string) string { return "/v1/blueprints/" + url.PathEscape(name) }
+
+// Blueprints lists the blueprints.
+func (c *Client) Blueprints(ctx context.Context) ([]api.AppliedBlueprint, error) {
+	return list[api.AppliedBlueprint](ctx, c, "/v1/blueprints", nil)
+}
+
+// Blueprint returns a blueprint and the state of its services.
+func (c *Client) Blueprint(ctx context.Context, name string) (api.AppliedBlueprint, error) {
+	return call[api.AppliedBlueprint](ctx, c, get(blueprintPath(name), nil))
+}
+
+// Plan says what Apply would change, and whether it would fit.
+func (c *Client) Plan(ctx context.Context, blueprint api.Blueprint) (api.Plan, error) {
+	return call[api.Plan](ctx, c, withJSON(request{method: http.MethodPost, path: "/v1/plan"}, blueprint))
+}
+
+// Apply starts making the cluster match a blueprint. Wait follows it to its end.
+func (c *Client) Apply(ctx context.Context, blueprint api.Blueprint, options ChangeOptions) (api.Operation, error) {
+	return call[api.Operation](ctx, c, withJSON(options.request(http.MethodPut, blueprintPath(blueprint.Name)), blueprint))
+}
+
+// Destroy starts removing all that a blueprint holds.
+func (c *Client) Destroy(ctx context.Context, name string, options ChangeOptions) (api.Operation, error) {
+	return call[api.Operation](ctx, c, options.request(http.MethodDelete, blueprintPath(name)))
+}
+
+// Scale starts bringing a service, such as shop/web, to a count.
+func (c *Client) Scale(ctx context.Context, ref string, count int, options ChangeOptions) (api.Operation, error) {
+	return call[api.Operation](ctx, c, withJSON(options.request(http.MethodPost, "/v1/scale"), api.ScaleRequest{Ref: ref, Count: count}))
+}
+
+// Restart starts restarting the instances of a blueprint or a service, or one instance.
+func (c *Client) Restart(ctx context.Context, ref string, options ChangeOptions) (api.Operation, error) {
+	return call[api.Operation](ctx, c, withJSON(options.request(http.MethodPost, "/v1/restart"), api.RestartRequest{Ref: ref}))
+}

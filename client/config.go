@@ -1,0 +1,74 @@
+package client
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Where a configuration is looked for.
+const (
+	// ConfigVariable is the environment variable that names a configuration file.
+	ConfigVariable = "HOSTLER_CONFIG"
+	// DefaultDataDir is where a node keeps its data unless it is told otherwise.
+	DefaultDataDir = "/var/lib/hostler"
+	// AdminFile is the configuration that a server writes into its data directory.
+	AdminFile = "admin.json"
+)
+
+// A Config says how to reach a cluster.
+type Config struct {
+	// Address is the server's URL, such as https://127.0.0.1:7460.
+	Address string `json:"address"`
+	// CA is the certificate of the cluster's authority, as PEM.
+	CA    string `json:"ca"`
+	Token string `json:"token"`
+}
+
+// ReadConfig reads a configuration file.
+func ReadConfig(path string) (config Config, err error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrPermission) {
+		return config, fmt.Errorf("%w; use sudo, or set %s to a copy of your own", err, ConfigVariable)
+	}
+	if err != nil {
+		return config, err
+	}
+	data, _, _ = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
+	if err = json.Unmarshal(data, &config); err == nil && (config.Address == "" || config.CA == "" || config.Token == "") {
+		err = errors.New(`it needs "address", "ca" and "token"`)
+	}
+	if err != nil {
+		return config, fmt.Errorf("%s is not a client configuration: %w; copy %s from the server's data directory", path, err, AdminFile)
+	}
+	return config, nil
+}
+
+// FindConfig reads the file that HOSTLER_CONFIG names, else hostler/config.json in
+// the user's configuration directory, else the default data directory's admin.json.
+func FindConfig() (Config, error) {
+	if path := os.Getenv(ConfigVariable); path != "" {
+		config, err := ReadConfig(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%s names %s, which does not exist; `hostler up` writes it once it can take work", ConfigVariable, path)
+		}
+		return config, err
+	}
+	paths := []string{filepath.Join(DefaultDataDir, AdminFile)}
+	if dir, err := os.UserConfigDir(); err == nil {
+		paths = []string{filepath.Join(dir, "hostler", "config.json"), paths[0]}
+	}
+	for _, path := range paths {
+		if config, err := ReadConfig(path); !errors.Is(err, fs.ErrNotExist) {
+			return config, err
+		}
+	}
+	return Config{}, fmt.Errorf("no cluster is configured; start one with `hostler up`, or set %s to a server's %s", ConfigVariable, AdminFile)
+}

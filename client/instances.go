@@ -1,0 +1,75 @@
+package client
+
+import (
+	"context"
+	"io"
+	"iter"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/hostler/hostler/api"
+)
+
+func instancePath(id string) string { return "/v1/instances/" + url.PathEscape(id) }
+func runPath(id string) string      { return "/v1/runs/" + url.PathEscape(id) }
+
+// Instances lists the instances that ref names (shop, shop/web, shop/web-0 or an ID), or all if it is empty.
+func (c *Client) Instances(ctx context.Context, ref string) ([]api.Instance, error) {
+	return list[api.Instance](ctx, c, "/v1/instances", url.Values{"ref": {ref}})
+}
+
+// Instance returns an instance with its template.
+func (c *Client) Instance(ctx context.Context, id string) (api.Instance, error) {
+	return call[api.Instance](ctx, c, get(instancePath(id), nil))
+}
+
+// Why explains the present state of what ref names.
+func (c *Client) Why(ctx context.Context, ref string) (api.Explanation, error) {
+	return call[api.Explanation](ctx, c, get("/v1/why", url.Values{"ref": {ref}}))
+}
+
+// LogOptions picks part of a log. The zero value is all of it, so far.
+type LogOptions struct {
+	// Tail, if set, is how many of the last lines to start with.
+	Tail  *int
+	Since time.Time
+	// Follow goes on until the instance has ended.
+	Follow bool
+}
+
+// Logs yields an instance's output. An error is the last thing yielded.
+func (c *Client) Logs(ctx context.Context, id string, options LogOptions) iter.Seq2[api.LogLine, error] {
+	query := url.Values{"follow": {strconv.FormatBool(options.Follow)}}
+	if options.Tail != nil {
+		query.Set("tail", strconv.Itoa(*options.Tail))
+	}
+	if !options.Since.IsZero() {
+		query.Set("since", options.Since.UTC().Format(time.RFC3339Nano))
+	}
+	return messages[api.LogLine](ctx, c, get(instancePath(id)+"/logs", query), "")
+}
+
+// Download returns a tar of a file or a directory in an instance. Its first entry is the thing itself.
+func (c *Client) Download(ctx context.Context, id, path string) (io.ReadCloser, error) {
+	return c.send(ctx, get(instancePath(id)+"/files", url.Values{"path": {path}}))
+}
+
+// Upload unpacks a tar like Download's at path in an instance, or inside it if that is a directory.
+func (c *Client) Upload(ctx context.Context, id, path string, archive io.Reader) error {
+	r := request{method: http.MethodPut, path: instancePath(id) + "/files", query: url.Values{"path": {path}}}
+	_, err := call[struct{}](ctx, c, withTar(r, archive))
+	return err
+}
+
+// StartRun places one instance, which starts when Attach is called.
+func (c *Client) StartRun(ctx context.Context, run api.RunRequest) (api.Instance, error) {
+	return call[api.Instance](ctx, c, withJSON(request{method: http.MethodPost, path: "/v1/runs"}, run))
+}
+
+// EndRun returns once the instance of a run is gone. It is removed without this too, when its client leaves.
+func (c *Client) EndRun(ctx context.Context, id string) error {
+	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: runPath(id)})
+	return err
+}

@@ -1,0 +1,10 @@
+// Hostler turns a team's own Linux machines into one computer.
+package main
+
+import (
+	"os"
+
+	"github.com/hostler/hostler/internal/cli"
+)
+
+func main() { os.Exit(cli.Main(os.Args[1:])) }

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+	"github.com/hostler/hostler/internal/blueprint"
+)
+
+// withBlueprint gives a command its -f flag. The file is checked before any cluster is looked for.
+func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, api.Blueprint) error) *cobra.Command {
+	paths := command.Flags().StringArrayP("file", "f", nil, "the blueprint, in YAML or JSON; - for standard input")
+	_ = command.MarkFlagFilename("file", "yaml", "yml", "json")
+	command.Args = func(command *cobra.Command, args []string) error {
+		if len(*paths) != 1 {
+			return badInputf("name one blueprint with -f")
+		}
+		return arity(0, 0)(command, args)
+	}
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		spec, err := loadBlueprint((*paths)[0])
+		if err != nil {
+			return badInput(err)
+		}
+		if a.tenant != "" && spec.Tenant != "" && a.tenant != spec.Tenant {
+			return badInputf("the blueprint belongs to the tenant %s, and --tenant says %s; leave one out", spec.Tenant, a.tenant)
+		}
+		return run(command.Context(), spec)
+	}
+	return command
+}
+
+func loadBlueprint(path string) (api.Blueprint, error) {
+	if path == "-" {
+		return blueprint.Read(os.Stdin, "<stdin>", ".")
+	}
+	return blueprint.Load(path)
+}
+
+func (a *app) render() *cobra.Command {
+	command := &cobra.Command{Use: "render -f FILE", Short: "Check a blueprint, and print it with its defaults; needs no cluster"}
+	return a.withBlueprint(command, func(_ context.Context, spec api.Blueprint) error { return showDocument(a, spec) })
+}
+
+func (a *app) plan() *cobra.Command {
+	command := &cobra.Command{Use: "plan -f FILE", Short: "Say what applying a blueprint would change, and whether it would fit"}
+	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		plan, err := c.Plan(ctx, spec)
+		if err != nil {
+			return err
+		}
+		printWarnings(plan.Warnings)
+		return show(a, plan, func() {
+			printChanges(say, plan.Blueprint, plan.Changes)
+			for _, misfit := range plan.Misfits {
+				say("does not fit: %s", misfit)
+			}
+			if len(plan.Changes) == 0 {
+				say("no changes")
+			} else if plan.Fits {
+				say("it fits")
+			}
+		})
+	})
+}
+
+func printWarnings(warnings []string) {
+	for _, warning := range warnings {
+		note("warning: %s", warning)
+	}
+}
+
+func printChanges(line func(string, ...any), name string, changes []api.Change) {
+	for _, change := range changes {
+		subject := name + "/" + change.Workload
+		if change.Workload == "" {
+			subject = "the rules of " + name
+		}
+		if len(change.Details) == 1 {
+			line("%s %s (%s)", change.Action, subject, change.Details[0])
+			continue
+		}
+		line("%s %s", change.Action, subject)
+		for _, detail := range change.Details {
+			line("  %s", detail)
+		}
+	}
+}
+
+func (a *app) apply() *cobra.Command {
+	command := &cobra.Command{Use: "apply -f FILE", Short: "Make the cluster match a blueprint, and wait until its instances are ready"}
+	perform := a.operating(command)
+	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
+		return perform(ctx, func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			return c.Apply(ctx, spec, options)
+		})
+	})
+}
+
+func (a *app) destroy() *cobra.Command {
+	command := &cobra.Command{Use: "destroy NAME", Short: "Stop and remove all that a blueprint holds", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(0)}
+	perform := a.operating(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		return perform(command.Context(), func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			return c.Destroy(command.Context(), args[0], options)
+		})
+	}
+	return command
+}
+
+func (a *app) scale() *cobra.Command {
+	command := &cobra.Command{
+		Use: "scale BLUEPRINT/SERVICE N", Short: "Set a service's count, until its blueprint is applied again",
+		Args: arity(2, 2), ValidArgsFunction: a.completeRefs(1),
+	}
+	perform := a.operating(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		count, err := strconv.Atoi(strings.TrimSpace(args[1]))
+		if err != nil || count < 0 || count > api.MaxCount {
+			return badInputf("%q is not a count; use a whole number from 0 to %d", args[1], api.MaxCount)
+		}
+		return perform(command.Context(), func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			return c.Scale(command.Context(), args[0], count, options)
+		})
+	}
+	return command
+}
+
+func (a *app) restart() *cobra.Command {
+	command := &cobra.Command{
+		Use: "restart REF", Short: "Restart instances in place, one of each service at a time",
+		Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+	}
+	perform := a.operating(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		return perform(command.Context(), func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			return c.Restart(command.Context(), args[0], options)
+		})
+	}
+	return command
+}

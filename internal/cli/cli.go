@@ -1,0 +1,196 @@
+// Package cli is the command line. It reaches a cluster only through package client.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+	"github.com/hostler/hostler/internal/blueprint"
+	"github.com/hostler/hostler/internal/machine"
+)
+
+// Exit statuses.
+const (
+	statusFailed   = 1
+	statusBadInput = 2
+)
+
+// An exit ends the program with a status. Its error, if it has one, is printed.
+type exit struct {
+	status int
+	err    error
+}
+
+func (e *exit) Error() string { return fmt.Sprint(e.err) }
+func (e *exit) Unwrap() error { return e.err }
+
+func badInput(err error) error { return &exit{statusBadInput, err} }
+
+func badInputf(format string, args ...any) error { return badInput(fmt.Errorf(format, args...)) }
+
+// An app holds the flags that all commands share.
+type app struct {
+	format outputFormat
+	tenant string
+	// started is set once the command line has been accepted.
+	started bool
+}
+
+// Main runs the command line, and returns its exit status.
+func Main(args []string) int {
+	if status, ran := machine.RunInternal(args); ran {
+		return status
+	}
+	a := &app{format: formatText}
+	root := a.root()
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(context.Background())
+	if err == nil {
+		return 0
+	}
+	if !a.started {
+		err = badInputf("%w\nusage: %s; see `%s --help`", err, command.UseLine(), command.CommandPath())
+	}
+	return report(err)
+}
+
+// report prints an error, and returns the status that goes with it.
+func report(err error) int {
+	status, prefix := statusFailed, "hostler: "
+	if problem, ok := errors.AsType[*api.Problem](err); ok {
+		switch problem.Status {
+		case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
+			status = statusBadInput
+		}
+	}
+	if _, ok := errors.AsType[blueprint.Errors](err); ok {
+		prefix = "" // editors look for FILE:LINE at the start
+	}
+	if chosen, ok := errors.AsType[*exit](err); ok {
+		if status = chosen.status; chosen.err == nil {
+			return status
+		}
+	}
+	for line := range strings.SplitSeq(prefix+err.Error(), "\n") {
+		note("%s", line)
+	}
+	return status
+}
+
+func (a *app) root() *cobra.Command {
+	root := group("hostler", "Run containers and processes on your own machines, from a blueprint")
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.PersistentPreRun = func(*cobra.Command, []string) { a.started = true }
+	root.PersistentFlags().VarP(&a.format, "output", "o", "text or json")
+	root.PersistentFlags().StringVar(&a.tenant, "tenant", "", "act in this tenant instead of your own")
+	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	cobra.EnableCommandSorting = false
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	section("This machine", a.up(), a.down(), a.doctor())
+	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart())
+	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward())
+	section("The cluster", a.events(), a.image(), a.operation(), a.version())
+	root.InitDefaultCompletionCmd()
+	for _, command := range root.Commands() {
+		if command.Name() == "completion" {
+			refuseStrays(command)
+		}
+	}
+	return root
+}
+
+// group returns a command that only holds others.
+func group(name, short string, members ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: name + " COMMAND", Short: short}
+	command.AddCommand(members...)
+	refuseStrays(command)
+	return command
+}
+
+// refuseStrays makes a missing or misspelt subcommand bad usage. The library would print help and succeed.
+func refuseStrays(command *cobra.Command) {
+	command.Args = cobra.ArbitraryArgs
+	command.FParseErrWhitelist.UnknownFlags = true // they belong to the command that was meant
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			fmt.Fprint(os.Stderr, command.UsageString())
+			return &exit{status: statusBadInput}
+		}
+		var known []string
+		for _, member := range command.Commands() {
+			if member.IsAvailableCommand() {
+				known = append(known, member.Name())
+			}
+		}
+		return badInputf("unknown command %q; %s", args[0], api.Suggest(args[0], known))
+	}
+}
+
+// arity checks the number of arguments.
+func arity(fewest, most int) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) < fewest:
+			return errors.New("an argument is missing")
+		case len(args) > most:
+			return fmt.Errorf("unexpected argument %q", args[most])
+		case len(args) > 0 && args[0] == "":
+			return errors.New("the first argument is empty")
+		}
+		return nil
+	}
+}
+
+func (a *app) connect() (*client.Client, error) {
+	config, err := client.FindConfig()
+	if err != nil {
+		return nil, err
+	}
+	c, err := client.New(config)
+	if err != nil {
+		return nil, err
+	}
+	c.Tenant = a.tenant
+	return c, nil
+}
+
+// connected adapts a command that needs a cluster.
+func (a *app) connected(run func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		return run(command.Context(), c, args)
+	}
+}
+
+// pairs reads the values of a flag that takes NAME=VALUE.
+func pairs(flag string, texts []string) (map[string]string, error) {
+	var values map[string]string
+	for _, text := range texts {
+		name, value, ok := strings.Cut(text, "=")
+		if !ok || name == "" {
+			return nil, badInputf("--%s %q: write it as NAME=VALUE", flag, text)
+		}
+		if values == nil {
+			values = map[string]string{}
+		}
+		values[name] = value
+	}
+	return values, nil
+}

@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+)
+
+// optional returns the first argument, or "".
+func optional(args []string) string { return strings.Join(args[:min(len(args), 1)], "") }
+
+// localRef returns a reference without its tenant.
+func localRef(ref string) string { return ref[strings.Index(ref, ":")+1:] }
+
+// namesOne reports whether ref is the name or the ID of the only instance that it has found.
+func namesOne(ref string, instances []api.Instance) bool {
+	return len(instances) == 1 && (instances[0].ID == localRef(ref) || instances[0].Name == localRef(ref))
+}
+
+// pickInstance returns the instance that ref names. Of a service's, it takes the first that is ready, or else running.
+func pickInstance(ctx context.Context, c *client.Client, ref string) (api.Instance, error) {
+	instances, err := c.Instances(ctx, ref)
+	switch {
+	case err != nil:
+		return api.Instance{}, err
+	case len(instances) == 0:
+		return api.Instance{}, fmt.Errorf("%s has no instances; scale it up first", ref)
+	case instances[0].Workload != instances[len(instances)-1].Workload:
+		return api.Instance{}, badInputf("%s has several services; name one, like %s/%s", ref, instances[0].Blueprint, instances[0].Workload)
+	}
+	at := slices.IndexFunc(instances, func(i api.Instance) bool { return i.Ready })
+	if at < 0 {
+		at = slices.IndexFunc(instances, func(i api.Instance) bool { return i.State == api.StateRunning })
+	}
+	return instances[max(at, 0)], nil
+}
+
+func (a *app) ps() *cobra.Command {
+	return &cobra.Command{
+		Use: "ps [REF]", Short: "List instances: all, or those of a blueprint or a service", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			instances, err := c.Instances(ctx, optional(args))
+			if err != nil {
+				return err
+			}
+			return showTable(a, instances, "NAME ID NODE STATE READY ADDRESS PORTS RESTARTS AGE REASON", func(i api.Instance) []string {
+				var ports []string
+				for _, p := range i.Ports {
+					ports = append(ports, strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%s:%d:%d/%s", p.Address, p.Port, p.To, p.Protocol), ":"), "/tcp"))
+				}
+				ready := map[bool]string{true: "yes", false: "no"}[i.Ready]
+				return []string{i.Name, i.ID, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), i.Reason}
+			})
+		}),
+	}
+}
+
+// An inspectedService is what inspect prints of a service.
+type inspectedService struct {
+	Name string `json:"name"`
+	api.ServiceStatus
+	Spec      api.Service    `json:"spec"`
+	Instances []api.Instance `json:"instances"`
+}
+
+func (a *app) inspect() *cobra.Command {
+	return &cobra.Command{
+		Use: "inspect REF", Short: "Print all that is known of a blueprint, a service or an instance", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			instances, err := c.Instances(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if namesOne(args[0], instances) {
+				instance, err := c.Instance(ctx, instances[0].ID)
+				if err != nil {
+					return err
+				}
+				return showDocument(a, instance)
+			}
+			name, service, _ := strings.Cut(localRef(args[0]), "/")
+			applied, err := c.Blueprint(ctx, name)
+			if err != nil {
+				return err
+			}
+			if service == "" {
+				return showDocument(a, applied)
+			}
+			return showDocument(a, inspectedService{name + "/" + service, applied.Services[service], applied.Spec.Services[service], instances})
+		}),
+	}
+}
+
+func (a *app) why() *cobra.Command {
+	return &cobra.Command{
+		Use: "why REF", Short: "Explain the state of a blueprint, a service or an instance", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			explanation, err := c.Why(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return show(a, explanation, func() {
+				say("%s", explanation.Summary)
+				for _, detail := range explanation.Details {
+					say("  %s", detail)
+				}
+				if len(explanation.Events) > 0 {
+					say("latest events:")
+				}
+				for _, event := range explanation.Events {
+					say("  %s", describeEvent(event))
+				}
+			})
+		}),
+	}
+}
+
+func describeEvent(event api.Event) string {
+	return fmt.Sprintf("%s  %-7s  %s: %s", event.Time.Local().Format(time.DateTime), event.Severity, event.Object, event.Message)
+}
+
+func (a *app) events() *cobra.Command {
+	command := &cobra.Command{Use: "events [REF]", Short: "List what has happened, oldest first", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(2)}
+	follow := command.Flags().BoolP("follow", "f", false, "go on with new events; JSON is then one object a line")
+	command.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		if *follow {
+			if _, err := c.Version(ctx); err != nil { // following would wait for a server that is not there
+				return err
+			}
+			return c.FollowEvents(ctx, optional(args), 0, func(event api.Event) error {
+				if a.format == formatJSON {
+					return jsonEncoder(os.Stdout).Encode(event)
+				}
+				say("%s", describeEvent(event))
+				return nil
+			})
+		}
+		events, err := c.Events(ctx, optional(args))
+		if err != nil {
+			return err
+		}
+		return show(a, events, func() {
+			for _, event := range events {
+				say("%s", describeEvent(event))
+			}
+		})
+	})
+	return command
+}

@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+)
+
+func (a *app) logs() *cobra.Command {
+	command := &cobra.Command{
+		Use: "logs REF", Short: "Print the output of an instance, a service or a blueprint", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+	}
+	follow := command.Flags().BoolP("follow", "f", false, "go on with new output; JSON is then one object a line")
+	tail := command.Flags().IntP("tail", "n", -1, "start with only so many of each instance's last lines")
+	since := command.Flags().String("since", "", "start at a time, like 2026-01-31T09:00:00Z, or so long ago, like 10m")
+	timestamps := command.Flags().BoolP("timestamps", "t", false, "put the time before each line")
+	command.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) (err error) {
+		options := client.LogOptions{Follow: *follow, Tail: new(max(*tail, -1))}
+		if options.Since, err = parseSince(*since); err != nil {
+			return err
+		}
+		instances, err := c.Instances(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		p := &logPrinter{out: bufio.NewWriter(os.Stdout), json: a.format == formatJSON, timestamps: *timestamps, named: len(instances) > 1}
+		if *follow {
+			return p.follow(ctx, c, args[0], options)
+		}
+		return p.dump(ctx, c, instances, options)
+	})
+	return command
+}
+
+func parseSince(text string) (time.Time, error) {
+	if ago, err := api.ParseDuration(text); err == nil {
+		return time.Now().Add(-ago.Std()), nil
+	}
+	since, err := time.Parse(time.RFC3339, text)
+	if err != nil && text != "" {
+		return since, badInputf("--since %q: write a duration like 10m, or a time like 2026-01-31T09:00:00Z", text)
+	}
+	return since, nil
+}
+
+type namedLine struct {
+	Instance string `json:"instance"`
+	api.LogLine
+}
+
+// A logPrinter prints lines as the instances wrote them, byte for byte.
+type logPrinter struct {
+	json, timestamps, named bool
+
+	mu  sync.Mutex
+	out *bufio.Writer
+	// open is the last line, if no newline has ended it.
+	open *namedLine
+}
+
+func (p *logPrinter) print(line namedLine) {
+	if p.json {
+		_ = jsonEncoder(p.out).Encode(line)
+		return
+	}
+	continues := p.open != nil && p.open.Instance == line.Instance && p.open.Stream == line.Stream
+	if p.open != nil && !continues {
+		_ = p.out.WriteByte('\n')
+	}
+	if p.named && !continues {
+		_, _ = p.out.WriteString(line.Instance + " | ")
+	}
+	if p.timestamps && !continues {
+		_, _ = p.out.WriteString(line.Time.Format("2006-01-02T15:04:05.000000Z "))
+	}
+	_, _ = p.out.Write(line.Content())
+	if p.open = &line; !line.Partial {
+		p.open, _ = nil, p.out.WriteByte('\n')
+	}
+}
+
+func hasStatus(err error, status int) bool {
+	problem, ok := errors.AsType[*api.Problem](err)
+	return ok && problem.Status == status
+}
+
+// dump prints what the instances have written so far, in the order of time.
+func (p *logPrinter) dump(ctx context.Context, c *client.Client, instances []api.Instance, options client.LogOptions) (err error) {
+	lines := []namedLine{}
+	for _, instance := range instances {
+		for line, failure := range c.Logs(ctx, instance.ID, options) {
+			switch {
+			case failure == nil:
+				lines = append(lines, namedLine{instance.Name, line})
+			case p.named && (instance.Node == "" || hasStatus(failure, http.StatusNotFound)): // it has no log yet, or none any more
+			default:
+				err = errors.Join(err, failure)
+			}
+		}
+	}
+	if p.named {
+		slices.SortStableFunc(lines, func(a, b namedLine) int { return a.Time.Compare(b.Time) })
+	}
+	if p.json {
+		return errors.Join(err, jsonEncoder(p.out).Encode(lines), p.out.Flush())
+	}
+	for _, line := range lines {
+		p.print(line)
+	}
+	return errors.Join(err, p.out.Flush())
+}
+
+// follow prints output as it comes, from new instances too, until all that ref names has ended or is gone.
+func (p *logPrinter) follow(ctx context.Context, c *client.Client, ref string, options client.LogOptions) error {
+	followed, active, ended := map[string]bool{}, 0, make(chan error)
+	for ; ; options.Tail = nil {
+		instances, err := c.Instances(ctx, ref)
+		if err != nil && !hasStatus(err, http.StatusNotFound) {
+			return err
+		}
+		p.mu.Lock()
+		p.named = p.named || len(instances) > 1
+		p.mu.Unlock()
+		for _, instance := range instances {
+			if instance.Node != "" && !followed[instance.ID] {
+				followed[instance.ID], active = true, active+1
+				go func(options client.LogOptions) { ended <- p.followOne(ctx, c, instance, options) }(options)
+			}
+		}
+		finished := len(instances) > 0 && !slices.ContainsFunc(instances, func(i api.Instance) bool { return !i.State.Finished() })
+		if active == 0 && (err != nil || finished) {
+			return nil
+		}
+		select {
+		case err := <-ended:
+			if active--; err != nil && !hasStatus(err, http.StatusNotFound) {
+				return err
+			}
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func (p *logPrinter) followOne(ctx context.Context, c *client.Client, instance api.Instance, options client.LogOptions) error {
+	for line, err := range c.Logs(ctx, instance.ID, options) {
+		if err != nil {
+			return fmt.Errorf("follow %s: %w", instance.Name, err)
+		}
+		p.mu.Lock()
+		p.print(namedLine{instance.Name, line})
+		err := p.out.Flush()
+		if p.mu.Unlock(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+)
+
+// failureLogLines is how much of the culprit's log a failed operation shows.
+const failureLogLines = 20
+
+// A starter sends the request that starts an operation.
+type starter func(*client.Client, client.ChangeOptions) (api.Operation, error)
+
+// operating gives a command the flags of an operation, and returns the function that carries one out.
+func (a *app) operating(command *cobra.Command) func(context.Context, starter) error {
+	detach := command.Flags().BoolP("detach", "d", false, "print the operation's ID, and do not wait")
+	timeout := command.Flags().Duration("timeout", api.DefaultOperationTimeout.Std(), "fail if it has not ended by then")
+	return func(ctx context.Context, start starter) error {
+		if *timeout <= 0 {
+			return badInputf("--timeout must be above zero, like 30s or 5m")
+		}
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		operation, err := start(c, client.ChangeOptions{Timeout: *timeout})
+		if err != nil {
+			return err
+		}
+		printWarnings(operation.Warnings)
+		printChanges(note, operation.Blueprint, operation.Changes)
+		if *detach {
+			return show(a, operation, func() { say("%s", operation.ID) })
+		}
+		return a.await(ctx, c, operation.ID)
+	}
+}
+
+// await follows an operation to its end, and reports how it went.
+func (a *app) await(ctx context.Context, c *client.Client, id string) error {
+	waiting, restore := signal.NotifyContext(ctx, os.Interrupt)
+	var latest atomic.Pointer[api.Operation]
+	latest.Store(&api.Operation{})
+	stop := watch(func() []string { return progressOf(latest.Load()) })
+	operation, err := c.Wait(waiting, id, func(operation api.Operation) { latest.Store(&operation) })
+	stop()
+	restore()
+	if err != nil {
+		return fmt.Errorf("stopped waiting: %w\nthe change is recorded and goes on; `hostler operation wait %s` follows it", err, id)
+	}
+	succeeded := operation.State == api.OperationSucceeded
+	if err := show(a, operation, func() {
+		if succeeded {
+			note("%s", outcomeOf(operation))
+		}
+	}); err != nil || succeeded {
+		return err
+	}
+	return errors.New(failureOf(ctx, c, operation))
+}
+
+func progressOf(operation *api.Operation) (lines []string) {
+	width := 0
+	for _, step := range operation.Steps {
+		width = max(width, len(step.Workload))
+	}
+	for _, step := range operation.Steps {
+		line := fmt.Sprintf("%-*s  %d/%d ready", width, step.Workload, step.Ready, step.Count)
+		if operation.Kind == api.OperationDestroy {
+			line = fmt.Sprintf("%-*s  %s", width, step.Workload, map[bool]string{false: "stopping", true: "removed"}[step.Done])
+		} else if step.Waiting != "" && operation.State == api.OperationRunning {
+			line += "  " + step.Waiting
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+func outcomeOf(operation api.Operation) string {
+	if operation.Kind == api.OperationApply && len(operation.Changes) == 0 {
+		return operation.Target + " is up to date: no changes"
+	}
+	done := map[api.OperationKind]string{
+		api.OperationApply: "applied", api.OperationDestroy: "destroyed", api.OperationScale: "scaled", api.OperationRestart: "restarted",
+	}[operation.Kind]
+	return fmt.Sprintf("%s %s in %s", done, operation.Target, took(operation.Ended.Sub(operation.Started)))
+}
+
+// failureOf returns an operation's cause, and the last that the instance at fault wrote.
+func failureOf(ctx context.Context, c *client.Client, operation api.Operation) string {
+	text := fmt.Sprintf("%s %s: %s", operation.Kind, operation.Target, operation.Error)
+	if operation.Culprit == "" {
+		return text
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	var log strings.Builder
+	for line, err := range c.Logs(ctx, operation.Culprit, client.LogOptions{Tail: new(failureLogLines)}) {
+		if err == nil && log.Len() < 16<<10 { // one line can be as long as the log
+			log.WriteString("\n  " + strings.ReplaceAll(strings.TrimSuffix(line.Text, "\r"), "\t", "    "))
+		}
+	}
+	if log.Len() > 0 {
+		text += "\nits last log lines:" + log.String()
+	}
+	return text
+}
+
+func (a *app) operation() *cobra.Command {
+	return group("operation", "See changes in progress, and those that have ended",
+		&cobra.Command{
+			Use: "ls", Short: "List operations, oldest first", Args: arity(0, 0),
+			RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+				operations, err := c.Operations(ctx)
+				if err != nil {
+					return err
+				}
+				return showTable(a, operations, "ID KIND TARGET STATE AGE TOOK ERROR", func(o api.Operation) []string {
+					duration := ""
+					if !o.Ended.IsZero() {
+						duration = took(o.Ended.Sub(o.Started))
+					}
+					return []string{o.ID, string(o.Kind), o.Target, string(o.State), age(o.Started), duration, o.Error}
+				})
+			}),
+		},
+		&cobra.Command{
+			Use: "wait ID", Short: "Wait for an operation, as the command that started it would have", Args: arity(1, 1),
+			RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+				if _, err := c.Operation(ctx, args[0]); err != nil {
+					return err
+				}
+				return a.await(ctx, c, args[0])
+			}),
+		})
+}

@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+)
+
+// sessionFlags are those that exec and run share.
+type sessionFlags struct {
+	console
+	env           []string
+	user, workdir string
+}
+
+func (f *sessionFlags) add(command *cobra.Command) {
+	command.Flags().BoolVarP(&f.input, "interactive", "i", false, "pass standard input on")
+	command.Flags().BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
+	command.Flags().StringArrayVarP(&f.env, "env", "e", nil, "set a variable, as NAME=VALUE; may be repeated")
+	command.Flags().StringVarP(&f.user, "user", "u", "", "run as this USER or USER:GROUP")
+	command.Flags().StringVarP(&f.workdir, "workdir", "w", "", "run in this directory")
+	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; put -- before the command, so that its flags stay its own", err)
+	})
+}
+
+func (a *app) exec() *cobra.Command {
+	var flags sessionFlags
+	command := &cobra.Command{
+		Use: "exec [-it] REF -- COMMAND [ARG...]", Short: "Run a command in an instance, and exit with its status",
+		Args: arity(2, math.MaxInt), ValidArgsFunction: a.completeRefs(2),
+	}
+	flags.add(command)
+	command.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		env, err := pairs("env", flags.env)
+		if err != nil {
+			return err
+		}
+		instance, err := pickInstance(ctx, c, args[0])
+		if err != nil {
+			return err
+		}
+		session, err := c.Exec(ctx, instance.ID, api.SessionStart{Command: args[1:], Env: env, User: flags.user, Workdir: flags.workdir, Terminal: flags.size()})
+		if err != nil {
+			return err
+		}
+		return flags.join(ctx, session)
+	})
+	return command
+}
+
+type runFlags struct {
+	sessionFlags
+	kind, cpu, memory, entrypoint string
+	allow                         []string
+}
+
+func (a *app) run() *cobra.Command {
+	var flags runFlags
+	command := &cobra.Command{
+		Use: "run [--kind K] IMAGE [-- COMMAND [ARG...]]", Short: "Run one instance, attached, and remove it afterwards",
+		Long: "Run one instance, attached, remove it afterwards, and exit with its status. Input from a pipe or a\n" +
+			"file is passed on; a terminal's needs -i. A process has no image: hostler run --kind process -- COMMAND.",
+		Args: arity(1, math.MaxInt), ValidArgsFunction: a.completeImages(),
+	}
+	flags.add(command)
+	command.Flags().StringVar(&flags.kind, "kind", string(api.KindContainer), "container or process")
+	command.Flags().StringVar(&flags.cpu, "cpu", "", "cores to reserve (default 0.1)")
+	command.Flags().StringVar(&flags.memory, "memory", "", "memory to reserve and enforce, like 256Mi")
+	command.Flags().StringVar(&flags.entrypoint, "entrypoint", "", "replace the image's ENTRYPOINT; empty to clear it")
+	command.Flags().StringArrayVar(&flags.allow, "allow", nil, "allow connections to TARGET:PORTS, like outside:443,53/udp or shop/db:5432; may be repeated")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		request, err := flags.request(command, args)
+		if err != nil {
+			return badInput(err)
+		}
+		flags.input = flags.input || !flags.terminal && !stdinIsTerminal()
+		return a.connected(func(ctx context.Context, c *client.Client, _ []string) error { return flags.carryOut(ctx, c, request) })(command, nil)
+	}
+	return command
+}
+
+func (f *runFlags) request(command *cobra.Command, args []string) (r api.RunRequest, err error) {
+	r.Kind, r.User, r.Workdir, r.Command = api.Kind(f.kind), f.user, f.workdir, args
+	if dash := command.ArgsLenAtDash(); dash > 0 || dash < 0 && r.Kind != api.KindProcess {
+		r.Image, r.Command = args[0], args[1:]
+	}
+	if command.Flags().Changed("entrypoint") {
+		if r.Entrypoint = []string{}; f.entrypoint != "" {
+			r.Entrypoint = []string{f.entrypoint}
+		}
+	}
+	if r.Env, err = pairs("env", f.env); err == nil && f.cpu != "" {
+		r.CPU, err = api.ParseCPU(f.cpu)
+	}
+	if err == nil && f.memory != "" {
+		r.Memory, err = api.ParseSize(f.memory)
+	}
+	for _, text := range f.allow {
+		target, ports, ok := strings.Cut(text, ":")
+		if !ok {
+			err = errors.Join(err, fmt.Errorf("--allow %q names no ports; write it like outside:443, shop/db:5432 or 10.0.0.0/8:all", text))
+		}
+		r.Allow = append(r.Allow, api.Egress{To: []string{target}, Ports: strings.Split(ports, ",")})
+	}
+	return r, err
+}
+
+func (f *runFlags) carryOut(ctx context.Context, c *client.Client, request api.RunRequest) error {
+	instance, err := c.StartRun(ctx, request)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		// The server removes it in any case. Waiting keeps it out of the next command's sight.
+		ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+		defer cancel()
+		_ = c.EndRun(ctx, instance.ID)
+	}()
+	session, err := c.Attach(ctx, instance.ID, f.size())
+	if err != nil {
+		return err
+	}
+	return f.join(ctx, session)
+}

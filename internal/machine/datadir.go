@@ -1,0 +1,153 @@
+//go:build linux
+
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// What a data directory holds, besides admin.json.
+const (
+	lockFile      = "lock"
+	identityFile  = "node.json"
+	authorityFile = "authority.pem"
+	etcdDir       = "etcd"
+)
+
+// ownedDirs are those in which we delete whatever we do not know.
+var ownedDirs = []string{etcdDir, "images", "instances", "networks", "supervisor"}
+
+// A dataDir is open, and perhaps locked.
+type dataDir struct {
+	// path is absolute, with its links resolved, because the names of links and cgroups derive from it.
+	path string
+	lock *os.File
+}
+
+func requireRoot(command string) error {
+	if os.Geteuid() != 0 {
+		return fmt.Errorf("`hostler %s` manages namespaces, cgroups and mounts, and so needs root; run it with sudo", command)
+	}
+	return nil
+}
+
+func openDataDir(path string) (d *dataDir, err error) {
+	d = &dataDir{}
+	if err = os.MkdirAll(path, 0o700); err == nil {
+		if d.path, err = filepath.Abs(path); err == nil {
+			d.path, err = filepath.EvalSymlinks(d.path)
+		}
+	}
+	if err == nil && !d.isOurs() {
+		for _, name := range ownedDirs {
+			if entries, _ := os.ReadDir(d.file(name)); len(entries) > 0 {
+				return nil, fmt.Errorf("%s is not a Hostler data directory (it has no %s), and its %s/ is not empty; choose another --data-dir", path, identityFile, name)
+			}
+		}
+	}
+	if err == nil {
+		d.lock, err = os.OpenFile(d.file(lockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the data directory: %w", nameFullDisk(path, err))
+	}
+	return d, nil
+}
+
+func (d *dataDir) file(name string) string { return filepath.Join(d.path, name) }
+
+func (d *dataDir) isOurs() bool {
+	_, err := os.Stat(d.file(identityFile))
+	return err == nil
+}
+
+func (d *dataDir) close() { _ = d.lock.Close() }
+
+// A busyError says that another process has the directory.
+type busyError struct {
+	path string
+	// pid is 0 if that process is in another PID namespace.
+	pid int
+}
+
+func (e *busyError) Error() string {
+	return fmt.Sprintf("another hostler (process %d) is already running on the data directory %s; stop it first, or choose another --data-dir", e.pid, e.path)
+}
+
+// take locks the directory until close. A POSIX lock names its holder, and no child inherits it.
+func (d *dataDir) take(ctx context.Context, patience time.Duration) error {
+	for deadline := time.Now().Add(patience); ; {
+		lock := unix.Flock_t{Type: unix.F_WRLCK}
+		err := unix.FcntlFlock(d.lock.Fd(), unix.F_SETLK, &lock)
+		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EACCES) {
+			return os.NewSyscallError("lock "+d.lock.Name(), err)
+		}
+		if unix.FcntlFlock(d.lock.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK && time.Now().After(deadline) {
+			return &busyError{path: d.path, pid: int(lock.Pid)}
+		}
+		if !wake.Sleep(ctx, 10*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// An identity is what a node keeps of itself.
+type identity struct {
+	Name string `json:"name"`
+}
+
+// nodeName returns the stored name, and stores one at the first start.
+func (d *dataDir) nodeName(asked string) (string, error) {
+	stored, err := atomicfile.Load[identity](d.file(identityFile))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		hostname, _ := os.Hostname()
+		stored.Name = cmp.Or(asked, labelFrom(hostname))
+		return stored.Name, atomicfile.Save(d.file(identityFile), stored, atomicfile.SurvivePowerCut)
+	case err == nil && asked != "" && asked != stored.Name:
+		return "", fmt.Errorf("the node in %s is named %s, and a node cannot be renamed; leave --name out, or choose another --data-dir", d.path, stored.Name)
+	}
+	return stored.Name, err
+}
+
+var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
+
+func labelFrom(hostname string) string {
+	first, _, _ := strings.Cut(strings.ToLower(hostname), ".")
+	label := notInLabel.ReplaceAllString(first, "-")
+	return cmp.Or(strings.Trim(label[:min(len(label), 63)], "-"), "node")
+}
+
+// stateReserve is what etcd may need at once: its next log segment, and room for its database to grow.
+const stateReserve = 24 * api.MiB
+
+func (d *dataDir) checkDisk() error {
+	if disk, err := image.DiskOf(d.path); err == nil && disk.Free < stateReserve {
+		return fmt.Errorf("the disk that holds %s is full (no space left on device: %s is free, and the cluster's state needs %s); free some space", d.path, disk.Free.Rounded(), stateReserve)
+	}
+	return nil
+}
+
+// nameFullDisk goes by the text, because not all of etcd's errors wrap their cause.
+func nameFullDisk(dir string, err error) error {
+	if err != nil && strings.Contains(err.Error(), unix.ENOSPC.Error()) && !strings.Contains(err.Error(), " is full") {
+		return fmt.Errorf("the disk that holds %s is full; free some space, and start again: %w", dir, err)
+	}
+	return err
+}

@@ -1,0 +1,27 @@
+//go:build linux
+
+package machine
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/driver/process"
+	"github.com/hostler/hostler/internal/supervisor"
+)
+
+// RunInternal plays the part that the arguments name, if they are one of those with which the binary starts itself.
+func RunInternal(args []string) (status int, ran bool) {
+	if len(args) != 2 {
+		return 0, false
+	}
+	switch args[0] {
+	case supervisor.Subcommand:
+		fmt.Fprintln(os.Stderr, supervisor.Main(cgroup.Group(args[1])))
+		return 1, true
+	case process.Subcommand:
+		return process.Enter(args[1]), true
+	}
+	return 0, false
+}

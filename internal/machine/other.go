@@ -1,0 +1,22 @@
+//go:build !linux
+
+package machine
+
+import (
+	"context"
+	"errors"
+)
+
+var errNotLinux = errors.New("a node must run Linux; from here, set HOSTLER_CONFIG to a copy of a server's admin.json and use the other commands")
+
+// Up needs Linux.
+func Up(context.Context, Config) error { return errNotLinux }
+
+// Down needs Linux.
+func Down(context.Context, Config) (int, error) { return 0, errNotLinux }
+
+// Doctor has nothing to check on a machine that cannot be a node.
+func Doctor(Config) []Check { return nil }
+
+// RunInternal has nothing to run on a machine that cannot be a node.
+func RunInternal([]string) (status int, ran bool) { return 0, false }

@@ -1,0 +1,188 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// Changing is the parameters of every request that starts an operation.
+type Changing struct {
+	Scope
+	IdempotencyKey string       `header:"Idempotency-Key" maxLength:"255" doc:"A retry with the same key returns the first attempt's operation."`
+	Timeout        api.Duration `query:"timeout" doc:"How long the operation may take. Default: 10m."`
+}
+
+func (c Changing) request() control.Request {
+	return control.Request{Tenant: c.Tenant, IdempotencyKey: c.IdempotencyKey, Timeout: c.Timeout}
+}
+
+type (
+	blueprintRequest struct {
+		Scope
+		Name string `path:"name"`
+	}
+	planRequest struct {
+		Scope
+		Body api.Blueprint
+	}
+	applyRequest struct {
+		Changing
+		Name string `path:"name"`
+		Body api.Blueprint
+	}
+	destroyRequest struct {
+		Changing
+		Name string `path:"name"`
+	}
+	changeRequest[T any] struct {
+		Changing
+		Body T
+	}
+)
+
+func (l *Leader) addBlueprintRoutes() {
+	answer(l, route("GET /v1/blueprints", "list-blueprints", "List the blueprints"), l.listBlueprints)
+	answer(l, route("GET /v1/blueprints/{name}", "get-blueprint", "A blueprint and the state of its services"), l.getBlueprint)
+	answer(l, route("POST /v1/plan", "plan", "What applying a blueprint would change, and whether it would fit"), l.plan)
+	answer(l, withStatus(http.StatusAccepted, route("PUT /v1/blueprints/{name}", "apply", "Apply a blueprint")), l.apply)
+	answer(l, withStatus(http.StatusAccepted, route("DELETE /v1/blueprints/{name}", "destroy", "Stop and remove all that a blueprint holds")),
+		func(ctx context.Context, in *destroyRequest) (api.Operation, error) {
+			return l.Control.Destroy(ctx, in.request(), in.Name)
+		})
+	answer(l, withStatus(http.StatusAccepted, route("POST /v1/scale", "scale", "Set a service's count")),
+		func(ctx context.Context, in *changeRequest[api.ScaleRequest]) (api.Operation, error) {
+			return l.Control.Scale(ctx, in.request(), in.Body)
+		})
+	answer(l, withStatus(http.StatusAccepted, route("POST /v1/restart", "restart", "Restart instances in place")),
+		func(ctx context.Context, in *changeRequest[api.RestartRequest]) (api.Operation, error) {
+			return l.Control.Restart(ctx, in.request(), in.Body.Ref)
+		})
+}
+
+func (l *Leader) listBlueprints(_ context.Context, in *listRequest) (api.Page[api.AppliedBlueprint], error) {
+	return read(l, func(v *store.View) (api.Page[api.AppliedBlueprint], error) {
+		return page(in.Paging, state.Blueprints.All(v), (*state.Blueprint).Key, func(b *state.Blueprint) api.AppliedBlueprint { return blueprintOf(v, b) })
+	})
+}
+
+func (l *Leader) getBlueprint(_ context.Context, in *blueprintRequest) (api.AppliedBlueprint, error) {
+	return read(l, func(v *store.View) (api.AppliedBlueprint, error) {
+		if blueprint := state.Blueprints.Get(v, link.BlueprintKey(in.Tenant, in.Name)); blueprint != nil {
+			return blueprintOf(v, blueprint), nil
+		}
+		return api.AppliedBlueprint{}, state.NoBlueprint(v, in.Tenant, in.Name)
+	})
+}
+
+func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
+	applied := api.AppliedBlueprint{
+		Name: b.Spec.Name, Tenant: b.Spec.Tenant, Version: b.Version, Updated: b.Updated, Deleting: b.Deleting,
+		Spec: b.Spec, Services: map[string]api.ServiceStatus{},
+	}
+	for name, spec := range b.Spec.Services {
+		key, status := b.Workload(name).WorkloadKey(), api.ServiceStatus{Count: spec.Replicas(), Digest: b.Images[name].Digest}
+		if service := state.Services.Get(v, key); service != nil {
+			status.Address = service.Address.String()
+		}
+		for _, instance := range state.InstancesByWorkload.Find(v, key) {
+			if instance.Ready() {
+				status.Ready++
+			}
+		}
+		applied.Services[name] = status
+	}
+	return applied
+}
+
+// propose checks a blueprint, and resolves its images.
+func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint) (control.Proposal, resolutions, error) {
+	spec = spec.WithDefaults()
+	spec.Tenant = cmp.Or(spec.Tenant, tenant)
+	if faults := spec.Validate(); len(faults) > 0 {
+		return control.Proposal{}, nil, api.Invalid("the blueprint", faults)
+	}
+	if err := state.CheckTenant(spec.Tenant); err != nil {
+		return control.Proposal{}, nil, err
+	}
+	found, err := l.resolveImages(ctx, spec)
+	proposal := control.Proposal{Spec: spec, Images: map[string]link.Image{}}
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		if proposal.Images[name] = found[name].Image; found[name].warning != "" {
+			proposal.Warnings = append(proposal.Warnings, found[name].warning)
+		}
+	}
+	return proposal, found, err
+}
+
+func (l *Leader) plan(ctx context.Context, in *planRequest) (api.Plan, error) {
+	proposal, _, err := l.propose(ctx, in.Tenant, in.Body)
+	if err != nil {
+		return api.Plan{}, err
+	}
+	plan, err := l.Control.Plan(proposal)
+	if err != nil {
+		return plan, err
+	}
+	for _, taken := range l.takenPorts(ctx, proposal.Spec) {
+		plan.Fits, plan.Misfits = false, append(plan.Misfits, taken.Location+": "+taken.Message)
+	}
+	return plan, nil
+}
+
+func (l *Leader) apply(ctx context.Context, in *applyRequest) (api.Operation, error) {
+	if in.Body.Name != in.Name {
+		return api.Operation{}, api.Problemf(http.StatusUnprocessableEntity, "the path names %.80q and the blueprint is %.80q; make them the same", in.Name, in.Body.Name)
+	}
+	if err := l.checkDisk(); err != nil {
+		return api.Operation{}, err
+	}
+	proposal, found, err := l.propose(ctx, in.Tenant, in.Body)
+	if err != nil {
+		return api.Operation{}, err
+	}
+	if taken := l.takenPorts(ctx, proposal.Spec); len(taken) > 0 {
+		problem := api.Problemf(http.StatusConflict, "a port of %s is not free, so nothing was changed", in.Name)
+		problem.Errors = taken
+		return api.Operation{}, problem
+	}
+	if err := l.remember(ctx, proposal.Spec.Tenant, found); err != nil {
+		return api.Operation{}, err
+	}
+	return l.Control.Apply(ctx, in.request(), proposal)
+}
+
+// takenPorts asks the nodes which of a blueprint's ports another program has, before anything is stopped for it.
+func (l *Leader) takenPorts(ctx context.Context, spec api.Blueprint) (taken []api.ProblemDetail) {
+	var ports []api.Publish
+	var owners []string
+	for _, name := range slices.Sorted(maps.Keys(spec.Services)) {
+		for _, publish := range spec.Services[name].Publish {
+			ports, owners = append(ports, publish), append(owners, name)
+		}
+	}
+	if len(ports) == 0 {
+		return nil
+	}
+	question, _ := json.Marshal(ports)
+	for _, node := range l.linked() {
+		// A node that cannot say now reports a taken port during the operation.
+		refusals, _ := ask[[]string](ctx, node, "/ports/probe", bytes.NewReader(question))
+		for i, refusal := range refusals[:min(len(refusals), len(ports))] {
+			if refusal != "" {
+				taken = append(taken, api.ProblemDetail{Location: "services." + owners[i] + ".publish", Message: "on " + node.name + ", " + refusal})
+			}
+		}
+	}
+	return taken
+}

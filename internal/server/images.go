@@ -1,0 +1,121 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// Naming is the parameters that name an image. The name is not in the path, for it has slashes.
+type Naming struct {
+	Scope
+	Name string `query:"name" required:"true" doc:"Such as nginx:1.27."`
+}
+
+func (n Naming) check() error {
+	if err := api.CheckImageName(n.Name); err != nil {
+		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
+	}
+	return nil
+}
+
+type importRequest struct {
+	Naming
+	content io.Reader
+}
+
+// Resolve implements huma.Resolver, to get at the body without reading it into memory.
+func (in *importRequest) Resolve(exchange huma.Context) []error {
+	in.content = exchange.BodyReader()
+	return nil
+}
+
+func (l *Leader) addImageRoutes() {
+	answer(l, route("GET /v1/images", "list-images", "List the images"), l.listImages)
+	perform(l, route("DELETE /v1/images", "remove-image", "Remove an image that no blueprint uses"),
+		func(ctx context.Context, in *Naming) error { return l.Control.RemoveImage(ctx, in.Tenant, in.Name) })
+	stream(l, streaming[api.PullProgress](l, eventStreamType, route("POST /v1/images/pull", "pull-image", "Pull an image from its registry")), l.pullImage)
+	importing := route("POST /v1/images/import", "import-image", "Store an OCI or Docker archive, or a tar of a root directory")
+	answer(l, importing, l.importImage)
+	l.api.OpenAPI().Paths[importing.Path].Post.RequestBody = &huma.RequestBody{Required: true, Content: tarContent()}
+}
+
+func imageOf(image *state.Image, users map[string][]string) api.Image {
+	return api.Image{
+		Name: image.Name, Digest: image.Digest, Size: image.Size, Imported: image.Repository == "", UsedBy: users[image.Key()], Updated: image.Updated,
+	}
+}
+
+func (l *Leader) listImages(_ context.Context, in *listRequest) (api.Page[api.Image], error) {
+	return read(l, func(v *store.View) (api.Page[api.Image], error) {
+		users := control.ImageUsers(v)
+		return page(in.Paging, state.Images.All(v), (*state.Image).Key, func(image *state.Image) api.Image { return imageOf(image, users) })
+	})
+}
+
+func (l *Leader) nameImage(ctx context.Context, in Naming, resolved link.ResolvedImage) (api.Image, error) {
+	image, err := l.Control.NameImage(ctx, in.Tenant, in.Name, resolved)
+	return read(l, func(v *store.View) (api.Image, error) { return imageOf(&image, control.ImageUsers(v)), err })
+}
+
+func (l *Leader) importImage(ctx context.Context, in *importRequest) (api.Image, error) {
+	if err := in.check(); err != nil {
+		return api.Image{}, err
+	}
+	if strings.Contains(in.Name, "@") {
+		return api.Image{}, api.Problemf(http.StatusUnprocessableEntity, "an imported image gets its digest from its content; name it without @sha256:")
+	}
+	node, err := l.anyNode()
+	if err != nil {
+		return api.Image{}, err
+	}
+	resolved, err := ask[link.ResolvedImage](ctx, node, "/images/import?name="+url.QueryEscape(in.Name), io.NopCloser(in.content))
+	if err != nil {
+		return api.Image{}, err
+	}
+	return l.nameImage(ctx, in.Naming, resolved)
+}
+
+func (l *Leader) pullImage(ctx context.Context, in *Naming) (http.HandlerFunc, error) {
+	if err := in.check(); err != nil {
+		return nil, err
+	}
+	node, err := l.anyNode()
+	if err != nil {
+		return nil, err
+	}
+	reply, err := node.post(ctx, "/images/pull?name="+url.QueryEscape(in.Name), nil)
+	if err != nil {
+		return nil, api.Problemf(http.StatusFailedDependency, "image %s: %v", in.Name, err)
+	}
+	return func(w http.ResponseWriter, _ *http.Request) {
+		defer reply.Close()
+		events, messages := openEventStream[api.PullProgress](w), json.NewDecoder(reply)
+		for {
+			var heard link.PullProgress
+			err := messages.Decode(&heard)
+			told := api.PullProgress{Done: heard.Done, Total: heard.Total, Error: heard.Error}
+			if err == nil && heard.Image != nil {
+				told.Image = new(api.Image)
+				*told.Image, err = l.nameImage(ctx, *in, *heard.Image)
+			}
+			if err != nil {
+				told = api.PullProgress{Error: "the pull broke off: " + err.Error()}
+			}
+			if events.send("", told); told.Image != nil || told.Error != "" {
+				return
+			}
+		}
+	}, nil
+}

@@ -1,0 +1,146 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// ByID is the parameter that picks an instance or an operation.
+type ByID struct {
+	ID string `path:"id"`
+}
+
+type (
+	instancesRequest struct {
+		Scope
+		Paging
+		Ref string `query:"ref" doc:"Only those of a blueprint, a service or an instance: shop, shop/web, shop/web-0 or an ID."`
+	}
+	whyRequest struct {
+		Scope
+		Ref string `query:"ref" required:"true" doc:"shop, shop/web, shop/web-0 or an instance's ID."`
+	}
+	runRequest struct {
+		Scope
+		Body api.RunRequest
+	}
+)
+
+func (l *Leader) addInstanceRoutes() {
+	answer(l, route("GET /v1/instances", "list-instances", "List instances"), l.listInstances)
+	answer(l, route("GET /v1/instances/{id}", "get-instance", "An instance, with its template"), l.getInstance)
+	answer(l, route("GET /v1/why", "why", "Why a blueprint, a service or an instance is in its present state"),
+		func(_ context.Context, in *whyRequest) (api.Explanation, error) {
+			return read(l, func(v *store.View) (api.Explanation, error) { return explain(v, in.Tenant, in.Ref) })
+		})
+	answer(l, withStatus(http.StatusCreated, route("POST /v1/runs", "start-run", "Place one instance, which starts when a client attaches")), l.startRun)
+	perform(l, route("DELETE /v1/runs/{id}", "end-run", "Remove the instance of a run, and wait until it is gone"), l.endRun)
+}
+
+func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Page[api.Instance], error) {
+	return read(l, func(v *store.View) (api.Page[api.Instance], error) {
+		var instances []*state.Instance
+		if in.Ref == "" {
+			instances = state.ByName(state.Instances.All(v))
+		} else if target, err := state.Resolve(v, in.Tenant, in.Ref); err == nil {
+			instances = target.Instances(v)
+		} else {
+			return api.Page[api.Instance]{}, err
+		}
+		// A space sorts before every character of a name, as the end of one does.
+		key := func(i *state.Instance) string {
+			return fmt.Sprintf("%s %s %s %06d", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index)
+		}
+		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceOf(v, i) })
+	})
+}
+
+func findInstance(v *store.View, id string) (*state.Instance, error) {
+	if instance := state.Instances.Get(v, id); instance != nil {
+		return instance, nil
+	}
+	return nil, api.Problemf(http.StatusNotFound, "there is no instance with the ID %.80q; `hostler ps` lists those that exist", id)
+}
+
+func (l *Leader) getInstance(_ context.Context, in *ByID) (api.Instance, error) {
+	return read(l, func(v *store.View) (api.Instance, error) {
+		instance, err := findInstance(v, in.ID)
+		if err != nil {
+			return api.Instance{}, err
+		}
+		shown := instanceOf(v, instance)
+		shown.Spec = &state.Templates.Get(v, instance.Template).Spec
+		return shown, nil
+	})
+}
+
+func instanceOf(v *store.View, i *state.Instance) api.Instance {
+	template, status := state.Templates.Get(v, i.Template), i.Status
+	shown := api.Instance{
+		ID: i.ID, Name: i.Name(), Tenant: i.Tenant, Blueprint: i.Blueprint, Workload: i.Workload.Workload, Index: i.Index,
+		Kind: template.Spec.Kind, Image: template.Spec.Image, Digest: template.Image.Digest, Node: i.Node,
+		State: status.State, Ready: i.Ready(), PID: status.PID, Restarts: status.Restarts, Reason: status.Reason,
+		LastExit: status.LastExit, Created: i.Created, Started: status.Started,
+	}
+	if i.Address.IsValid() {
+		shown.Address = i.Address.String()
+	}
+	if service := state.Services.Get(v, i.WorkloadKey()); service != nil {
+		shown.Ports = service.Publish
+	}
+	switch node := state.Nodes.Get(v, i.Node); {
+	case node == nil:
+	case node.State == api.NodeDown:
+		shown.State, shown.Ready, shown.Reason = api.StateLost, false, "its node has gone silent"
+	case i.Stop && status.State != api.StateStopping:
+		shown.State, shown.Reason = api.StateStopping, ""
+	case !i.Stop && !i.Heard():
+		shown.State, shown.Reason = api.StateStarting, ""
+	}
+	return shown
+}
+
+func (l *Leader) startRun(ctx context.Context, in *runRequest) (api.Instance, error) {
+	run := in.Body
+	run.Restart, run.Health = api.RestartNever, nil
+	run.Template = run.WithDefaults()
+	if faults := run.Validate(); len(faults) > 0 {
+		return api.Instance{}, api.Invalid("the run", faults)
+	}
+	if err := l.checkDisk(); err != nil {
+		return api.Instance{}, err
+	}
+	var image resolution
+	// A name that the cluster knows is not looked up again, so that a run starts at once.
+	if known := l.knownImage(in.Tenant, run.Image); known != nil {
+		image.ResolvedImage = known.ResolvedImage
+	} else if run.Image != "" {
+		var err error
+		if image, err = l.resolveImage(ctx, in.Tenant, run.Image); err == nil {
+			err = l.remember(ctx, in.Tenant, resolutions{run.Image: image})
+		}
+		if err != nil {
+			return api.Instance{}, err
+		}
+	}
+	id, err := l.Control.StartRun(ctx, in.Tenant, run, image.Image)
+	if err != nil {
+		return api.Instance{}, err
+	}
+	return l.getInstance(ctx, &ByID{id})
+}
+
+func (l *Leader) endRun(ctx context.Context, in *ByID) error {
+	if err := l.Control.EndRun(ctx, in.ID); err != nil {
+		return err
+	}
+	return l.Store.Changed.Until(ctx, func() (gone bool) {
+		l.Store.Read(func(v *store.View) { gone = state.Instances.Get(v, in.ID) == nil })
+		return gone
+	})
+}

@@ -1,0 +1,137 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/buildinfo"
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// Config is what a Leader works with.
+type Config struct {
+	Store   *store.Store
+	Control *control.Controller
+	Log     *slog.Logger
+	// CheckDisk returns an error if the state's disk is too full to take on more work.
+	CheckDisk func() error
+}
+
+// A Leader serves the API and the links for one term.
+type Leader struct {
+	Config
+	// term ends when this server stops leading.
+	term context.Context
+	open atomic.Bool
+	mux  *http.ServeMux
+	api  huma.API
+
+	mu    sync.Mutex
+	links map[string]*nodeLink
+}
+
+// NewLeader returns the leader of a term that lasts as long as ctx.
+func NewLeader(ctx context.Context, config Config) *Leader {
+	l := &Leader{Config: config, term: ctx, mux: http.NewServeMux(), links: map[string]*nodeLink{}}
+	description := huma.DefaultConfig("Hostler", buildinfo.Get().Version)
+	description.OpenAPIPath, description.DocsPath, description.SchemasPath, description.CreateHooks = "/v1/openapi", "", "", nil
+	description.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"bearer": {Type: "http", Scheme: "bearer"}}
+	description.Security = []map[string][]string{{"bearer": {}}}
+	l.api = humago.New(l.mux, description)
+	l.addClusterRoutes()
+	l.addBlueprintRoutes()
+	l.addInstanceRoutes()
+	l.addSessionRoutes()
+	l.addHistoryRoutes()
+	l.addImageRoutes()
+	return l
+}
+
+func (l *Leader) serveRequest(w http.ResponseWriter, r *http.Request) {
+	if !l.authenticated(r) {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		link.WriteProblem(w, api.Problemf(http.StatusUnauthorized, "the request has no valid token; send the one in the server's admin.json as `Authorization: Bearer TOKEN`"))
+		return
+	}
+	if _, pattern := l.mux.Handler(r); pattern == "" {
+		link.WriteProblem(w, l.noRoute(w, r))
+		return
+	}
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(l.term, func() { cancel(store.ErrStopped) })()
+	l.mux.ServeHTTP(w, r.WithContext(ctx))
+}
+
+func (l *Leader) authenticated(r *http.Request) (known bool) {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	l.Store.Read(func(v *store.View) { known = state.TokensByHash.Count(v, auth.HashToken(token)) > 0 })
+	return known && strings.EqualFold(scheme, "Bearer")
+}
+
+// noRoute tells a wrong method from a wrong path, as a problem and not in the mux's plain text.
+func (l *Leader) noRoute(w http.ResponseWriter, r *http.Request) error {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
+		if _, pattern := l.mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "" {
+			allowed = append(allowed, method)
+		}
+	}
+	if len(allowed) == 0 {
+		return api.Problemf(http.StatusNotFound, "there is no route %s; /v1/openapi.json lists those that exist", r.URL.Path)
+	}
+	w.Header().Set("Allow", strings.Join(allowed, ", "))
+	return api.Problemf(http.StatusMethodNotAllowed, "%s takes %s", r.URL.Path, strings.Join(allowed, ", "))
+}
+
+func init() {
+	// The library's own refusals, such as that of a malformed body, become our problems too.
+	huma.NewError = func(status int, message string, causes ...error) huma.StatusError {
+		problem := api.Problemf(status, "%s", message)
+		for _, cause := range causes {
+			if detail, ok := errors.AsType[*huma.ErrorDetail](cause); ok {
+				problem.Errors = append(problem.Errors, api.ProblemDetail{Location: detail.Location, Message: detail.Message})
+			} else if cause != nil {
+				problem.Errors = append(problem.Errors, api.ProblemDetail{Message: cause.Error()})
+			}
+		}
+		return problem
+	}
+}
+
+func problemOf(err error) *api.Problem {
+	if problem, ok := errors.AsType[*api.Problem](err); ok {
+		return problem
+	}
+	if errors.Is(err, store.ErrStopped) {
+		return api.Problemf(http.StatusServiceUnavailable, "%v; the change may or may not have been made, so check and try again", err)
+	}
+	return api.Problemf(http.StatusInternalServerError, "%v", err)
+}
+
+// checkDisk keeps new work from taking the last of the space, which removing things needs.
+func (l *Leader) checkDisk() error {
+	if err := l.CheckDisk(); err != nil {
+		return api.Problemf(http.StatusInsufficientStorage, "%v", err)
+	}
+	return nil
+}
+
+// read returns what look finds in the durable tables.
+func read[T any](l *Leader, look func(*store.View) (T, error)) (found T, err error) {
+	l.Store.Read(func(v *store.View) { found, err = look(v) })
+	return found, err
+}

@@ -1,0 +1,123 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// How long a registry may take to answer for a name: briefly if there is an earlier answer to fall back on.
+const (
+	firstResolveTimeout = 45 * time.Second
+	laterResolveTimeout = 5 * time.Second
+)
+
+// A resolution is what an image's name stands for now.
+type resolution struct {
+	link.ResolvedImage
+	// fresh is set if a registry has just said so.
+	fresh   bool
+	warning string
+}
+
+// resolutions is by image name.
+type resolutions map[string]resolution
+
+// knownImage returns what the cluster has under a name. A name with a digest is known by that digest.
+func (l *Leader) knownImage(tenant, name string) (known *state.Image) {
+	l.Store.Read(func(v *store.View) {
+		known = state.Images.Get(v, state.ImageKey(tenant, name))
+		if _, digest, pinned := strings.Cut(name, "@"); pinned && known == nil {
+			for _, image := range state.Images.All(v) {
+				if image.Tenant == tenant && image.Digest == digest {
+					known = image
+				}
+			}
+		}
+	})
+	return known
+}
+
+// resolveImage takes an imported image if one has the name, and else asks the
+// registry. An outage there does not stop an image that was resolved before.
+func (l *Leader) resolveImage(ctx context.Context, tenant, name string) (resolution, error) {
+	known, patience := l.knownImage(tenant, name), firstResolveTimeout
+	if known != nil {
+		if patience = laterResolveTimeout; known.Repository == "" || strings.Contains(name, "@") {
+			return resolution{ResolvedImage: known.ResolvedImage}, nil
+		}
+	}
+	node, err := l.anyNode()
+	if err != nil {
+		return resolution{}, err
+	}
+	brief, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	resolved, err := ask[link.ResolvedImage](brief, node, "/images/resolve?name="+url.QueryEscape(name), nil)
+	if err != nil && brief.Err() != nil {
+		err = fmt.Errorf("its registry did not answer within %s; check the node's network, or load it with `hostler image import`", patience)
+	}
+	switch {
+	case err == nil:
+		return resolution{ResolvedImage: resolved, fresh: true}, nil
+	case known != nil:
+		return resolution{ResolvedImage: known.ResolvedImage, warning: fmt.Sprintf("image %s stays at %.19s: %v", name, known.Digest, err)}, nil
+	}
+	return resolution{}, api.Problemf(http.StatusFailedDependency, "image %s: %v", name, err)
+}
+
+// resolveImages resolves all of a blueprint's images side by side, and names every one that fails.
+func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint) (resolutions, error) {
+	found := resolutions{}
+	for _, service := range spec.Services {
+		found[service.Image] = resolution{}
+	}
+	delete(found, "")
+	names := slices.Sorted(maps.Keys(found))
+	results, failures := make([]resolution, len(names)), make([]error, len(names))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i, name := range names {
+		group.Go(func() error {
+			results[i], failures[i] = l.resolveImage(ctx, spec.Tenant, name)
+			return failures[i]
+		})
+	}
+	if err := group.Wait(); err != nil {
+		problem := api.Problemf(problemOf(err).Status, "an image of %s is not available, so nothing was changed", spec.Name)
+		for _, failure := range failures {
+			if failure != nil {
+				problem.Errors = append(problem.Errors, api.ProblemDetail{Message: failure.Error()})
+			}
+		}
+		return nil, problem
+	}
+	for i, name := range names {
+		found[name] = results[i]
+	}
+	return found, nil
+}
+
+// remember stores what registries have just answered.
+func (l *Leader) remember(ctx context.Context, tenant string, found resolutions) error {
+	for name, image := range found {
+		if image.fresh {
+			if _, err := l.Control.NameImage(ctx, tenant, name, image.ResolvedImage); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,139 @@
+package server
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"reflect"
+	"sort"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/state"
+)
+
+// maxBody fits a blueprint at its limit whose every byte JSON must escape.
+const maxBody = 6*int64(api.MaxBlueprintSize) + 1<<20
+
+// route describes an operation by its pattern, such as "GET /v1/nodes".
+func route(pattern, id, summary string) huma.Operation {
+	method, path, _ := strings.Cut(pattern, " ")
+	return huma.Operation{Method: method, Path: path, OperationID: id, Summary: summary, MaxBodyBytes: maxBody, BodyReadTimeout: time.Minute}
+}
+
+func withStatus(status int, operation huma.Operation) huma.Operation {
+	operation.DefaultStatus = status
+	return operation
+}
+
+func register[In, Out any](l *Leader, operation huma.Operation, handler func(context.Context, *In) (*Out, error)) {
+	huma.Register(l.api, operation, func(ctx context.Context, in *In) (*Out, error) {
+		if scoped, ok := any(in).(interface{ checkTenant() error }); ok {
+			if err := scoped.checkTenant(); err != nil {
+				return nil, err
+			}
+		}
+		out, err := handler(ctx, in)
+		if err != nil {
+			return nil, problemOf(err)
+		}
+		return out, nil
+	})
+}
+
+type body[T any] struct{ Body T }
+
+// answer adds a route whose answer is one JSON value.
+func answer[In, Out any](l *Leader, operation huma.Operation, handler func(context.Context, *In) (Out, error)) {
+	register(l, operation, func(ctx context.Context, in *In) (*body[Out], error) {
+		out, err := handler(ctx, in)
+		return &body[Out]{out}, err
+	})
+}
+
+// perform adds a route whose answer is empty.
+func perform[In any](l *Leader, operation huma.Operation, handler func(context.Context, *In) error) {
+	register(l, operation, func(ctx context.Context, in *In) (*struct{}, error) { return &struct{}{}, handler(ctx, in) })
+}
+
+// stream adds a route that checks its request, and then takes the connection.
+func stream[In any](l *Leader, operation huma.Operation, handler func(context.Context, *In) (http.HandlerFunc, error)) {
+	register(l, operation, func(ctx context.Context, in *In) (*huma.StreamResponse, error) {
+		serve, err := handler(ctx, in)
+		return &huma.StreamResponse{Body: func(exchange huma.Context) {
+			r, w := humago.Unwrap(exchange)
+			serve(w, r)
+		}}, err
+	})
+}
+
+// streaming documents an answer that is a sequence of T.
+func streaming[T any](l *Leader, mediaType string, operation huma.Operation) huma.Operation {
+	schema := l.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[T](), true, "")
+	operation.Responses = map[string]*huma.Response{"200": {
+		Description: "A stream whose every message is one such object.", Content: map[string]*huma.MediaType{mediaType: {Schema: schema}},
+	}}
+	return operation
+}
+
+func tarContent() map[string]*huma.MediaType {
+	return map[string]*huma.MediaType{"application/x-tar": {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}}
+}
+
+// Scope is the parameter that picks a tenant. The library reads only exported structs.
+type Scope struct {
+	Tenant string `query:"tenant" default:"default"`
+}
+
+func (s Scope) checkTenant() error { return state.CheckTenant(s.Tenant) }
+
+// Paging is the parameters of a list.
+type Paging struct {
+	Limit int    `query:"limit" default:"1000" minimum:"1" maximum:"5000"`
+	After string `query:"after" doc:"The next of the page before."`
+}
+
+// page returns part of rows, which are in the order of their keys.
+func page[Row, Item any](paging Paging, rows []*Row, key func(*Row) string, item func(*Row) Item) (api.Page[Item], error) {
+	after, err := base64.RawURLEncoding.DecodeString(paging.After)
+	if err != nil {
+		return api.Page[Item]{}, api.Problemf(http.StatusUnprocessableEntity, "%.80q is not the next of a page", paging.After)
+	}
+	rows = rows[sort.Search(len(rows), func(i int) bool { return key(rows[i]) > string(after) }):]
+	result := api.Page[Item]{Items: []Item{}}
+	if len(rows) > paging.Limit {
+		rows = rows[:paging.Limit]
+		result.Next = base64.RawURLEncoding.EncodeToString([]byte(key(rows[len(rows)-1])))
+	}
+	for _, row := range rows {
+		result.Items = append(result.Items, item(row))
+	}
+	return result, nil
+}
+
+const eventStreamType = "text/event-stream"
+
+// An eventStream writes server-sent events. When its client goes, the request's context ends.
+type eventStream[T any] struct{ w http.ResponseWriter }
+
+func openEventStream[T any](w http.ResponseWriter) eventStream[T] {
+	w.Header().Set("Content-Type", eventStreamType)
+	w.Header().Set("Cache-Control", "no-store")
+	_ = http.NewResponseController(w).Flush()
+	return eventStream[T]{w}
+}
+
+func (s eventStream[T]) send(id string, message T) {
+	data, _ := json.Marshal(message)
+	if id != "" {
+		_, _ = fmt.Fprintf(s.w, "id: %s\n", id)
+	}
+	_, _ = fmt.Fprintf(s.w, "data: %s\n\n", data)
+	_ = http.NewResponseController(s.w).Flush()
+}
