@@ -19,12 +19,20 @@ import (
 // Changing is the parameters of every request that starts an operation.
 type Changing struct {
 	Scope
-	IdempotencyKey string       `header:"Idempotency-Key" maxLength:"255" doc:"A retry with the same key returns the first attempt's operation."`
-	Timeout        api.Duration `query:"timeout" doc:"How long the operation may take. Default: 10m."`
+	IdempotencyKey string `header:"Idempotency-Key" maxLength:"255" doc:"A retry with the same key returns the first attempt's operation."`
+	Timeout        string `query:"timeout" default:"10m" doc:"How long the operation may take."`
+}
+
+func (c Changing) check() error {
+	if _, err := api.ParseDuration(c.Timeout); err != nil {
+		return api.Problemf(http.StatusUnprocessableEntity, "timeout: %v", err)
+	}
+	return c.Scope.check()
 }
 
 func (c Changing) request() control.Request {
-	return control.Request{Tenant: c.Tenant, IdempotencyKey: c.IdempotencyKey, Timeout: c.Timeout}
+	timeout, _ := api.ParseDuration(c.Timeout)
+	return control.Request{Tenant: c.Tenant, IdempotencyKey: c.IdempotencyKey, Timeout: timeout}
 }
 
 type (

@@ -27,7 +27,7 @@ func (n Naming) check() error {
 	if err := api.CheckImageName(n.Name); err != nil {
 		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 	}
-	return nil
+	return n.Scope.check()
 }
 
 type importRequest struct {
@@ -70,9 +70,6 @@ func (l *Leader) nameImage(ctx context.Context, in Naming, resolved link.Resolve
 }
 
 func (l *Leader) importImage(ctx context.Context, in *importRequest) (api.Image, error) {
-	if err := in.check(); err != nil {
-		return api.Image{}, err
-	}
 	if strings.Contains(in.Name, "@") {
 		return api.Image{}, api.Problemf(http.StatusUnprocessableEntity, "an imported image gets its digest from its content; name it without @sha256:")
 	}
@@ -88,9 +85,6 @@ func (l *Leader) importImage(ctx context.Context, in *importRequest) (api.Image,
 }
 
 func (l *Leader) pullImage(ctx context.Context, in *Naming) (http.HandlerFunc, error) {
-	if err := in.check(); err != nil {
-		return nil, err
-	}
 	node, err := l.anyNode()
 	if err != nil {
 		return nil, err

@@ -32,10 +32,11 @@ func withStatus(status int, operation huma.Operation) huma.Operation {
 	return operation
 }
 
+// register adds a route. Parameters that have a check method are checked before the handler sees them.
 func register[In, Out any](l *Leader, operation huma.Operation, handler func(context.Context, *In) (*Out, error)) {
 	huma.Register(l.api, operation, func(ctx context.Context, in *In) (*Out, error) {
-		if scoped, ok := any(in).(interface{ checkTenant() error }); ok {
-			if err := scoped.checkTenant(); err != nil {
+		if parameters, ok := any(in).(interface{ check() error }); ok {
+			if err := parameters.check(); err != nil {
 				return nil, err
 			}
 		}
@@ -91,7 +92,7 @@ type Scope struct {
 	Tenant string `query:"tenant" default:"default"`
 }
 
-func (s Scope) checkTenant() error { return state.CheckTenant(s.Tenant) }
+func (s Scope) check() error { return state.CheckTenant(s.Tenant) }
 
 // Paging is the parameters of a list.
 type Paging struct {
