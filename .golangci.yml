@@ -1,0 +1,99 @@
+version: "2"
+
+run:
+  timeout: 15m
+  build-tags: [bench, soak]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocritic
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions: # what is only read has nothing to lose when it is closed
+        - (io.Closer).Close
+        - (io.ReadCloser).Close
+        - (*os.File).Close
+        - (*os.Root).Close
+        - (*io.PipeReader).Close
+        - (*io.PipeWriter).Close
+        - (net.Conn).Close
+        - (net.Listener).Close
+        - (net.PacketConn).Close
+        - (*net.UnixConn).Close
+        - (*net.UnixListener).Close
+        - os.RemoveAll
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    depguard:
+      rules:
+        api:
+          files: ["**/api/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/hostler/hostler, desc: api is the bottom layer}
+        client:
+          files: ["**/client/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/hostler/hostler/internal, desc: the client must be able to do all with the public API}
+        pure:
+          files: ["**/internal/schedule/*.go", "!$test"]
+          list-mode: strict
+          allow: [cmp, fmt, maps, slices, strings, github.com/hostler/hostler/api]
+        etcd:
+          files: ["!**/internal/store/**"]
+          deny:
+            - {pkg: go.etcd.io, desc: only the store talks to etcd}
+        server-side:
+          files: ["**/internal/control/**", "**/internal/schedule/**", "**/internal/server/**", "**/internal/state/**", "**/internal/store/**"]
+          deny: &node-packages
+            - {pkg: github.com/hostler/hostler/internal/agent, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/cgroup, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/dns, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/driver, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/image, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/logs, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/namespace, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/network, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/supervisor, desc: a node is reached only through its link}
+        node-side:
+          files: ["**/internal/agent/**", "**/internal/cgroup/**", "**/internal/dns/**", "**/internal/driver/**", "**/internal/image/**",
+            "**/internal/logs/**", "**/internal/namespace/**", "**/internal/network/**", "**/internal/supervisor/**"]
+          deny: &server-packages
+            - {pkg: github.com/hostler/hostler/internal/control, desc: the leader is reached only through the link or the API}
+            - {pkg: github.com/hostler/hostler/internal/schedule, desc: the leader is reached only through the link or the API}
+            - {pkg: github.com/hostler/hostler/internal/server, desc: the leader is reached only through the link or the API}
+            - {pkg: github.com/hostler/hostler/internal/state, desc: the leader is reached only through the link or the API}
+            - {pkg: github.com/hostler/hostler/internal/store, desc: the leader is reached only through the link or the API}
+        no-server:
+          files: ["**/internal/cli/**", "**/internal/blueprint/**"]
+          deny: *server-packages
+        no-node:
+          files: ["**/internal/cli/**", "**/internal/blueprint/**"]
+          deny: *node-packages
+  exclusions:
+    rules:
+      - {linters: [errcheck], text: "fmt.Fprint"}
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/hostler/hostler]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
