@@ -5,14 +5,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
-	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/wal"
-	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 )
@@ -52,24 +49,13 @@ func StartEtcd(ctx context.Context, config EtcdConfig) (*Etcd, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
-	for {
-		select {
-		case <-server.Server.ReadyNotify():
-			return &Etcd{server: server, client: v3client.New(server.Server)}, nil
-		case <-ctx.Done():
-			server.Server.Stop()
-			server.Close()
-			return nil, context.Cause(ctx)
-		case <-time.After(5 * time.Millisecond):
-			electIfAlone(ctx, server.Server)
-		}
-	}
-}
-
-// electIfAlone spares a sole member the election timeout, up to two seconds in which it waits to hear from nobody.
-func electIfAlone(ctx context.Context, server *etcdserver.EtcdServer) {
-	if self := uint64(server.MemberID()); server.Lead() == 0 && len(server.Cluster().Members()) == 1 {
-		_ = server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
+	select {
+	case <-server.Server.ReadyNotify():
+		return &Etcd{server: server, client: v3client.New(server.Server)}, nil
+	case <-ctx.Done():
+		server.Server.Stop()
+		server.Close()
+		return nil, context.Cause(ctx)
 	}
 }
 
@@ -94,6 +80,9 @@ func (l etcdLog) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapc
 }
 
 func (l etcdLog) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	if entry.Message == "failed to update storage version" {
+		return nil // a new database says so until its first flush, and then does it
+	}
 	failure := fmt.Errorf("etcd: %s", entry.Message)
 	for _, field := range fields {
 		if cause, ok := field.Interface.(error); ok {
