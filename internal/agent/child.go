@@ -5,9 +5,12 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -31,6 +34,8 @@ type child struct {
 	outputs  []*os.File
 	copying  sync.WaitGroup
 	exited   atomic.Bool
+	// standIn is the signal that SIGKILL was sent in place of, or 0.
+	standIn atomic.Int32
 }
 
 // startChild starts a command, on a terminal if a size is given, and copies its output to the writers.
@@ -146,6 +151,35 @@ func (c *child) signal(signal unix.Signal) {
 	}
 }
 
+// pass delivers a client's signal. The kernel spares a container's first process the signals that
+// would kill any other, so Ctrl-C could not end a program that does not handle it.
+func (c *child) pass(signal unix.Signal) {
+	fatal := signal == unix.SIGINT || signal == unix.SIGTERM || signal == unix.SIGHUP || signal == unix.SIGQUIT
+	if fatal && isSparedFrom(c.pid(), signal) {
+		c.standIn.Store(int32(signal))
+		signal = unix.SIGKILL
+	}
+	c.signal(signal)
+}
+
+// isSparedFrom reports whether a process is the first of its namespace, and neither handles, ignores nor awaits a signal.
+func isSparedFrom(pid int, signal unix.Signal) (spared bool) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	for line := range strings.Lines(string(status)) {
+		switch name, value, _ := strings.Cut(strings.TrimSpace(line), ":\t"); name {
+		case "NSpid":
+			spared = strings.HasSuffix(value, "\t1")
+		case "SigBlk", "SigIgn", "SigCgt":
+			if mask, _ := strconv.ParseUint(value, 16, 64); mask>>(signal-1)&1 == 1 {
+				return false
+			}
+		}
+	}
+	// Init programs wait in sigtimedwait, which unblocks the signals for as long as it lasts.
+	call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", pid))
+	return spared && !strings.HasPrefix(string(call), strconv.Itoa(unix.SYS_RT_SIGTIMEDWAIT)+" ")
+}
+
 // wait returns when the command has exited and its output is delivered. It kills the command if ctx ends.
 func (c *child) wait(ctx context.Context) api.SessionEnd {
 	defer c.close()
@@ -166,6 +200,9 @@ func (c *child) wait(ctx context.Context) api.SessionEnd {
 	c.copying.Wait()
 	status, _ := c.process.ProcessState.Sys().(syscall.WaitStatus)
 	end := api.SessionEnd{Code: supervisor.ExitOf(unix.WaitStatus(status)).Code}
+	if meant := int(c.standIn.Load()); meant != 0 && end.Code == 128+sigKill {
+		end.Code = 128 + meant
+	}
 	if end.Code != 0 {
 		end.Error = c.command.Failure()
 	}

@@ -110,7 +110,7 @@ func (s *session) run(ctx context.Context, command driver.Command, started func(
 				if message[0] == api.ChannelResize && json.Unmarshal(message[1:], &size) == nil {
 					c.resize(size)
 				} else if signal, err := api.ParseSignal(string(message[1:])); message[0] == api.ChannelSignal && err == nil {
-					c.signal(unix.Signal(signal))
+					c.pass(unix.Signal(signal))
 				}
 			}
 		}

@@ -54,6 +54,9 @@ func openDataDir(path string) (d *dataDir, err error) {
 			d.path, err = filepath.EvalSymlinks(d.path)
 		}
 	}
+	if strings.Contains(d.path, ",") {
+		return nil, fmt.Errorf("the path %s has a comma, which runc refuses; choose another --data-dir", d.path)
+	}
 	if err == nil && !d.isOurs() {
 		for _, name := range ownedDirs {
 			if entries, _ := os.ReadDir(d.file(name)); len(entries) > 0 {

@@ -7,19 +7,22 @@ import (
 	"os"
 
 	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/driver/container"
 	"github.com/hostler/hostler/internal/driver/process"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
 // RunInternal plays the part that the arguments name, if they are one of those with which the binary starts itself.
 func RunInternal(args []string) (status int, ran bool) {
-	if len(args) != 2 {
+	if len(args) < 2 {
 		return 0, false
 	}
 	switch args[0] {
 	case supervisor.Subcommand:
 		fmt.Fprintln(os.Stderr, supervisor.Main(cgroup.Group(args[1])))
 		return 1, true
+	case container.Subcommand:
+		return container.Await(args[1], args[2:]), true
 	case process.Subcommand:
 		return process.Enter(args[1]), true
 	}

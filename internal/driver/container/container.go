@@ -138,6 +138,9 @@ func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart
 		return command, err
 	}
 	processFile := filepath.Join(command.Dir, "process.json")
+	if mode == driver.Attached {
+		command.Args = slices.Concat([]string{"/proc/self/exe", Subcommand, command.PIDFile()}, command.Args, []string{"--detach"})
+	}
 	command.Args = append(command.Args, "--process", processFile, instance.ID)
 	if err := writeJSON(processFile, process); err != nil {
 		command.Remove()

@@ -1,0 +1,188 @@
+//go:build linux
+
+package lab
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/agent"
+	"github.com/hostler/hostler/internal/cgroup"
+)
+
+// A Node is a data directory on a host. It is taken down when the test ends.
+type Node struct {
+	*Host
+	Dir string
+	// Binary is the hostler that it runs, and Env what that gets besides the test's own variables.
+	Binary string
+	Env    []string
+	// Daemon is the latest `hostler up`.
+	Daemon *Process
+}
+
+// NewNode returns a node that has not been started.
+func (h *Host) NewNode() *Node {
+	// A path that needs quoting, and is too long for a socket's address.
+	n := &Node{Host: h, Binary: Binary, Dir: filepath.Join(h.t.TempDir(), "data: "+strings.Repeat("-", 60))}
+	h.t.Cleanup(func() {
+		if h.t.Failed() && n.Daemon != nil {
+			h.t.Logf("hostler up said:\n%s", &n.Daemon.Stderr)
+		}
+		// Nothing here needs a gentle stop.
+		if err := n.Cgroup().Destroy(); err != nil {
+			h.t.Error(err)
+		}
+	})
+	return n
+}
+
+// StartNode returns a running node on a host of its own, with busybox imported under that name.
+func StartNode(t testing.TB) *Node {
+	t.Helper()
+	return NewHost(t).NewNode().Up().ImportBusybox()
+}
+
+// Cgroup returns the group that holds all the node's processes but `hostler up`.
+func (n *Node) Cgroup() cgroup.Group { return cgroup.Group("/hostler-" + agent.Key(n.Dir)) }
+
+// Hostler returns a command that runs the binary as the node's admin.
+func (n *Node) Hostler(args ...string) *exec.Cmd {
+	command := n.Command(n.Binary, args...)
+	command.Env = slices.Concat(os.Environ(), []string{"HOSTLER_CONFIG=" + n.ConfigPath()}, n.Env)
+	return command
+}
+
+// ConfigPath returns the path of admin.json.
+func (n *Node) ConfigPath() string { return filepath.Join(n.Dir, "admin.json") }
+
+// Begin starts the binary.
+func (n *Node) Begin(args ...string) *Process {
+	n.t.Helper()
+	return Start(n.t, n.Hostler(args...))
+}
+
+// Run runs the binary to its end.
+func (n *Node) Run(args ...string) Result {
+	n.t.Helper()
+	return n.Begin(args...).Wait()
+}
+
+// Must runs the binary, which must succeed, and returns its standard output.
+func (n *Node) Must(args ...string) string {
+	n.t.Helper()
+	return n.Run(args...).Want(0).Stdout
+}
+
+// JSON runs the binary with -o json, and decodes its output.
+func JSON[T any](n *Node, args ...string) (value T) {
+	n.t.Helper()
+	Check(n.t, json.Unmarshal([]byte(n.Must(append([]string{"-o", "json"}, args...)...)), &value))
+	return value
+}
+
+// Up starts `hostler up`, and waits until it takes work.
+func (n *Node) Up(flags ...string) *Node {
+	n.t.Helper()
+	n.Daemon = n.Begin(append([]string{"up", "--data-dir", n.Dir}, flags...)...)
+	Eventually(n.t, func() error {
+		if n.Daemon.Exited() {
+			n.t.Fatal("hostler up has exited")
+		}
+		return Unless(strings.Contains(n.Daemon.Stderr.String(), "msg=ready"), "hostler up is not ready")
+	})
+	return n
+}
+
+// Down runs `hostler down`.
+func (n *Node) Down() Result {
+	n.t.Helper()
+	return n.Run("down", "--data-dir", n.Dir).Want(0)
+}
+
+// PowerCycle ends all the node's processes at once, and gives it a new host. Only its directory survives.
+func (n *Node) PowerCycle() {
+	n.t.Helper()
+	n.Daemon.Kill()
+	Check(n.t, n.Cgroup().Child("supervisor").Destroy()) // first, so that it records no exit
+	Check(n.t, n.Cgroup().Destroy())
+	n.holder.Kill()
+	n.Host = NewHost(n.t)
+}
+
+// ImportBusybox imports the image busybox.
+func (n *Node) ImportBusybox() *Node {
+	n.t.Helper()
+	n.Must("image", "import", "busybox", BusyboxTar())
+	return n
+}
+
+// Blueprint writes a blueprint whose services may merge *idle, a container that does nothing, and returns its path.
+// Tabs indent it, as they do the test that holds it.
+func Blueprint(t testing.TB, text string) string {
+	const idle = "x-idle: &idle {image: busybox, command: [sleep, infinity], cpu: 0.001, memory: 16Mi, stop_signal: SIGKILL}\n"
+	margin := text[:len(text)-len(strings.TrimLeft(text, "\n\t"))]
+	if margin != "" {
+		text = strings.ReplaceAll(text, margin, "\n")
+	}
+	return Write(t, "blueprint.yaml", idle+strings.ReplaceAll(text, "\t", "  "))
+}
+
+// TryApply applies a Blueprint.
+func (n *Node) TryApply(text string, flags ...string) Result {
+	n.t.Helper()
+	return n.Run(append([]string{"apply", "-f", Blueprint(n.t, text)}, flags...)...)
+}
+
+// Apply applies a Blueprint, which must succeed.
+func (n *Node) Apply(text string, flags ...string) Result {
+	n.t.Helper()
+	return n.TryApply(text, flags...).Want(0)
+}
+
+// Instances returns all instances by name.
+func (n *Node) Instances() map[string]api.Instance {
+	n.t.Helper()
+	byName := map[string]api.Instance{}
+	for _, instance := range JSON[[]api.Instance](n, "ps") {
+		byName[instance.Name] = instance
+	}
+	return byName
+}
+
+// Await waits until the named instance exists and meets a condition.
+func (n *Node) Await(name string, condition func(api.Instance) bool) (instance api.Instance) {
+	n.t.Helper()
+	Eventually(n.t, func() error {
+		instance = n.Instances()[name]
+		return Unless(instance.ID != "" && condition(instance), "%s is %+v", name, instance)
+	})
+	return instance
+}
+
+// IsReady is a condition for Await.
+func IsReady(instance api.Instance) bool { return instance.Ready }
+
+// Inside returns the network of a running instance.
+func (n *Node) Inside(name string) Net {
+	n.t.Helper()
+	return NetOf(n.t, n.Await(name, func(i api.Instance) bool { return i.PID != 0 }).PID)
+}
+
+// ServiceAddress returns the balanced address of a service, such as shop/web.
+func (n *Node) ServiceAddress(ref string) string {
+	n.t.Helper()
+	return JSON[api.ServiceStatus](n, "inspect", ref).Address
+}
+
+// Sh runs a script in an instance, which must succeed, and returns its output without the last newline.
+func (n *Node) Sh(ref, script string) string {
+	n.t.Helper()
+	return strings.TrimSuffix(n.Must("exec", ref, "--", "sh", "-c", script), "\n")
+}
