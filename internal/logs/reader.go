@@ -3,7 +3,6 @@
 package logs
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -66,14 +65,17 @@ func NewReader(dir string, tail int) (*Reader, error) {
 // Drain calls emit for every line up to the present end of the log.
 func (r *Reader) Drain(emit func(api.LogLine) error) error {
 	// The list is taken first: a segment is complete only if a later one existed before it was read.
-	for _, number := range segments(r.dir) {
+	numbers := segments(r.dir)
+	if len(numbers) == 0 {
+		return nil
+	}
+	// A list taken during rotations may have gaps, so only its ends count.
+	for number := max(r.number, numbers[0]); number <= numbers[len(numbers)-1]; number++ {
 		if number > r.number {
 			r.number, r.offset = number, 0
 		}
-		if number == r.number {
-			if err := r.readSegment(emit); err != nil {
-				return err
-			}
+		if err := r.readSegment(emit); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -88,23 +90,28 @@ func (r *Reader) readSegment(emit func(api.LogLine) error) error {
 		return err
 	}
 	defer file.Close()
-	if _, err := file.Seek(r.offset, io.SeekStart); err != nil {
-		return err
-	}
-	records := bufio.NewReaderSize(file, 4*maxRecord)
-	for {
-		record, err := records.ReadSlice('\n')
-		if errors.Is(err, io.EOF) {
-			return nil // a record that is still being written is read next time
-		}
-		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+	// Each read starts at a record, because the writer may replace an unfinished one.
+	buffer := make([]byte, 4*maxRecord)
+	for start := r.offset; ; {
+		count, err := file.ReadAt(buffer, start)
+		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		r.offset += int64(len(record))
-		if line, ok := parse(record); ok {
-			if err := emit(line); err != nil {
-				return err
+		whole := buffer[:bytes.LastIndexByte(buffer[:count], '\n')+1]
+		for record := range bytes.Lines(whole) {
+			start += int64(len(record))
+			r.offset = start
+			if line, ok := parse(record); ok {
+				if err := emit(line); err != nil {
+					return err
+				}
 			}
+		}
+		if count < len(buffer) {
+			return nil // a record that is still being written is read next time
+		}
+		if len(whole) == 0 {
+			start += int64(count) // no record is this long: a power cut left zeros
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"strconv"
 	"sync"
 	"time"
+	"unicode/utf8"
 )
 
 // Stream says where output was written.
@@ -88,7 +89,7 @@ func (w *Writer) Write(stream Stream, output []byte) error {
 	batch.Reset()
 	header := append(strconv.AppendInt(nil, time.Now().UnixNano(), 10), ' ', byte(stream), ' ')
 	for len(output) > 0 {
-		text, _, whole := bytes.Cut(output[:min(len(output), maxText)], []byte("\n"))
+		text, _, whole := bytes.Cut(output[:pieceSize(output)], []byte("\n"))
 		ending := "P "
 		if output = output[len(text):]; whole {
 			ending, output = "F ", output[1:]
@@ -106,6 +107,19 @@ func (w *Writer) Write(stream Stream, output []byte) error {
 	return w.flush(batch)
 }
 
+// pieceSize is how much of output fits in a record, without parting the bytes of a character.
+func pieceSize(output []byte) int {
+	if len(output) <= maxText {
+		return len(output)
+	}
+	for size := maxText; size > maxText-utf8.UTFMax; size-- {
+		if utf8.RuneStart(output[size]) {
+			return size
+		}
+	}
+	return maxText
+}
+
 func (w *Writer) open() error {
 	if w.file != nil {
 		return nil
@@ -114,28 +128,47 @@ func (w *Writer) open() error {
 	if err != nil {
 		return err
 	}
-	info, err := file.Stat()
-	if err != nil {
+	if w.size, err = dropTornRecord(file); err != nil {
 		_ = file.Close()
 		return err
 	}
-	w.file, w.size = file, info.Size()
-	if last := []byte{'\n'}; w.size > 0 {
-		if _, _ = file.ReadAt(last, w.size-1); last[0] != '\n' { // a power cut tore the last record
-			return w.flush(bytes.NewBufferString("\n"))
+	w.file = file
+	return nil
+}
+
+// dropTornRecord cuts off what a power cut or a full disk left of a last record, and returns the new size.
+// Whole records stay, because a reader may be past them.
+func dropTornRecord(file *os.File) (int64, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	size := info.Size()
+	for buffer := make([]byte, min(size, 4<<10)); size > 0; {
+		block := buffer[:min(size, int64(len(buffer)))]
+		size -= int64(len(block))
+		if _, err := file.ReadAt(block, size); err != nil {
+			return 0, err
+		}
+		if end := bytes.LastIndexByte(block, '\n'); end >= 0 {
+			size += int64(end + 1)
+			break
 		}
 	}
-	return nil
+	if size == info.Size() {
+		return size, nil
+	}
+	return size, file.Truncate(size)
 }
 
 func (w *Writer) flush(batch *bytes.Buffer) error {
 	written, err := batch.WriteTo(w.file)
-	if err != nil {
-		_ = w.file.Truncate(w.size)
-		return err
-	}
 	w.size += written
-	return nil
+	if err != nil && written > 0 { // opening it again drops the torn record
+		_ = w.file.Close()
+		w.file = nil
+	}
+	return err
 }
 
 func (w *Writer) flushAndRotate(batch *bytes.Buffer) error {
