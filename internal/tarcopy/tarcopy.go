@@ -14,6 +14,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/moby/go-archive"
 )
@@ -34,8 +35,10 @@ func Pack(w io.Writer, source string) error {
 	case info.Mode().IsRegular():
 		err = packEntry(writer, source, name, info)
 	case info.IsDir():
-		// The trailing separator makes the walk follow source itself if it is a link.
-		err = filepath.Walk(source+string(filepath.Separator), func(file string, info fs.FileInfo, err error) error {
+		if source, err = filepath.EvalSymlinks(source); err != nil {
+			return err
+		}
+		err = filepath.Walk(source, func(file string, info fs.FileInfo, err error) error {
 			if err != nil || info.Mode()&fs.ModeType&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 				return err
 			}
@@ -90,6 +93,9 @@ type Owner struct{ UID, GID int }
 func Unpack(r io.Reader, destination string, owner *Owner) error {
 	reader := tar.NewReader(r)
 	first, err := reader.Next()
+	if errors.Is(err, io.EOF) {
+		return errors.New("the archive is empty")
+	}
 	if err != nil {
 		return fmt.Errorf("read the archive: %w", err)
 	}
@@ -97,23 +103,21 @@ func Unpack(r io.Reader, destination string, owner *Owner) error {
 	if top != path.Base(top) || !filepath.IsLocal(top) || first.Typeflag != tar.TypeDir && first.Typeflag != tar.TypeReg {
 		return fmt.Errorf("the archive must start with the one file or directory that it holds, not %q", first.Name)
 	}
-	info, err := os.Stat(destination)
-	switch {
-	case err == nil && info.IsDir():
-		destination = filepath.Join(destination, top)
-	case err != nil && first.Typeflag != tar.TypeDir && os.IsPathSeparator(destination[len(destination)-1]):
-		return fmt.Errorf("the directory %s does not exist", destination)
+	if destination, err = placeOf(destination, top, first.Typeflag == tar.TypeDir); err != nil {
+		return err
 	}
-	if resolved, err := filepath.EvalSymlinks(destination); err == nil {
-		destination = resolved
-	}
-	destination = filepath.Clean(destination)
 	if first.Typeflag == tar.TypeReg {
 		return unpackInto(filepath.Dir(destination), owner, func(u unpacker) error {
 			return u.entry(filepath.Base(destination), first, reader)
 		})
 	}
-	created := os.Mkdir(destination, first.FileInfo().Mode().Perm()|0o700) == nil
+	err = os.Mkdir(destination, first.FileInfo().Mode().Perm()|0o700)
+	created := err == nil
+	if info, statErr := os.Lstat(destination); statErr != nil {
+		return cmp.Or(err, statErr)
+	} else if !info.IsDir() {
+		return fmt.Errorf("%s exists and is not a directory", destination)
+	}
 	return unpackInto(destination, owner, func(u unpacker) error {
 		if created {
 			if err := u.give("."); err != nil {
@@ -122,6 +126,38 @@ func Unpack(r io.Reader, destination string, owner *Owner) error {
 		}
 		return u.rest(reader, top)
 	})
+}
+
+// placeOf returns where the stream's first entry goes. It follows the links that the
+// caller named, but not one at top: the sender chose that, and may have planted it earlier.
+func placeOf(destination, top string, isDir bool) (string, error) {
+	if destination == "" {
+		return "", errors.New("the destination is empty; name a file or a directory")
+	}
+	if info, err := os.Stat(destination); err == nil {
+		resolved, err := filepath.EvalSymlinks(destination)
+		if err == nil && info.IsDir() {
+			resolved = filepath.Join(resolved, top)
+		}
+		return resolved, err
+	}
+	if isDir { // a new directory may be named with a slash at its end
+		destination = strings.TrimRightFunc(destination, func(r rune) bool { return r == '/' || r == filepath.Separator })
+	}
+	dir, name := filepath.Split(destination)
+	resolved, err := filepath.EvalSymlinks(dir + ".")
+	if err != nil {
+		return "", fmt.Errorf("copy into %s: %w", dir, cause(err))
+	}
+	return filepath.Join(resolved, name), nil
+}
+
+// cause drops the names that err was wrapped in.
+func cause(err error) error {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err
 }
 
 type unpacker struct {
@@ -172,20 +208,25 @@ func (u unpacker) entry(name string, header *tar.Header, content io.Reader) (err
 		if statErr == nil && existing.IsDir() {
 			return nil
 		}
-		if err := u.root.Mkdir(name, mode|0o700); err != nil {
-			return err
+		if err := u.root.Mkdir(name, mode|0o700); errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("%s exists and is not a directory", filepath.Join(u.root.Name(), name))
+		} else if err != nil {
+			return fmt.Errorf("make %s: %w", filepath.Join(u.root.Name(), name), cause(err))
 		}
 		return u.give(name)
 	}
 	if statErr == nil && !existing.Mode().IsRegular() && header.Typeflag == tar.TypeReg {
 		return fmt.Errorf("%s exists and is not a regular file", filepath.Join(u.root.Name(), name))
 	}
+	if statErr == nil {
+		mode = existing.Mode().Perm() // a private file stays private
+	}
 	temporary := filepath.Join(filepath.Dir(name), ".hostler-"+rand.Text())
 	switch header.Typeflag {
 	case tar.TypeSymlink:
 		err = u.root.Symlink(header.Linkname, temporary)
 	case tar.TypeReg:
-		err = u.write(temporary, header, content)
+		err = u.write(temporary, mode, header.ModTime, content)
 	default:
 		return fmt.Errorf("the archive's entry %q is not a file, a directory or a symbolic link", header.Name)
 	}
@@ -197,22 +238,20 @@ func (u unpacker) entry(name string, header *tar.Header, content io.Reader) (err
 	}
 	if err != nil {
 		_ = u.root.Remove(temporary)
-		for errors.Unwrap(err) != nil { // the temporary name would only confuse
-			err = errors.Unwrap(err)
-		}
-		return fmt.Errorf("write %s: %w", filepath.Join(u.root.Name(), name), err)
+		// The temporary name would only confuse.
+		return fmt.Errorf("write %s: %w", filepath.Join(u.root.Name(), name), cause(err))
 	}
 	return nil
 }
 
-func (u unpacker) write(name string, header *tar.Header, content io.Reader) error {
+func (u unpacker) write(name string, mode fs.FileMode, modified time.Time, content io.Reader) error {
 	file, err := u.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(file, content)
-	if err = cmp.Or(err, file.Chmod(header.FileInfo().Mode().Perm()), file.Close()); err != nil {
+	if err = cmp.Or(err, file.Chmod(mode), file.Close()); err != nil {
 		return err
 	}
-	return u.root.Chtimes(name, header.ModTime, header.ModTime)
+	return u.root.Chtimes(name, modified, modified)
 }
