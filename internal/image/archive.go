@@ -4,6 +4,7 @@ package image
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -43,18 +44,35 @@ func openArchive(name string, whole v1.Descriptor) (*archiveFile, error) {
 	return a, nil
 }
 
+// An endWatcher notes a read past the end of a file, which the end marker of a whole tar prevents.
+type endWatcher struct {
+	io.ReadSeeker
+	overrun bool
+}
+
+func (w *endWatcher) Read(p []byte) (int, error) {
+	n, err := w.ReadSeeker.Read(p)
+	w.overrun = w.overrun || errors.Is(err, io.EOF)
+	return n, err
+}
+
+var errTruncated = errors.New("the archive is truncated; make or copy it again")
+
 func (a *archiveFile) index() error {
-	for reader := tar.NewReader(a.file); ; {
+	content := &endWatcher{ReadSeeker: a.file}
+	for reader, first := tar.NewReader(content), true; ; first = false {
 		header, err := reader.Next()
 		switch {
+		case err != nil && content.overrun && !first:
+			return errTruncated
 		case errors.Is(err, io.EOF) && len(a.entries) > 0:
 			return nil
 		case errors.Is(err, io.EOF):
 			return errors.New("it is empty")
-		case err != nil && len(a.entries) == 0:
+		case err != nil && first:
 			return errors.New("it is not a tar archive; give an OCI or Docker archive, a root directory, or a tar of one")
 		case err != nil:
-			return fmt.Errorf("the archive is truncated or damaged: %w", err)
+			return fmt.Errorf("the archive is damaged: %w", err)
 		}
 		name := path.Clean("/" + header.Name)[1:]
 		entry := archiveEntry{size: header.Size}
@@ -111,22 +129,23 @@ func choose[T any](images []T, wanted string, namesOf func(T) []string) (chosen 
 	if len(images) == 1 {
 		return images[0], nil
 	}
-	var all []string
 	wanted = api.CanonicalImageName(wanted)
-	for _, image := range images {
-		for _, name := range namesOf(image) {
-			if name == "" {
-				continue
-			}
-			// An OCI archive may give the tag alone.
-			if api.CanonicalImageName(name) == wanted || strings.HasSuffix(wanted, ":"+name) {
+	for _, matches := range []func(string) bool{
+		func(name string) bool { return api.CanonicalImageName(name) == wanted },
+		func(name string) bool { return strings.HasSuffix(wanted, ":"+name) }, // an OCI archive may give the tag alone
+	} {
+		for _, image := range images {
+			if slices.ContainsFunc(namesOf(image), matches) {
 				return image, nil
 			}
-			all = append(all, name)
 		}
 	}
-	if len(images) == 0 {
-		return chosen, fmt.Errorf("the archive holds no image for %s", platform)
+	var all []string
+	for _, image := range images {
+		all = append(all, namesOf(image)...)
+	}
+	if all = slices.DeleteFunc(all, func(name string) bool { return name == "" }); len(all) == 0 {
+		return chosen, fmt.Errorf("the archive holds %d images without names; save the one that you want by itself", len(images))
 	}
 	return chosen, fmt.Errorf("the archive holds %d images (%s); import it under one of their names", len(images), strings.Join(all, ", "))
 }
@@ -172,12 +191,15 @@ func (im *importer) fromOCI(a *archiveFile, name string) (chosen v1.Descriptor, 
 		if err != nil {
 			return chosen, err
 		}
-		runnable := slices.DeleteFunc(index.Manifests, func(d v1.Descriptor) bool { return d.Platform != nil && !d.Platform.Satisfies(platform) })
-		if depth > 0 && len(runnable) > 1 {
-			runnable = runnable[:1] // variants of one image
+		runnable := slices.DeleteFunc(slices.Clone(index.Manifests), func(d v1.Descriptor) bool { return d.Platform != nil && !d.Platform.Satisfies(platform) })
+		if len(runnable) == 0 {
+			return chosen, noVariant(index.Manifests)
+		}
+		if depth > 0 || !slices.ContainsFunc(runnable, func(d v1.Descriptor) bool { return d.Digest != runnable[0].Digest }) {
+			runnable = runnable[:1] // variants or names of one image
 		}
 		if chosen, err = choose(runnable, name, func(d v1.Descriptor) []string {
-			return []string{d.Annotations["io.containerd.image.name"], d.Annotations["org.opencontainers.image.ref.name"]}
+			return []string{cmp.Or(d.Annotations["io.containerd.image.name"], d.Annotations["org.opencontainers.image.ref.name"])}
 		}); err != nil {
 			return chosen, err
 		}

@@ -62,6 +62,8 @@ type stored struct {
 	record
 	digest string
 	used   time.Time
+	// unreadable means that record is empty.
+	unreadable bool
 }
 
 // records returns all records, least recently used first. It returns false if one cannot be read.
@@ -72,7 +74,7 @@ func (s *Store) records() (all []stored, complete bool) {
 		digest := "sha256:" + entry.Name()
 		r, err := atomicfile.Load[record](s.path("records", entry.Name()))
 		if info, statErr := entry.Info(); statErr == nil {
-			all = append(all, stored{r, digest, info.ModTime()})
+			all = append(all, stored{r, digest, info.ModTime(), err != nil})
 		}
 		// Without its record, there is no telling which layers a running image needs.
 		complete = complete && (err == nil || s.held[digest] == 0)
@@ -90,14 +92,16 @@ func (s *Store) Collect(named map[string]bool) {
 		}
 	}
 	records, complete := s.records()
-	needed := map[string]bool{}
+	needed, keepBlobs := map[string]bool{}, false
 	for _, r := range records {
 		if _, fresh := s.fresh[r.digest]; !named[r.digest] && s.held[r.digest] == 0 && !fresh {
 			_ = os.Remove(s.path("records", r.digest[len("sha256:"):]))
 			continue
 		}
-		for _, l := range r.Layers {
-			needed[s.layerPath(l)] = true
+		// It may name the only copy of an imported image.
+		keepBlobs = keepBlobs || r.unreadable
+		for _, path := range s.unpackedPaths(r.record) {
+			needed[path] = true
 		}
 		for _, blob := range r.Blobs {
 			needed[s.blobPath(blob)] = true
@@ -107,7 +111,7 @@ func (s *Store) Collect(named map[string]bool) {
 	for _, kind := range []string{"layers", "blobs"} {
 		entries, _ := os.ReadDir(s.path(kind))
 		for _, entry := range entries {
-			if path := s.path(kind, entry.Name()); complete && !needed[path] {
+			if path := s.path(kind, entry.Name()); complete && !needed[path] && (kind != "blobs" || !keepBlobs) {
 				trash = append(trash, s.discard(path))
 			}
 		}
@@ -137,14 +141,14 @@ func (s *Store) discardOldest() (trash []string) {
 	records, complete := s.records()
 	inUse := map[string]bool{}
 	for _, r := range records {
-		for _, l := range r.Layers {
-			inUse[l.DiffID.Hex] = inUse[l.DiffID.Hex] || s.held[r.digest] > 0 || !complete
+		for _, path := range s.unpackedPaths(r.record) {
+			inUse[path] = inUse[path] || s.held[r.digest] > 0 || !complete
 		}
 	}
 	for _, r := range records {
-		for _, l := range r.Layers {
-			if !inUse[l.DiffID.Hex] && exists(s.layerPath(l)) {
-				trash = append(trash, s.discard(s.layerPath(l)))
+		for _, path := range s.unpackedPaths(r.record) {
+			if !inUse[path] && exists(path) {
+				trash = append(trash, s.discard(path))
 			}
 		}
 		if trash = slices.DeleteFunc(trash, func(path string) bool { return path == "" }); len(trash) > 0 {

@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
@@ -73,6 +75,9 @@ func (im *importer) run(ctx context.Context, content io.Reader, name string) (re
 	err = im.store.fetchLayers(ctx, r, func(_, _ int64) {}, func(_ context.Context, blob v1.Hash) (io.ReadCloser, error) {
 		return os.Open(im.staged[blob])
 	})
+	if err == nil {
+		_, err = im.store.stack(r)
+	}
 	for digest, path := range im.staged {
 		if err == nil {
 			err = os.Rename(path, im.store.blobPath(digest))
@@ -91,7 +96,7 @@ func (im *importer) run(ctx context.Context, content io.Reader, name string) (re
 func (im *importer) spool(content io.Reader) (*archiveFile, error) {
 	plain, err := compression.DecompressStream(content)
 	if err != nil {
-		return nil, fmt.Errorf("decompress the archive: %w", err)
+		return nil, explainRead(err)
 	}
 	defer plain.Close()
 	peeker := bufio.NewReader(plain)
@@ -100,10 +105,20 @@ func (im *importer) spool(content io.Reader) (*archiveFile, error) {
 	}
 	blob, err := im.stage(peeker)
 	if err != nil {
-		return nil, fmt.Errorf("read the archive: %w", err)
+		return nil, explainRead(err)
 	}
 	defer delete(im.staged, blob.Digest)
 	return openArchive(im.staged[blob.Digest], blob)
+}
+
+func explainRead(err error) error {
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF), strings.Contains(err.Error(), "Unexpected end of input"): // xz's words
+		return errTruncated
+	case errors.Is(err, exec.ErrNotFound):
+		return errors.New("it is compressed with xz, which the node lacks; install xz there, or decompress it first")
+	}
+	return fmt.Errorf("read the archive: %w", err)
 }
 
 // stage copies content into the scratch directory, and describes it.

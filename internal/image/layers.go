@@ -11,10 +11,11 @@ import (
 	"hash"
 	"io"
 	"os"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/moby/go-archive"
 	"github.com/moby/go-archive/compression"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -38,12 +39,20 @@ func (s *Store) fetchLayers(ctx context.Context, r record, progress Progress, op
 		}
 		group.Go(func() error {
 			defer report(l.Size, l.Size)
-			return s.share(ctx, s.layers, l.DiffID.Hex, report, func(ctx context.Context, progress Progress) error {
-				if err := s.fetchLayer(ctx, l, progress, open); err != nil {
+			var ours atomic.Bool
+			for {
+				err := s.share(ctx, s.layers, l.DiffID.Hex, report, func(ctx context.Context, progress Progress) error {
+					ours.Store(true)
+					return s.fetchLayer(ctx, l, progress, open)
+				})
+				if err == nil {
+					return nil
+				}
+				// If another image's source failed, that says nothing of this one's.
+				if ours.Load() || ctx.Err() != nil {
 					return fmt.Errorf("layer %.19s: %w", l.Digest, err)
 				}
-				return nil
-			})
+			}
 		})
 	}
 	return group.Wait()
@@ -64,30 +73,34 @@ func (s *Store) fetchLayer(ctx context.Context, l layer, progress Progress, open
 		return err
 	}
 	defer blob.Close()
-	dir, err := os.MkdirTemp(s.path("scratch"), "layer")
-	if err != nil {
-		return s.explainFull(err)
-	}
-	defer os.RemoveAll(dir)
 	counted := &tapReader{Reader: blob, every: 256 << 10, tap: func(bytes int64) error {
 		progress(min(bytes, l.Size), l.Size)
 		return context.Cause(ctx)
 	}}
-	if err := s.unpack(counted, l, dir); err != nil {
-		return s.explainFull(err)
+	return s.explainFull(s.build(s.layerPath(l), func(dir string) error { return s.unpack(counted, l, dir) }))
+}
+
+// build has a scratch directory filled, and then moves it to its place.
+func (s *Store) build(place string, fill func(dir string) error) error {
+	dir, err := os.MkdirTemp(s.path("scratch"), "layer")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := fill(dir); err != nil {
+		return err
 	}
 	// One sync for all of its files, so that a power cut cannot leave a layer in place and empty.
 	if err := syncFilesystem(dir); err != nil {
 		return err
 	}
-	if err := os.Rename(dir, s.layerPath(l)); err != nil && !exists(s.layerPath(l)) {
+	if err := os.Rename(dir, place); err != nil && !exists(place) {
 		return err
 	}
 	return nil
 }
 
-// unpack extracts a blob into dir and checks both of its digests. The
-// extractor works through os.Root, so no entry or link can lead out of dir.
+// unpack extracts a blob into dir and checks both of its digests.
 func (s *Store) unpack(blob io.Reader, l layer, dir string) error {
 	blobHash, tarHash := sha256.New(), sha256.New()
 	blob = io.TeeReader(blob, blobHash)
@@ -97,8 +110,8 @@ func (s *Store) unpack(blob io.Reader, l layer, dir string) error {
 			return err
 		}
 		defer plain.Close()
-		tar := s.keepingRoom(io.TeeReader(plain, tarHash))
-		if err := archive.Unpack(tar, dir, &archive.TarOptions{WhiteoutFormat: archive.OverlayWhiteoutFormat, BestEffortXattrs: true}); err != nil {
+		tar := io.TeeReader(plain, tarHash)
+		if err := s.extract(tar, dir); err != nil {
 			return err
 		}
 		_, err = io.Copy(io.Discard, tar) // the padding after the last entry counts towards the digest
@@ -107,9 +120,9 @@ func (s *Store) unpack(blob io.Reader, l layer, dir string) error {
 	if errors.Is(err, unix.ENOSPC) {
 		return err
 	}
-	// Damage also upsets the decompressor, but the digest names the cause better.
-	if _, readErr := io.Copy(io.Discard, blob); readErr != nil {
-		return readErr
+	// Damage also upsets the decompressor and the registry's library, but the digest names the cause better.
+	if _, readErr := io.Copy(io.Discard, blob); readErr != nil && !isMismatch(readErr) {
+		return fmt.Errorf("the transfer broke off: %w", readErr)
 	}
 	if mismatch := verify(blobHash, l.Digest); mismatch != nil {
 		return mismatch
@@ -117,10 +130,12 @@ func (s *Store) unpack(blob io.Reader, l layer, dir string) error {
 	if err != nil {
 		return fmt.Errorf("unpack: %w", err)
 	}
-	if err := verify(tarHash, l.DiffID); err != nil {
-		return err
-	}
-	return os.Chmod(dir, 0o755)
+	return verify(tarHash, l.DiffID)
+}
+
+// isMismatch goes by the text, because the library's errors for a wrong digest have no public type.
+func isMismatch(err error) bool {
+	return strings.Contains(err.Error(), "error verifying") || strings.Contains(err.Error(), "does not match requested digest")
 }
 
 func digestOf(h hash.Hash) v1.Hash {

@@ -3,12 +3,17 @@
 package image
 
 import (
+	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -24,6 +29,27 @@ import (
 // ErrRefused marks a registry's answer that an image does not exist, or is not ours to have.
 var ErrRefused = errors.New("the image was not found")
 
+// A refusal is ErrRefused in words of its own.
+type refusal string
+
+func (r refusal) Error() string      { return string(r) }
+func (refusal) Is(target error) bool { return target == ErrRefused }
+
+// A setupError is a fault in the node's own files, which its text names.
+type setupError struct{ error }
+
+// A keychain reads Docker's credentials file.
+type keychain struct{}
+
+// Resolve implements authn.Keychain.
+func (keychain) Resolve(registry authn.Resource) (authn.Authenticator, error) {
+	found, err := authn.DefaultKeychain.Resolve(registry)
+	if err != nil {
+		return nil, setupError{fmt.Errorf("read the node's Docker credentials for %s: %w", registry.RegistryStr(), err)}
+	}
+	return found, nil
+}
+
 var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
 // maxLayers is what fits in overlayfs's mount options, and more than Docker takes.
@@ -36,7 +62,7 @@ func newRegistry(caDirs []string) *registry { return &registry{transport: newTra
 func (r *registry) options(ctx context.Context) []remote.Option {
 	return []remote.Option{
 		remote.WithContext(ctx), remote.WithTransport(r.transport), remote.WithPlatform(platform),
-		remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("hostler"),
+		remote.WithAuthFromKeychain(keychain{}), remote.WithUserAgent("hostler"),
 	}
 }
 
@@ -44,7 +70,7 @@ func (r *registry) options(ctx context.Context) []remote.Option {
 func (s *Store) Resolve(ctx context.Context, imageName string) (link.ResolvedImage, error) {
 	ref, err := parseReference(imageName)
 	if err != nil {
-		return link.ResolvedImage{}, fmt.Errorf("%w: %w", ErrRefused, err)
+		return link.ResolvedImage{}, refusal("it is not an image name; write [REGISTRY/]NAME[:TAG][@sha256:DIGEST], with NAME in lower case")
 	}
 	digest, err := s.registry.digestOf(ctx, ref)
 	if err != nil {
@@ -78,7 +104,7 @@ func (r *registry) digestOf(ctx context.Context, ref name.Reference) (v1.Hash, e
 	if err == nil {
 		return descriptor.Digest, nil
 	}
-	if strings.HasPrefix(err.Error(), "HEAD ") {
+	if strings.HasPrefix(err.Error(), "HEAD ") || strings.Contains(err.Error(), "response did not include") {
 		var full *remote.Descriptor
 		if full, err = remote.Get(ref, r.options(ctx)...); err == nil {
 			return full.Digest, nil
@@ -93,9 +119,17 @@ func (r *registry) describe(ctx context.Context, repository string, digest v1.Ha
 	if err != nil {
 		return record{}, err
 	}
-	image, err := remote.Image(ref, r.options(ctx)...)
+	if digest.Algorithm != "sha256" {
+		return record{}, errDigestKind
+	}
+	descriptor, err := remote.Get(ref, r.options(ctx)...)
+	if err != nil {
+		return record{}, explain(ref, err)
+	}
+	image, err := descriptor.Image()
 	if err != nil && strings.Contains(err.Error(), "no child with platform") {
-		return record{}, fmt.Errorf("%w: it has no variant for %s", ErrRefused, platform)
+		index, _ := decode[v1.IndexManifest](bytes.NewReader(descriptor.Manifest))
+		return record{}, noVariant(index.Manifests)
 	}
 	if err != nil {
 		return record{}, explain(ref, err)
@@ -111,6 +145,22 @@ func (r *registry) describe(ctx context.Context, repository string, digest v1.Ha
 	return newRecord(manifest, config)
 }
 
+var errDigestKind = errors.New("it has a digest that is not sha256, the only kind that Hostler checks")
+
+func noVariant(variants []v1.Descriptor) error {
+	var others []string
+	for _, variant := range variants {
+		// Attestations are listed as variants for unknown/unknown.
+		if p := variant.Platform; p != nil && p.OS != "unknown" && !slices.Contains(others, p.String()) {
+			others = append(others, p.String())
+		}
+	}
+	if len(others) == 0 {
+		return refusal("its index lists no image")
+	}
+	return refusal(fmt.Sprintf("it has no variant for this node's %s, only for %s", platform, strings.Join(others, ", ")))
+}
+
 func newRecord(manifest *v1.Manifest, config *v1.ConfigFile) (record, error) {
 	built := v1.Platform{OS: config.OS, Architecture: config.Architecture}
 	switch {
@@ -123,6 +173,9 @@ func newRecord(manifest *v1.Manifest, config *v1.ConfigFile) (record, error) {
 	}
 	r := record{Config: config.Config}
 	for i, blob := range manifest.Layers {
+		if blob.Digest.Algorithm != "sha256" || config.RootFS.DiffIDs[i].Algorithm != "sha256" {
+			return record{}, errDigestKind
+		}
 		r.Layers = append(r.Layers, layer{Digest: blob.Digest, Size: blob.Size, DiffID: config.RootFS.DiffIDs[i]})
 	}
 	return r, nil
@@ -147,6 +200,22 @@ func (r *registry) openBlob(ctx context.Context, repository string, digest v1.Ha
 // explain turns the library's error into its cause and what to do about it.
 func explain(ref name.Reference, err error) error {
 	host := ref.Context().RegistryStr()
+	// These come first: where plain HTTP was tried too, err also holds the answer to that.
+	if fault, ok := errors.AsType[setupError](err); ok {
+		return fault
+	}
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		if _, unknown := errors.AsType[x509.UnknownAuthorityError](untrusted); !unknown {
+			return fmt.Errorf("the certificate of the registry %s is not valid: %w", host, untrusted.Err)
+		}
+		return fmt.Errorf("the certificate of the registry %s is not trusted; put its CA in /etc/docker/certs.d/%s/ca.crt on the node: %w", host, host, untrusted.Err)
+	}
+	if errors.Is(err, errSchema1) {
+		return errSchema1
+	}
+	if isMismatch(err) {
+		return fmt.Errorf("what the registry %s sent does not match its digest; it is damaged or has been altered", host)
+	}
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		switch answer.StatusCode {
 		case http.StatusNotFound:
@@ -157,8 +226,11 @@ func explain(ref name.Reference, err error) error {
 		}
 		return fmt.Errorf("the registry %s answered: %w", host, err)
 	}
-	if strings.Contains(err.Error(), "x509:") {
-		return fmt.Errorf("the certificate of the registry %s is not trusted; put its CA in /etc/docker/certs.d/%s/ca.crt on the node: %w", host, host, err)
+	if errors.Is(err, http.ErrSchemeMismatch) && !isLoopback(host) {
+		return fmt.Errorf("the registry %s speaks plain HTTP, which is used only on loopback; give it a certificate", host)
+	}
+	if cause, ok := errors.AsType[*net.OpError](err); ok {
+		err = cause // once, and not for each scheme that was tried
 	}
 	return fmt.Errorf("cannot get it from the registry %s; check its name and the node's network, or load it with `hostler image import`: %w", host, err)
 }

@@ -3,9 +3,10 @@
 // Package image keeps a node's images: it pulls, imports, verifies, unpacks and collects them.
 //
 // Under its directory, records/ describes each image by digest, layers/ holds
-// each unpacked layer once for all images, and blobs/ holds the originals of
-// imported images, which no registry could give back. Everything is built in
-// scratch/ and renamed into place, so whatever is in place is whole.
+// each unpacked layer once for all images, and the patches that fit one to the
+// layers below it. blobs/ holds the originals of imported images, which no registry
+// could give back. Everything is built in scratch/ and renamed into place, so
+// whatever is in place is whole.
 package image
 
 import (
@@ -133,32 +134,36 @@ func (s *Store) Ensure(ctx context.Context, wanted link.Image, progress Progress
 		}
 	}
 	_ = os.Chtimes(s.recordPath(digest), time.Time{}, time.Now()) // collection goes by last use
-	image := &Image{Config: r.Config}
-	for _, l := range r.Layers {
-		image.Layers = append(image.Layers, s.layerPath(l))
+	layers, err := s.stack(r)
+	if err != nil {
+		return nil, err
 	}
-	return image, nil
+	return &Image{Config: r.Config, Layers: layers}, nil
 }
 
 func (s *Store) fetchImage(ctx context.Context, repository string, digest v1.Hash, progress Progress) error {
 	r, err := atomicfile.Load[record](s.recordPath(digest))
+	lost := fmt.Errorf("the imported image %.19s is not on this node; import it again", digest)
 	if err != nil && repository == "" {
-		return fmt.Errorf("the imported image %.19s is not on this node; import it again", digest)
+		return lost
 	}
 	if err != nil {
 		if r, err = s.registry.describe(ctx, repository, digest); err != nil {
 			return err
 		}
 		if err := s.saveRecord(digest, r); err != nil {
-			return err
+			return s.explainFull(err)
 		}
 	}
 	return s.fetchLayers(ctx, r, progress, func(ctx context.Context, blob v1.Hash) (io.ReadCloser, error) {
 		file, err := os.Open(s.blobPath(blob))
-		if errors.Is(err, fs.ErrNotExist) && repository != "" {
-			return s.registry.openBlob(ctx, repository, blob)
+		switch {
+		case !errors.Is(err, fs.ErrNotExist):
+			return file, err
+		case repository == "":
+			return nil, lost
 		}
-		return file, err
+		return s.registry.openBlob(ctx, repository, blob)
 	})
 }
 
@@ -183,7 +188,7 @@ type fetch struct {
 func (s *Store) share(ctx context.Context, running map[string]*fetch, key string, progress Progress, work func(context.Context, Progress) error) error {
 	s.mu.Lock()
 	f := running[key]
-	if f == nil {
+	if f == nil || f.ended {
 		workCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		f = &fetch{cancel: cancel}
 		running[key] = f
@@ -205,7 +210,9 @@ func (s *Store) share(ctx context.Context, running map[string]*fetch, key string
 		defer s.mu.Unlock()
 		if f.waiters--; f.waiters == 0 {
 			f.cancel()
-			delete(running, key)
+			if running[key] == f {
+				delete(running, key)
+			}
 		}
 	}()
 	if err := f.changed.Until(ctx, func() bool {

@@ -17,7 +17,11 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/google/go-containerregistry/pkg/v1/types"
 )
+
+var errSchema1 = errors.New("its manifest has Docker's obsolete schema 1, which cannot be verified; push it again with a current tool")
 
 // stallTimeout ends a download that has stopped, however long it may take in all.
 const stallTimeout = time.Minute
@@ -55,9 +59,15 @@ func (t *hostTransport) RoundTrip(request *http.Request) (*http.Response, error)
 	}
 	transport, err := t.transportFor(request.URL.Host)
 	if err != nil {
-		return nil, err
+		return nil, setupError{err}
 	}
-	return transport.RoundTrip(request)
+	response, err := transport.RoundTrip(request)
+	// The library takes the registry's word for the digest of whatever claims this type.
+	if err == nil && response.Header.Get("Content-Type") == string(types.DockerManifestSchema1Signed) {
+		_ = response.Body.Close()
+		return nil, errSchema1
+	}
+	return response, err
 }
 
 func (t *hostTransport) transportFor(host string) (*http.Transport, error) {
