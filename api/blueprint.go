@@ -1,7 +1,9 @@
 package api
 
 import (
+	"fmt"
 	"net/netip"
+	"regexp"
 	"strings"
 )
 
@@ -146,14 +148,25 @@ type End struct {
 // IsWorkload reports whether the end names a workload.
 func (e End) IsWorkload() bool { return e.Workload != "" }
 
+var (
+	addressLike = regexp.MustCompile(`^[\d./:]+$|^[[:xdigit:]]*:[[:xdigit:]]*:`)
+	otherTenant = regexp.MustCompile(`^[a-z0-9/-]+:[a-z0-9-]+/[a-z0-9-]+$`)
+)
+
 // ParseEnd reads one side of a rule that is declared in the named blueprint.
 func ParseEnd(text, blueprint string) (End, error) {
 	if text == Outside {
 		return End{Outside: true}, nil
 	}
 	if strings.ContainsAny(text, ".:") {
-		cidr, err := ParseCIDR(text)
-		return End{CIDR: cidr}, err
+		switch {
+		case addressLike.MatchString(text):
+			cidr, err := ParseCIDR(text)
+			return End{CIDR: cidr}, err
+		case otherTenant.MatchString(text):
+			return End{}, fmt.Errorf("this version of Hostler does not support rules between tenants, as in %q; name a workload of the same tenant", text)
+		}
+		return End{}, fmt.Errorf("%q is not an end of a rule, which takes no host name or port; write it like db, shop/db, 10.0.0.0/8 or outside", text)
 	}
 	workload := text
 	if other, name, ok := strings.Cut(text, "/"); ok {

@@ -31,9 +31,11 @@ func (b Blueprint) WithDefaults() Blueprint {
 func (s Service) withDefaults() Service {
 	s.Template = s.WithDefaults()
 	s.Count = new(s.Replicas())
+	s.After = orNil(s.After)
 	s.Publish = mapped(s.Publish, func(p Publish) Publish {
 		p.To = cmp.Or(p.To, p.Port)
 		p.Protocol = cmp.Or(p.Protocol, TCP)
+		p.From = orNil(p.From)
 		if p.Address == "0.0.0.0" {
 			p.Address = ""
 		}
@@ -74,6 +76,7 @@ func (t Template) WithDefaults() Template {
 	}
 	t.Files = nilIfEmpty(files)
 	t.Env = nilIfEmpty(t.Env)
+	t.Command = orNil(t.Command) // unlike an empty entrypoint, an empty command says nothing
 	if t.Health != nil {
 		t.Health = new(t.Health.withDefaults())
 	}
@@ -84,6 +87,7 @@ func (h Health) withDefaults() Health {
 	if h.HTTP != "" {
 		h.Port = cmp.Or(h.Port, 80)
 	}
+	h.Exec = orNil(h.Exec)
 	h.Interval = cmp.Or(h.Interval, Duration(5*time.Second))
 	h.Timeout = cmp.Or(h.Timeout, Duration(2*time.Second))
 	h.Retries = cmp.Or(h.Retries, 3)
@@ -97,6 +101,13 @@ func mapped[T any](values []T, change func(T) T) []T {
 		out = append(out, change(value))
 	}
 	return out
+}
+
+func orNil(list []string) []string {
+	if len(list) == 0 {
+		return nil
+	}
+	return list
 }
 
 func nilIfEmpty[V any](m map[string]V) map[string]V {

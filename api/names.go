@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,7 +15,7 @@ var (
 	labelPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
 	notInLabel   = regexp.MustCompile(`[^a-z0-9]+`)
 	// The grammar of an OCI reference: [HOST[:PORT]/]PATH[:TAG][@DIGEST].
-	imagePattern = regexp.MustCompile(`^([a-zA-Z0-9.-]+(:\d+)?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*` +
+	imagePattern = regexp.MustCompile(`^([a-zA-Z0-9]+([.-]+[a-zA-Z0-9]+)*(:\d+)?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*` +
 		`(:\w[\w.-]{0,127})?(@sha256:[a-f0-9]{64})?$`)
 )
 
@@ -75,25 +76,33 @@ func SplitInstanceName(name string) (workload string, index int, ok bool) {
 	return name[:cut], index, err == nil && InstanceName(name[:cut], index) == name
 }
 
-// Suggest returns the advice that follows an unknown word in an error: the
-// nearest of the known words if one is near, else the first few of them.
-func Suggest(word string, known []string) string {
-	if len(known) == 0 {
-		return "there are none"
-	}
+// Nearest returns the known word of which word is most likely a misspelling, or "".
+func Nearest(word string, known []string) string {
 	// The bounds keep a huge input from making its own error message slow.
-	const mostCompared, longestCompared, mostListed = 500, 64, 24
+	const mostCompared, longestCompared = 500, 64
 	best, bestDistance := "", len(word)/3+2
 	for _, candidate := range known[:min(len(known), mostCompared)] {
 		if len(word) > longestCompared || len(candidate) > 2*longestCompared {
 			continue
 		}
 		distance := levenshtein.ComputeDistance(strings.ToLower(word), candidate)
+		if distance == 2 && slices.Equal(slices.Sorted(slices.Values([]byte(word))), slices.Sorted(slices.Values([]byte(candidate)))) {
+			distance = 1 // two letters that changed places are one slip
+		}
 		if distance < bestDistance && distance < len(candidate) {
 			best, bestDistance = candidate, distance
 		}
 	}
-	switch {
+	return best
+}
+
+// Suggest returns the advice that follows an unknown word in an error: the
+// nearest of the known words if one is near, else the first few of them.
+func Suggest(word string, known []string) string {
+	const mostListed = 24
+	switch best := Nearest(word, known); {
+	case len(known) == 0:
+		return "there are none"
 	case best != "":
 		return fmt.Sprintf("did you mean %q?", best)
 	case len(known) > mostListed:

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -26,6 +27,9 @@ type FieldError struct {
 	// Key is set when the fault is in the last key of Path and not in its value.
 	Key     bool
 	Message string
+	// Premises are the paths of other values from which the fault follows. A
+	// reader that could not read one of them knows that the fault may be an echo.
+	Premises [][]string
 }
 
 // Location spells the path, such as services.web.publish.0.
@@ -40,9 +44,10 @@ func (e FieldError) Error() string {
 
 // A field is a place in the object being validated.
 type field struct {
-	path []string
-	key  bool
-	errs *[]FieldError
+	path     []string
+	key      bool
+	premises [][]string
+	errs     *[]FieldError
 }
 
 func (f field) at(keys ...string) field {
@@ -52,9 +57,20 @@ func (f field) item(i int) field { return f.at(strconv.Itoa(i)) }
 func (f field) name() field      { return field{path: f.path, key: true, errs: f.errs} }
 func (f field) full() bool       { return len(*f.errs) >= maxFieldErrors }
 
+// given returns the same place, for a fault that follows from other values.
+func (f field) given(premises ...field) field {
+	for _, premise := range premises {
+		f.premises = append(f.premises, premise.path)
+	}
+	return f
+}
+
+// service returns the place of a service in the blueprint that f is part of.
+func (f field) service(name string) field { return field{errs: f.errs}.at("services", name) }
+
 func (f field) fail(format string, args ...any) {
 	if !f.full() {
-		*f.errs = append(*f.errs, FieldError{Path: f.path, Key: f.key, Message: fmt.Sprintf(format, args...)})
+		*f.errs = append(*f.errs, FieldError{Path: f.path, Key: f.key, Message: fmt.Sprintf(format, args...), Premises: f.premises})
 	}
 }
 
@@ -97,7 +113,6 @@ func (b Blueprint) Validate() []FieldError {
 	}
 	if size := b.contentSize(); size > MaxBlueprintSize {
 		root.at("services").name().fail("the files, commands and variables come to %s, over the limit of 4 MiB; put large files in the image", size.Rounded())
-		return errs
 	}
 	for _, name := range names {
 		b.validateService(root.at("services", name), name, names)
@@ -149,7 +164,7 @@ func (b Blueprint) validateService(f field, name string, names []string) {
 	}
 	for i, other := range service.After {
 		if _, ok := b.Services[other]; !ok && !f.full() {
-			f.at("after").item(i).fail("no service is named %q; %s", other, Suggest(other, names))
+			f.at("after").item(i).given(f.service(other)).fail("no service is named %q; %s", other, Suggest(other, names))
 		}
 	}
 }
@@ -157,17 +172,21 @@ func (b Blueprint) validateService(f field, name string, names []string) {
 // validateOrder reports each cycle among the services' after lists.
 func (b Blueprint) validateOrder(f field, names []string) {
 	var trail []string
-	done := map[string]bool{}
+	done, depth := map[string]bool{}, map[string]int{}
 	var visit func(name string)
 	visit = func(name string) {
 		if done[name] {
 			return
 		}
-		trail = append(trail, name)
+		depth[name], trail = len(trail), append(trail, name)
 		for i, next := range b.Services[name].After {
-			if start := slices.Index(trail, next); start < 0 {
+			switch start, seen := depth[next]; {
+			case !seen:
 				visit(next)
-			} else if !f.full() {
+			case done[next] || f.full():
+			case next == name:
+				f.at(name, "after").item(i).fail("%q waits for itself; remove the entry", name)
+			default:
 				f.at(name, "after").item(i).fail("these services wait for each other: %s -> %s; remove one of the entries",
 					strings.Join(trail[start:], " -> "), next)
 			}
@@ -182,19 +201,28 @@ func (b Blueprint) validateOrder(f field, names []string) {
 
 // validateClaims reports each node port that is published twice.
 func (b Blueprint) validateClaims(f field, names []string) {
+	type socket struct {
+		port     int
+		protocol Protocol
+		address  string
+	}
 	type claim struct {
 		service string
-		Publish
+		place   field
 	}
-	claims := map[int][]claim{}
+	// Claims are looked up, not compared in pairs, as a blueprint may hold 100,000 on one port.
+	byAddress, byPort := map[socket]*claim{}, map[socket]*claim{}
 	for _, name := range names {
 		for i, publish := range b.Services[name].Publish {
-			earlier := claims[publish.Port]
-			if at := slices.IndexFunc(earlier, func(c claim) bool { return c.Overlaps(publish) }); at >= 0 {
-				f.at(name, "publish").item(i).fail("port %s is already published by %q; choose another port",
-					publish.NodePort(), earlier[at].service)
+			place := f.at(name, "publish").item(i)
+			own, everywhere := socket{publish.Port, publish.Protocol, publish.Address}, socket{publish.Port, publish.Protocol, ""}
+			first := cmp.Or(byAddress[own], byAddress[everywhere], byPort[own])
+			if first != nil {
+				place.given(place.at("protocol"), place.at("address"), first.place.at("protocol"), first.place.at("address")).
+					fail("port %s is already published by %q; choose another port", publish.NodePort(), first.service)
 			} else if publish.Port != 0 {
-				claims[publish.Port] = append(earlier, claim{name, publish})
+				byAddress[own] = &claim{name, place}
+				byPort[everywhere] = cmp.Or(byPort[everywhere], byAddress[own])
 			}
 		}
 	}
@@ -202,10 +230,10 @@ func (b Blueprint) validateClaims(f field, names []string) {
 
 func (p Publish) validate(f field) {
 	if p.Port == 0 {
-		f.fail(`a port is required; write it like "8080:80" or {port: 8080, to: 80}`)
-		return
+		f.given(f.at("port")).fail(`a port is required; write it like "8080:80" or {port: 8080, to: 80}`)
+	} else {
+		f.at("port").port(p.Port)
 	}
-	f.at("port").port(p.Port)
 	if p.To != p.Port {
 		f.at("to").port(p.To)
 	}
@@ -223,10 +251,13 @@ func (p Publish) validate(f field) {
 func (r Rule) validate(f field, blueprint string, workloads []string) {
 	ends := func(key string, texts []string) (foreign bool) {
 		if len(texts) == 0 {
-			f.fail("%q is required; give a workload, a CIDR or outside", key)
+			f.given(f.at(key)).fail("%q is required; give a workload, a CIDR or outside", key)
 			return false
 		}
 		for i, text := range texts {
+			if _, own := slices.BinarySearch(workloads, text); own {
+				continue // a bad name is reported once, where it is declared
+			}
 			end, err := ParseEnd(text, blueprint)
 			place := f.at(key).item(i)
 			if !place.check(err) {
@@ -237,7 +268,8 @@ func (r Rule) validate(f field, blueprint string, workloads []string) {
 				continue
 			}
 			if _, ok := slices.BinarySearch(workloads, end.Workload); !ok && !f.full() {
-				place.fail("no workload is named %q; %s", end.Workload, Suggest(end.Workload, append([]string{Outside}, workloads...)))
+				place.given(f.service(end.Workload)).
+					fail("no workload is named %q; %s", end.Workload, Suggest(end.Workload, append([]string{Outside}, workloads...)))
 			}
 		}
 		return foreign
@@ -248,7 +280,7 @@ func (r Rule) validate(f field, blueprint string, workloads []string) {
 		f.fail("a rule needs this blueprint's own workloads on one side; split it, or move it to the blueprint that it concerns")
 	}
 	if len(r.Ports) == 0 {
-		f.fail(`"ports" is required; write ports: [80, 53/udp], or ports: all`)
+		f.given(f.at("ports")).fail(`"ports" is required; write ports: [80, 53/udp], or ports: all`)
 	}
 	for i, text := range r.Ports {
 		_, err := ParsePortRange(text)

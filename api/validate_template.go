@@ -1,6 +1,7 @@
 package api
 
 import (
+	"fmt"
 	"maps"
 	"net/url"
 	"path"
@@ -17,6 +18,7 @@ const (
 	minLogSize = 64 * KiB
 	// maxArgument is the kernel's limit on one argument or environment entry.
 	maxArgument = 128*1024 - 1
+	maxPath     = 4095
 	minInterval = Duration(10 * time.Millisecond)
 )
 
@@ -34,14 +36,18 @@ func (r RunRequest) Validate() []FieldError {
 }
 
 func (t Template) validate(f field) {
-	oneOf(f.at("kind"), t.Kind, string(KindContainer), string(KindProcess))
+	if t.Kind == "vm" {
+		f.at("kind").fail("this version of Hostler does not support virtual machines; use container or process")
+	} else {
+		oneOf(f.at("kind"), t.Kind, string(KindContainer), string(KindProcess))
+	}
 	switch {
 	case t.Kind == KindContainer && t.Image == "":
-		f.fail(`a container needs an image; add "image", or use "kind: process" to run a program of the host`)
+		f.given(f.at("kind"), f.at("image")).fail(`a container needs an image; add "image", or use "kind: process" to run a program of the host`)
 	case t.Kind == KindProcess && t.Image != "":
 		f.at("image").fail(`a process runs on the host's files and takes no image; remove "image" or "kind"`)
 	case t.Kind == KindProcess && len(t.Command)+len(t.Entrypoint) == 0:
-		f.fail(`a process needs a command; add one like command: [/usr/bin/program, --flag]`)
+		f.given(f.at("command"), f.at("entrypoint")).fail(`a process needs a command; add one like command: [/usr/bin/program, --flag]`)
 	case t.Image != "":
 		f.at("image").check(CheckImageName(t.Image))
 	}
@@ -49,16 +55,17 @@ func (t Template) validate(f field) {
 		f.at("cpu").fail("%v is out of range; use 0.001 to %d cores", t.CPU, maxCPU)
 	}
 	if t.Memory != 0 && t.Memory < minMemory {
-		f.at("memory").fail("%d bytes is too little to start in; use at least %s, with a unit, like 256Mi", t.Memory, minMemory)
+		f.at("memory").fail("%s is too little to start in; use at least %s", withUnit(t.Memory), minMemory)
 	}
 	if t.LogSize < minLogSize {
-		f.at("log_size").fail("%d bytes is too little; use at least %s", t.LogSize, minLogSize)
+		f.at("log_size").fail("%s is too little; use at least %s", withUnit(t.LogSize), minLogSize)
 	}
 	f.at("entrypoint").arguments(t.Entrypoint)
 	f.at("command").arguments(t.Command)
 	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
 		if name == "" || strings.ContainsAny(name, "=\x00") {
 			f.at("env", name).name().fail("%q is not a variable name; write NAME: value", name)
+			continue
 		}
 		f.at("env", name).argument(name + "=" + t.Env[name])
 	}
@@ -81,14 +88,25 @@ func (t Template) validate(f field) {
 	}
 }
 
-func (t Template) validateFile(f field, name string) {
-	if name != path.Clean("/"+name) || name == "/" || strings.Contains(name, "\x00") {
-		f.name().fail("%q is not the absolute path of a file; write it like /etc/app/app.conf", name)
-		return
+// withUnit spells a size so that a unit that was forgotten shows.
+func withUnit(size Size) string {
+	if size < KiB {
+		return fmt.Sprintf("%d (bytes, as it has no unit)", size)
 	}
-	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
-		if _, ok := t.Files[dir]; ok {
-			f.name().fail("%s is a file, so it cannot hold %s; remove one of them", dir, name)
+	return size.Rounded()
+}
+
+func (t Template) validateFile(f field, name string) {
+	switch {
+	case len(name) > maxPath:
+		f.name().fail("the path is %d bytes long; Linux takes at most %d", len(name), maxPath)
+	case name != path.Clean("/"+name) || name == "/" || strings.Contains(name, "\x00"):
+		f.name().fail("%q is not the absolute path of a file; write it like /etc/app/app.conf", name)
+	default:
+		for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+			if _, ok := t.Files[dir]; ok {
+				f.name().fail("%s is a file, so it cannot hold %s; remove one of them", dir, name)
+			}
 		}
 	}
 	file := t.Files[name]
@@ -107,9 +125,6 @@ func (h Health) validate(f field) {
 			f.at("http").fail("%q is not a path; write it like {http: /healthz, port: 8080}", h.HTTP)
 		}
 		f.at("port").port(h.Port)
-	} else if h.Port != 0 {
-		f.at("port").fail(`"port" goes with "http"; for a plain connection write {tcp: %d}`, h.Port)
-		return
 	}
 	if h.TCP != 0 {
 		probes++
@@ -119,8 +134,15 @@ func (h Health) validate(f field) {
 		probes++
 		f.at("exec").arguments(h.Exec)
 	}
-	if probes != 1 {
-		f.fail("a health check has exactly one of http, tcp and exec; write it like {http: /healthz, port: 80} or {tcp: 5432}")
+	const oneProbe = "a health check has exactly one of http, tcp and exec; write it like {http: /healthz, port: 80} or {tcp: 5432}"
+	strayPort := h.HTTP == "" && h.Port != 0
+	if strayPort {
+		f.at("port").given(f.at("http")).fail(`"port" goes with "http"; add a path, or for a plain connection write only {tcp: %d}`, h.Port)
+	}
+	if probes > 1 {
+		f.fail(oneProbe)
+	} else if probes == 0 && !strayPort {
+		f.given(f.at("http"), f.at("tcp"), f.at("exec")).fail(oneProbe)
 	}
 	if h.Interval < minInterval {
 		f.at("interval").fail("%s is too short; use at least %s", h.Interval, minInterval)
