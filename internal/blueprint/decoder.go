@@ -21,6 +21,8 @@ type decoder struct {
 	budget int
 	errs   Errors
 	root   *value
+	// said holds the faults so far, without their paths: one in an anchor is met at every alias.
+	said map[Error]bool
 }
 
 // A value is a YAML node, with aliases resolved, at a path in the document.
@@ -30,12 +32,16 @@ type value struct {
 	name      string
 	key, node *yaml.Node
 	children  map[string]*value
-	// failed is set once a fault is reported here, to hide its echoes.
-	failed bool
+	// braced is set on an entry that was written between { and }.
+	braced bool
+	// unread is set where a fault kept the value from being read.
+	unread bool
+	// partial is set where a fault may have kept some of a mapping's keys from being read.
+	partial bool
 }
 
 func newDecoder(file, dir string) *decoder {
-	return &decoder{file: file, dir: dir, budget: int(api.MaxBlueprintSize)}
+	return &decoder{file: file, dir: dir, budget: int(api.MaxBlueprintSize), said: map[Error]bool{}}
 }
 
 func (d *decoder) failAt(line, column int, message string) {
@@ -44,50 +50,59 @@ func (d *decoder) failAt(line, column int, message string) {
 	}
 }
 
-// report records a fault that validation found, at the nearest position known.
-func (d *decoder) report(fault api.FieldError) {
-	v, exact := d.root, true
-	for _, name := range fault.Path {
-		child, ok := v.children[name]
-		if !ok {
-			exact = false
-			break
-		}
-		v = child
-	}
-	if v.hides(fault) {
+// failIn records a fault of the value at path, unless it was met before by another path.
+func (d *decoder) failIn(path string, at *yaml.Node, message string) {
+	fault := Error{Line: at.Line, Column: at.Column, Message: message}
+	if d.said[fault] || len(d.errs) >= maxErrors {
 		return
 	}
+	d.said[fault] = true
+	if path != "" {
+		message = path + ": " + message
+	}
+	d.failAt(at.Line, at.Column, message)
+}
+
+// report records a fault that validation found, at the nearest position known.
+// One that rests on a value that could not be read is only an echo of that, and is dropped.
+func (d *decoder) report(fault api.FieldError) {
+	if !fault.Key && d.root.lost(fault.Path) || slices.ContainsFunc(fault.Premises, d.root.lost) {
+		return
+	}
+	v, exact := d.root.find(fault.Path)
 	at := v.node
-	if v.key != nil && (fault.Key || v.node.Kind == yaml.MappingNode) {
+	if v.key != nil && (fault.Key || v.node.Kind == yaml.MappingNode || isNull(v.node)) {
 		at = v.key
 	}
 	path := v.path()
 	if !exact && v.node.Kind == yaml.MappingNode {
 		path = fault.Location()
 	}
-	d.failAt(at.Line, at.Column, prefixed(path, fault.Message))
+	d.failIn(path, at, fault.Message)
 }
 
-// hides reports whether a fault that validation found at v is only the echo of
-// one reported while decoding: a value that could not be read is also missing.
-func (v *value) hides(fault api.FieldError) bool {
-	if fault.Key {
-		return false
-	}
-	for _, child := range v.children {
-		if child.failed && v.parent != nil {
-			return true
+// find returns the value at path, or else the last one on the way there.
+func (v *value) find(path []string) (nearest *value, exact bool) {
+	for _, name := range path {
+		if v.children[name] == nil {
+			return v, false
 		}
+		v = v.children[name]
 	}
-	return v.failed
+	return v, true
 }
 
-func prefixed(path, message string) string {
-	if path == "" {
-		return message
+// lost reports whether a fault has kept the value at path from being read.
+func (v *value) lost(path []string) bool {
+	nearest, exact := v.find(path)
+	return nearest.unread || nearest.partial && !exact
+}
+
+// standsFor notes that the entry, which was refused, was meant as the named key of a mapping.
+func (v *value) standsFor(mapping *value, name string) {
+	if present := mapping.children[name]; present == nil || isNull(present.node) {
+		mapping.child(name, v.key, v.node).unread = true
 	}
-	return path + ": " + message
 }
 
 func (v *value) path() string {
@@ -112,11 +127,11 @@ func (v *value) child(name string, key, node *yaml.Node) *value {
 }
 
 func (v *value) failOn(at *yaml.Node, format string, args ...any) {
-	v.d.failAt(at.Line, at.Column, prefixed(v.path(), fmt.Sprintf(format, args...)))
+	v.d.failIn(v.path(), at, fmt.Sprintf(format, args...))
 }
 
 func (v *value) fail(format string, args ...any) {
-	v.failed = true
+	v.unread = true
 	v.failOn(v.node, format, args...)
 }
 
@@ -159,6 +174,7 @@ func (v *value) entries(want string) []*value {
 			key, node := resolved(pair[0]), resolved(pair[1])
 			switch {
 			case key.Kind != yaml.ScalarNode:
+				v.partial = true
 				v.failOn(key, "a key must be plain text; quote it")
 			case key.ShortTag() == "!!merge" && node.Kind == yaml.SequenceNode:
 				merged = append(merged, node.Content...)
@@ -169,7 +185,9 @@ func (v *value) entries(want string) []*value {
 			default:
 				first[key.Value] = key
 				if v.children[key.Value] == nil {
-					entries = append(entries, v.child(key.Value, key, node))
+					entry := v.child(key.Value, key, node)
+					entry.braced = mapping.Style&yaml.FlowStyle != 0
+					entries = append(entries, entry)
 				}
 			}
 		}
@@ -177,6 +195,7 @@ func (v *value) entries(want string) []*value {
 			if node = resolved(node); node.Kind == yaml.MappingNode {
 				add(node)
 			} else {
+				v.partial = true
 				v.failOn(node, "only a mapping can be merged; write <<: *anchor")
 			}
 		}
@@ -185,7 +204,10 @@ func (v *value) entries(want string) []*value {
 	return entries
 }
 
+const unsupported = "this version of Hostler does not support %s; %s"
+
 // keys maps the keys of an object to the functions that read their values.
+// A key without a function is one that this version does not support.
 type keys map[string]func(*value)
 
 // object reads a mapping with fixed keys. Those that start with "x-" are the
@@ -194,6 +216,9 @@ func (v *value) object(want string, known keys) {
 	for _, entry := range v.entries(want) {
 		read, ok := known[entry.name]
 		switch {
+		case ok && read == nil:
+			entry.unread = true
+			v.failOn(entry.key, unsupported, strconv.Quote(entry.name), "remove it")
 		case ok && !isNull(entry.node):
 			read(entry)
 		case ok, strings.HasPrefix(entry.name, "x-"), len(v.d.errs) >= maxErrors:
@@ -204,18 +229,38 @@ func (v *value) object(want string, known keys) {
 }
 
 func (v *value) unknownKey(entry *value, known keys) {
-	advice := api.Suggest(entry.name, slices.Sorted(maps.Keys(known)))
+	if strings.HasPrefix(entry.name, "//") || strings.HasPrefix(entry.name, "/*") {
+		v.partial = true // the comment has swallowed the key that follows it
+		v.failOn(entry.key, foreignComment)
+		return
+	}
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(known)), func(name string) bool { return known[name] == nil })
+	meant, advice := api.Nearest(entry.name, names), api.Suggest(entry.name, names)
 	for _, ours := range foreignKeys[entry.name] {
 		if known[ours] != nil {
-			advice = fmt.Sprintf("did you mean %q?", ours)
+			meant, advice = ours, fmt.Sprintf("did you mean %q?", ours)
 		}
 	}
 	if key, _, glued := strings.Cut(entry.name, ":"); glued && known[key] != nil {
-		advice = "put a space after the colon"
+		meant, advice = key, "put a space after the colon"
 	}
-	// A key that is missing is most likely this one, misspelt.
-	v.failed = v.failed || strings.HasPrefix(advice, "did you mean")
+	if v.parent == nil && (entry.has("image") || entry.has("command")) {
+		meant, advice = "services", `if it is a service, indent it under "services"`
+	}
+	if meant != "" {
+		entry.standsFor(v, meant)
+	}
 	v.failOn(entry.key, "unknown key %.80q; %s", entry.name, advice)
+}
+
+// has reports whether the value is a mapping with the given key of its own.
+func (v *value) has(key string) bool {
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		if v.node.Kind == yaml.MappingNode && pair[0].Value == key {
+			return true
+		}
+	}
+	return false
 }
 
 // items returns a list's values. A lone item reads as a list of one.
@@ -235,8 +280,8 @@ func (v *value) text() string {
 	if !v.is(yaml.ScalarNode, `text (quote it if it holds ": " or starts with a bracket)`) {
 		return ""
 	}
-	if tag := v.node.Tag; strings.HasPrefix(tag, "!") && !strings.HasPrefix(tag, "!!") && v.node.Style&yaml.TaggedStyle != 0 {
-		v.fail("unknown tag %s; quote a value that starts with !", tag)
+	if tag := v.node.Tag; tag == "!!binary" || strings.HasPrefix(tag, "!") && !strings.HasPrefix(tag, "!!") {
+		v.fail("the tag %s is not understood; quote a value that starts with !", tag)
 	}
 	return v.node.Value
 }
@@ -262,16 +307,30 @@ func listOf[T any](v *value, read func(*value) T) []T {
 	return list
 }
 
-func (v *value) texts() []string { return listOf(v, (*value).text) }
+func (v *value) texts() []string {
+	if v.node.Kind != yaml.ScalarNode && !v.is(yaml.SequenceNode, "a list, like [a, b]") {
+		return nil
+	}
+	return listOf(v, (*value).text)
+}
 
 func (v *value) integer() int {
 	return parsed(v, "a whole number", func(text string) (int, error) {
-		number, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))
+		number, err := strconv.Atoi(strings.TrimSuffix(strings.ReplaceAll(text, "_", ""), ".0")) // some JSON writers print 80.0
 		if err != nil {
 			return 0, fmt.Errorf("found %.60q; expected a whole number", text)
 		}
 		return number, nil
 	})
+}
+
+// port reads a port number. Validation would take a zero for one that was left out.
+func (v *value) port() int {
+	port := v.integer()
+	if port == 0 && !v.unread {
+		v.fail("0 is not a port; use 1 to 65535")
+	}
+	return port
 }
 
 func (v *value) boolean() bool {
@@ -292,7 +351,7 @@ func (v *value) duration() api.Duration { return parsed(v, "a duration, like 30s
 
 // positive refuses a zero, which would otherwise be taken for "use the default".
 func positive[T ~int | ~int64 | ~float64](v *value, number T) T {
-	if number == 0 && !v.failed {
+	if number == 0 && !v.unread {
 		v.fail("0 is not allowed; give a larger value, or leave the key out for its default")
 	}
 	return number

@@ -10,8 +10,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
@@ -66,8 +64,27 @@ func (d *decoder) parse(data []byte) *yaml.Node {
 		d.failAt(line, column, fmt.Sprintf("the byte 0x%02x is not UTF-8 text; save the file as UTF-8, or as UTF-16 with a byte order mark", text[at]))
 		return nil
 	}
+	root := d.document(text)
+	if root == nil {
+		return nil
+	}
+	if culprit := d.spendExpanded(root); culprit != nil {
+		message := "aliases expand the file past the limit of 4 MiB; repeat less, or split it into several blueprints"
+		if culprit.Kind == yaml.AliasNode {
+			message = fmt.Sprintf("*%s is inside the value that it stands for, so it would expand for ever; remove it", culprit.Value)
+		}
+		d.failAt(culprit.Line, culprit.Column, message)
+		return nil
+	}
+	return root
+}
+
+func (d *decoder) document(text []byte) *yaml.Node {
+	// YAML is not quite a superset of JSON: it refuses some characters in strings, and changes others.
 	if json.Valid(text) {
-		text = jsonAsYAML(text)
+		if root, err := parseJSON(text); err == nil && !isNull(root) {
+			return root
+		}
 	}
 	var root *yaml.Node
 	documents := yaml.NewDecoder(bytes.NewReader(text))
@@ -92,11 +109,6 @@ func (d *decoder) parse(data []byte) *yaml.Node {
 	}
 	if root == nil {
 		d.failAt(1, 1, `the file is empty; a blueprint has at least "name" and "services"`)
-		return nil
-	}
-	if culprit := d.spendExpanded(root); culprit != nil {
-		d.failAt(culprit.Line, culprit.Column, "aliases expand the file past the limit of 4 MiB; repeat less, or split it into several blueprints")
-		return nil
 	}
 	return root
 }
@@ -117,68 +129,16 @@ func position(text []byte, offset int) (line, column int) {
 	return bytes.Count(before, []byte("\n")) + 1, utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:]) + 1
 }
 
-var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB][[:xdigit:]]{2}\\u[[:xdigit:]]{4}|\\.`)
-
-// jsonAsYAML rewrites the two things that JSON has and YAML parsers refuse:
-// tabs as white space, and characters escaped as surrogate pairs.
-func jsonAsYAML(text []byte) []byte {
-	text = bytes.ReplaceAll(text, []byte("\t"), []byte(" "))
-	return jsonEscape.ReplaceAllFunc(text, func(escape []byte) []byte {
-		var character string
-		if len(escape) == 2 || json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &character) != nil {
-			return escape
-		}
-		return []byte(character)
-	})
-}
-
-// syntaxAdvice turns the parser's messages into something to do.
-var syntaxAdvice = []struct{ fragment, advice string }{
-	{"mapping values are not allowed", `check the indentation, and quote a value that contains ": "`},
-	{"unknown anchor", "define it above with &name, or quote a value that starts with *"},
-	{"cannot start any token", "quote a value that starts with this character"},
-	{"expected ','", "close the bracket, or add the missing comma"},
-	{"end of stream", "close the quotation"},
-	{"escape", "write a backslash as \\\\, or use single quotes"},
-	{"", "check the indentation, quotes and brackets here and on the line above"},
-}
-
-func (d *decoder) failSyntax(text []byte, err error) {
-	var failure *yaml.LoadError
-	if !errors.As(err, &failure) {
-		d.failAt(1, 1, err.Error())
-		return
-	}
-	line, column := max(failure.Mark.Line, 1), max(failure.Mark.Column, 1)
-	if failure.Mark.Line == 0 {
-		line, column = position(text, min(failure.Mark.Index, len(text)))
-	}
-	message := failure.Message
-	if start := failure.ContextMark.Line; start > 0 && start != line {
-		message += fmt.Sprintf(" (%s that starts on line %d)", failure.ContextMsg, start)
-	}
-	if lines := bytes.SplitN(text, []byte("\n"), line+1); line <= len(lines) && bytes.HasPrefix(bytes.TrimLeft(lines[line-1], " "), []byte("\t")) {
-		d.failAt(line, column, "the line is indented with a tab; YAML takes only spaces")
-		return
-	}
-	for _, known := range syntaxAdvice {
-		if strings.Contains(failure.Message, known.fragment) {
-			d.failAt(line, column, message+"; "+known.advice)
-			return
-		}
-	}
-}
-
 // spendExpanded takes the size that the document has with its aliases written
 // out from the budget, without writing them out. It returns the node at which
-// the budget ran out, if it did.
+// the budget ran out, if it did: an alias only if it contains itself.
 func (d *decoder) spendExpanded(root *yaml.Node) (culprit *yaml.Node) {
 	sizes := map[*yaml.Node]int{}
 	var measure func(n *yaml.Node) int
 	measure = func(n *yaml.Node) int {
 		size := len(n.Value) + 1
 		if n.Kind == yaml.AliasNode {
-			known := false
+			var known bool
 			// An anchor that has no size yet contains this alias: it expands for ever.
 			if size, known = sizes[n.Alias]; !known {
 				size = d.budget + 1

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,7 +20,7 @@ import (
 // foreignKeys maps what Compose, Kubernetes and Nomad call things to our keys.
 var foreignKeys = map[string][]string{
 	"replicas": {"count"}, "scale": {"count"}, "instances": {"count"},
-	"ports": {"publish", "port"}, "expose": {"publish"},
+	"ports": {"publish", "port"}, "port": {"publish"}, "expose": {"publish"},
 	"environment": {"env"}, "args": {"command"}, "cmd": {"command"},
 	"depends_on": {"after"}, "healthcheck": {"health"}, "readinessProbe": {"health"},
 	"working_dir": {"workdir"}, "workingDir": {"workdir"},
@@ -42,15 +43,29 @@ func (d *decoder) blueprint(root *yaml.Node) (b api.Blueprint) {
 			}
 		},
 		"allow": func(v *value) { b.Allow = listOf(v, (*value).rule) },
+		"jobs":  nil, "pools": nil, "volumes": nil, "networks": nil, "assert": nil,
 	})
+	d.excuse(d.root.children["jobs"])
+	d.excuse(d.root.children["pools"])
 	return b
+}
+
+// excuse lets after lists and rules name the workloads of a section that was refused as a whole.
+func (d *decoder) excuse(section *value) {
+	if section == nil || section.node.Kind != yaml.MappingNode {
+		return
+	}
+	section.standsFor(d.root, "services")
+	for _, workload := range section.entries("") {
+		workload.standsFor(d.root.children["services"], workload.name)
+	}
 }
 
 func (v *value) service() (s api.Service) {
 	v.object("a service, like {image: nginx}", keys{
 		"kind":        func(v *value) { s.Kind = api.Kind(v.text()) },
 		"image":       func(v *value) { s.Image = v.text() },
-		"count":       func(v *value) { s.Count = new(v.integer()) },
+		"count":       func(v *value) { s.Count = new(v.count()) },
 		"cpu":         func(v *value) { s.CPU = positive(v, parsed(v, "a number of cores", api.ParseCPU)) },
 		"memory":      func(v *value) { s.Memory = positive(v, v.size()) },
 		"entrypoint":  func(v *value) { s.Entrypoint = v.arguments() },
@@ -66,8 +81,17 @@ func (v *value) service() (s api.Service) {
 		"stop_signal": func(v *value) { s.StopSignal = v.text() },
 		"stop_grace":  func(v *value) { s.StopGrace = new(v.duration()) },
 		"log_size":    func(v *value) { s.LogSize = positive(v, v.size()) },
+		"spread":      nil, "volumes": nil, "user_data": nil,
 	})
 	return s
+}
+
+func (v *value) count() int {
+	if v.node.Value == "per-node" {
+		v.fail(unsupported, `"per-node"`, "give a number")
+		return 0
+	}
+	return v.integer()
 }
 
 // arguments reads a command. Text with spaces is refused: some tools split it
@@ -94,8 +118,15 @@ func (v *value) restart() api.RestartPolicy {
 func (v *value) env() map[string]string {
 	env := map[string]string{}
 	for _, entry := range v.entries("a mapping, like {NAME: value}") {
-		env[entry.name] = entry.text()
-		if isNull(entry.node) {
+		switch {
+		case entry.has("secret"):
+			entry.fail(unsupported, "secrets", "give the value as text")
+		case !isNull(entry.node):
+			env[entry.name] = entry.text()
+		case entry.node.Value == "" && entry.braced:
+			// {A: x,y} and {A:x} would otherwise set the variables "y" and "A:x".
+			v.failOn(entry.key, `%.60q has no value; put a space after a colon, quote a value that holds a comma, or write "" for an empty one`, entry.name)
+		default:
 			env[entry.name] = ""
 		}
 	}
@@ -112,26 +143,31 @@ func (v *value) files() map[string]api.File {
 
 func (v *value) file() (f api.File) {
 	const want = "one source, like {path: ./app.conf} or {text: …}"
-	var sources []api.File
+	sources := map[string]api.File{}
 	v.object(want, keys{
-		"path": func(v *value) { sources = append(sources, v.localFile()) },
-		"text": func(v *value) { sources = append(sources, api.File{Text: v.text()}) },
+		"path": func(v *value) { sources["path"] = v.localFile() },
+		"text": func(v *value) { sources["text"] = api.File{Text: v.text()} },
 		"base64": func(v *value) {
 			content, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(v.text()), ""))
 			if err != nil {
 				v.fail(`%v; use "text" for plain content`, err)
 			}
-			sources = append(sources, fileOf(content))
+			sources["base64"] = fileOf(content)
 		},
-		"mode": func(v *value) { f.Mode = v.text() },
+		"mode":   func(v *value) { f.Mode = v.text() },
+		"secret": nil,
 	})
-	if len(sources) > 1 { // an empty text beside base64, as render prints it
-		sources = slices.DeleteFunc(sources, func(f api.File) bool { return len(f.Content()) == 0 })
+	if _, encoded := sources["base64"]; encoded && sources["text"].Text == "" {
+		delete(sources, "text") // as render prints it
 	}
-	if len(sources) == 1 {
-		f.Text, f.Base64 = sources[0].Text, sources[0].Base64
-	} else if !v.failed {
-		v.fail("expected %s", want)
+	for _, source := range sources {
+		f.Text, f.Base64 = source.Text, source.Base64
+	}
+	lost := func(source string) bool { return v.lost([]string{source}) }
+	if len(sources) > 1 {
+		v.failOn(v.key, "a file has one source; keep one of %s", strings.Join(slices.Sorted(maps.Keys(sources)), " and "))
+	} else if len(sources) == 0 && !slices.ContainsFunc([]string{"path", "text", "base64", "secret"}, lost) {
+		v.failOn(v.key, "the file has no content; give %s", want)
 	}
 	return f
 }
@@ -139,7 +175,7 @@ func (v *value) file() (f api.File) {
 // localFile reads the file that the value names, byte for byte.
 func (v *value) localFile() api.File {
 	path := v.text()
-	if v.failed || v.d.budget < 0 {
+	if v.unread || v.d.budget < 0 {
 		return api.File{}
 	}
 	if !filepath.IsAbs(path) {
@@ -149,10 +185,13 @@ func (v *value) localFile() api.File {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
 		v.fail("cannot read %s: %v; paths are relative to the blueprint's directory", path, err)
+	} else if err != nil {
+		v.fail("cannot read %s: %v; name a file that you can read", path, err)
 	} else if v.d.budget -= len(content); v.d.budget < 0 {
 		v.fail("with %s, the blueprint and its files pass the limit of 4 MiB; put large files in the image", path)
+		return api.File{}
 	}
 	return fileOf(content)
 }
@@ -184,25 +223,30 @@ func (v *value) publish() (p api.Publish) {
 	if v.node.Kind != yaml.MappingNode {
 		return parsed(v, want, api.ParsePublish)
 	}
+	if pair := v.node.Content; len(pair) == 2 {
+		if _, err := api.ParsePublish(pair[0].Value + ":" + pair[1].Value); err == nil {
+			v.fail(`found a mapping; write "%s:%s", without the space`, pair[0].Value, pair[1].Value)
+			return p
+		}
+	}
 	v.object(want, keys{
-		"port":     func(v *value) { p.Port = v.integer() },
-		"to":       func(v *value) { p.To = positive(v, v.integer()) },
+		"port":     func(v *value) { p.Port = v.port() },
+		"to":       func(v *value) { p.To = v.port() },
 		"protocol": func(v *value) { p.Protocol = api.Protocol(strings.ToLower(v.text())) },
 		"address":  func(v *value) { p.Address = v.text() },
-		"from": func(v *value) {
-			if p.From = v.texts(); len(p.From) == 0 {
-				v.fail("an empty list would let everyone in; name a CIDR, or remove the port")
-			}
-		},
+		"from":     func(v *value) { p.From = v.texts() },
 	})
+	if from := v.children["from"]; from != nil && !from.unread && len(p.From) == 0 {
+		from.failOn(from.key, "an empty list would let everyone in; name a CIDR, or remove the port")
+	}
 	return p
 }
 
 func (v *value) health() (h api.Health) {
 	v.object("a check, like {http: /healthz, port: 80}", keys{
 		"http":         func(v *value) { h.HTTP = v.text() },
-		"port":         func(v *value) { h.Port = positive(v, v.integer()) },
-		"tcp":          func(v *value) { h.TCP = v.integer() },
+		"port":         func(v *value) { h.Port = v.port() },
+		"tcp":          func(v *value) { h.TCP = v.port() },
 		"exec":         func(v *value) { h.Exec = v.arguments() },
 		"interval":     func(v *value) { h.Interval = positive(v, v.duration()) },
 		"timeout":      func(v *value) { h.Timeout = positive(v, v.duration()) },

@@ -1,9 +1,8 @@
 package blueprint
 
 import (
-	"bytes"
-	"encoding/json"
 	"io"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -11,12 +10,11 @@ import (
 
 // WriteYAML writes a JSON document as YAML, with its keys in the same order.
 func WriteYAML(w io.Writer, document []byte) error {
-	tokens := json.NewDecoder(bytes.NewReader(document))
-	tokens.UseNumber()
-	root, err := nodeFrom(tokens)
+	root, err := parseJSON(document)
 	if err != nil {
 		return err
 	}
+	chooseStyles(root)
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
 	if err := encoder.Encode(root); err != nil {
@@ -25,43 +23,23 @@ func WriteYAML(w io.Writer, document []byte) error {
 	return encoder.Close()
 }
 
-func nodeFrom(tokens *json.Decoder) (*yaml.Node, error) {
-	token, err := tokens.Token()
-	if err != nil {
-		return nil, err
+// notTextElsewhere matches a merge key, and what readers of YAML 1.1 take for a boolean or a number in base 60.
+var notTextElsewhere = regexp.MustCompile(`^(?i:<<|yes|no|on|off|y|n|\d+(:[0-5]?\d)+)$`)
+
+// chooseStyles puts lists of short values on one line, and quotes what would not be read back as it is.
+func chooseStyles(node *yaml.Node) {
+	if node.Kind == yaml.SequenceNode {
+		node.Style = yaml.FlowStyle
 	}
-	delimiter, isCollection := token.(json.Delim)
-	if !isCollection {
-		return scalarFrom(token)
-	}
-	node := &yaml.Node{Kind: yaml.MappingNode}
-	if delimiter == '[' {
-		node.Kind, node.Style = yaml.SequenceNode, yaml.FlowStyle
-	}
-	for tokens.More() {
-		child, err := nodeFrom(tokens)
-		if err != nil {
-			return nil, err
-		}
+	for _, child := range node.Content {
+		chooseStyles(child)
 		if child.Kind != yaml.ScalarNode || strings.Contains(child.Value, "\n") {
 			node.Style = 0
 		}
-		node.Content = append(node.Content, child)
 	}
-	_, err = tokens.Token()
-	return node, err
-}
-
-func scalarFrom(token json.Token) (*yaml.Node, error) {
-	text, isText := token.(string)
-	if !isText {
-		plain, err := json.Marshal(token)
-		return &yaml.Node{Kind: yaml.ScalarNode, Value: string(plain)}, err
-	}
-	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
 	// Leading white space and the rarer line breaks do not survive a block scalar.
-	if text == "<<" || strings.TrimLeft(text, " \t\n") != text || strings.ContainsAny(text, "\r\u0085\u2028\u2029\ufeff") {
+	if text := node.Value; notTextElsewhere.MatchString(text) ||
+		strings.TrimLeft(text, " \t\n") != text || strings.ContainsAny(text, "\r\u0085\u2028\u2029\ufeff") {
 		node.Style = yaml.DoubleQuotedStyle
 	}
-	return node, nil
 }

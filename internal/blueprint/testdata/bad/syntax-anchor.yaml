@@ -1,0 +1,3 @@
+name: shop
+services:
+  web: *base

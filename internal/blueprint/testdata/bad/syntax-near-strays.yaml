@@ -1,0 +1,5 @@
+name: shop
+x-script: |
+  // These are harmless here,
+  	```
+services: ]

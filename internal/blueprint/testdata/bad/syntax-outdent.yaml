@@ -1,0 +1,5 @@
+name: shop
+services:
+  web:
+    image: nginx
+   count: 2

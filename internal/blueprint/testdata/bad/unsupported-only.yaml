@@ -1,0 +1,4 @@
+name: nightly
+jobs:
+  backup: {image: shop:7}
+allow: [{from: backup, to: outside, ports: 443}]
