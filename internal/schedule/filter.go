@@ -67,8 +67,11 @@ func (hasMemory) admits(n *node, request Request) bool { return n.free.Memory >=
 
 func (hasMemory) explain(refused []*node, request Request) string {
 	best := slices.MaxFunc(refused, func(a, b *node) int { return cmp.Compare(a.free.Memory, b.free.Memory) })
-	return fmt.Sprintf("%s memory (needs %s, most free is %s on %s)",
-		agree(refused, "lacks", "lack"), request.Needs.Memory.Rounded(), max(best.free.Memory, 0).Rounded(), best.Name)
+	needs, free := request.Needs.Memory.Rounded(), max(best.free.Memory, 0).Rounded()
+	if free == needs {
+		free = "a little less"
+	}
+	return fmt.Sprintf("%s memory (needs %s, most free is %s on %s)", agree(refused, "lacks", "lack"), needs, free, best.Name)
 }
 
 type hasCPU struct{}
