@@ -23,7 +23,8 @@ const (
 // One path must not be written from two places at once.
 func Write(path string, data []byte, durability Durability) error {
 	temporary := path + ".new"
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	_ = os.Remove(temporary) // one that was left behind would keep its permissions
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
