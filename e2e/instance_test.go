@@ -95,7 +95,7 @@ func TestAProcessHasItsOwnNetworkAndCgroup(t *testing.T) {
 	lab.Contains(t, node.Sh("shop/tool", "ip -brief address"), tool.Address)
 	equal(t, "the user", node.Sh("shop/meek", "id -un; pwd"), "nobody\n/tmp")
 
-	family := processesIn(node.Cgroup().Child(tool.ID))
+	family := lab.ProcessesIn(node.Cgroup().Child(tool.ID))
 	equal(t, "processes", len(family), 2)
 	node.Must("destroy", "shop")
 	equal(t, "whether they are alive", []bool{alive(family[0]), alive(family[1])}, []bool{false, false})

@@ -109,7 +109,7 @@ func TestWhatAClientLeavesBehindIsRemoved(t *testing.T) {
 		lab.Eventually(t, func() error {
 			count := 0
 			for _, child := range node.Cgroup().Children() {
-				count += len(processesIn(node.Cgroup().Child(child)))
+				count += len(lab.ProcessesIn(node.Cgroup().Child(child)))
 			}
 			return lab.Unless(count == 3 && len(node.Instances()) == len(before), "%d processes, and the instances %v", count, node.Instances())
 		})

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/e2e/lab"
-	"github.com/hostler/hostler/internal/cgroup"
 )
 
 // A web server that gets its page from a backend by name, a counter, and a process.
@@ -177,7 +175,7 @@ func checkNothingIsOrphaned(t *testing.T, node *lab.Node, instances map[string]a
 	var ids []string
 	for _, instance := range instances {
 		if ids = append(ids, instance.ID); instance.Blueprint == "churn" {
-			equal(t, "the processes of "+instance.Name, processesIn(node.Cgroup().Child(instance.ID)), []int{instance.PID})
+			equal(t, "the processes of "+instance.Name, lab.ProcessesIn(node.Cgroup().Child(instance.ID)), []int{instance.PID})
 			equal(t, "the restarts of "+instance.Name, instance.Restarts, 0)
 		}
 	}
@@ -186,18 +184,6 @@ func checkNothingIsOrphaned(t *testing.T, node *lab.Node, instances map[string]a
 	equal(t, "cgroups", slices.Sorted(slices.Values(node.Cgroup().Children())), append(slices.Clone(ids), "supervisor"))
 	ports := node.Shell(`nsenter --net="$1/networks/1.netns" ip -brief link show master bridge`, node.Dir)
 	equal(t, "ports of the bridge", strings.Count(ports, "\n"), len(ids))
-}
-
-func processesIn(group cgroup.Group) (pids []int) {
-	content, err := os.ReadFile(filepath.Join("/sys/fs/cgroup/memory", string(group), "cgroup.procs"))
-	if err != nil {
-		content, _ = os.ReadFile(filepath.Join("/sys/fs/cgroup", string(group), "cgroup.procs"))
-	}
-	for _, field := range strings.Fields(string(content)) {
-		pid, _ := strconv.Atoi(field)
-		pids = append(pids, pid)
-	}
-	return pids
 }
 
 func TestAfterAReboot(t *testing.T) {
@@ -238,7 +224,7 @@ func TestDownRemovesOursAndNothingElse(t *testing.T) {
 		node.Sh("shop/host", "setsid sleep infinity >/dev/null 2>&1 </dev/null &")
 		var pids []int
 		for _, child := range node.Cgroup().Children() {
-			pids = append(pids, processesIn(node.Cgroup().Child(child))...)
+			pids = append(pids, lab.ProcessesIn(node.Cgroup().Child(child))...)
 		}
 		if !upIsRunning {
 			node.Daemon.Kill()

@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"testing"
 	"time"
 
@@ -31,8 +30,8 @@ var (
 
 // Source returns the path of a file of the repository.
 func Source(path string) string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(here, "../../..", path)
+	absolute, _ := filepath.Abs(filepath.Join("..", path)) // the lab's users are one level down
+	return absolute
 }
 
 // Cached returns the path of a file that `make test` prepares, and skips the test if it is missing.
@@ -65,6 +64,9 @@ func build() error {
 	Binary = filepath.Join(scratch, "hostler")
 	compile := exec.Command("go", "build", "-o", Binary, "./cmd/hostler")
 	compile.Dir, compile.Env = Source("."), append(os.Environ(), "CGO_ENABLED=0")
+	if built := os.Getenv("HOSTLER_TEST_BINARY"); built != "" {
+		compile = exec.Command("cp", built, Binary)
+	}
 	pack := exec.Command("sh", "-c", `"$0" >"$1"`, Source("examples/busybox-image"), BusyboxTar())
 	for _, step := range []*exec.Cmd{compile, pack} {
 		if output, err := step.CombinedOutput(); err != nil {

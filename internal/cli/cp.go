@@ -52,7 +52,7 @@ func (a *app) cp() *cobra.Command {
 				return err
 			}
 			defer archive.Close()
-			return tarcopy.Unpack(archive, to, nil)
+			return tarcopy.Receive(archive, from, to)
 		}),
 	}
 }

@@ -61,6 +61,9 @@ func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 			return nil, fmt.Errorf("the stored record %s was written by a newer Hostler; run that version", key)
 		}
 		for _, chunk := range r.Chunks {
+			if len(stored[chunk]) == 0 {
+				return nil, fmt.Errorf("the stored record %s is damaged: its part %s is missing", key, chunk)
+			}
 			r.Row = append(r.Row, stored[chunk]...)
 			named[chunk] = true
 			c.chunks[key] = r.Chunks

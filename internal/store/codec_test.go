@@ -87,7 +87,7 @@ func TestOpenRefuses(t *testing.T) {
 		{"rows/plants/fern", `{"format":1,"row":{}}`, "was written by a newer Hostler"},
 		{"rows/pets/rex", `{"format":1,"ro`, "is damaged"},
 		{"rows/pets/rex", `{"format":1,"row":7}`, "is damaged"},
-		{"rows/pets/rex", `{"format":1,"chunks":["chunks/gone"]}`, "is damaged"},
+		{"rows/pets/rex", `{"format":1,"chunks":["chunks/gone"]}`, "is damaged: its part chunks/gone is missing"},
 	} {
 		backend := &Memory{}
 		must(t, backend.Commit(t.Context(), []Write{{Key: c.key, Value: []byte(c.value)}}))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -44,6 +45,7 @@ func StartEtcd(ctx context.Context, config EtcdConfig) (*Etcd, error) {
 	c.EnableGRPCGateway = false
 	c.AutoCompactionMode, c.AutoCompactionRetention = "revision", "1000"
 	c.SnapshotCount, c.SnapshotCatchUpEntries = 2000, 1000
+	c.BackendBatchInterval = time.Second // its log is what makes a write durable, and each tick costs an idle machine CPU
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(etcdLog{config: config}))
 	server, err := embed.StartEtcd(c)
 	if err != nil {

@@ -180,9 +180,12 @@ func (s *Store) Run(ctx context.Context) error {
 
 func (s *Store) drain(ctx context.Context) error {
 	for {
+		if err := s.codec.sweep(ctx, s.backend); err != nil {
+			return err
+		}
 		group, changes := s.nextGroup()
 		if len(group) == 0 {
-			return s.codec.sweep(ctx, s.backend)
+			return nil
 		}
 		if err := s.codec.commit(ctx, s.backend, changes); err != nil {
 			return err

@@ -76,6 +76,8 @@ func TestUnchangedRowsWakeNobody(t *testing.T) {
 	changed := s.Changed.Next()
 	must(t, s.Update(t.Context(), func(tx *Tx) error {
 		pets.Put(tx, rex)
+		pets.Delete(tx, "rex")
+		pets.Put(tx, rex)
 		pets.Delete(tx, "absent")
 		pets.Put(tx, pet{Name: "fleeting"})
 		pets.Delete(tx, "fleeting")

@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"reflect"
 	"runtime/debug"
 	"slices"
 )
@@ -37,7 +38,8 @@ func (tx *Tx) write(table *layout, key string, row Row) {
 	switch {
 	case at < 0:
 		tx.changes = append(tx.changes, change{table: table, key: key, before: tx.View.tables[table.slot].rows[key], after: row})
-	case row == nil && tx.changes[at].before == nil:
+	case reflect.DeepEqual(row, tx.changes[at].before): // changed back
+		row = tx.changes[at].before
 		tx.changes = slices.Delete(tx.changes, at, at+1)
 	default:
 		tx.changes[at].after = row

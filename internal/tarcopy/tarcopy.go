@@ -19,6 +19,13 @@ import (
 	"github.com/moby/go-archive"
 )
 
+func topName(base string) string {
+	if !filepath.IsLocal(base) {
+		return "."
+	}
+	return base
+}
+
 // Pack writes the file or directory at source, following a link only there.
 // Devices, pipes and sockets inside a directory are left out. It starts no goroutine.
 func Pack(w io.Writer, source string) error {
@@ -26,11 +33,7 @@ func Pack(w io.Writer, source string) error {
 	if err != nil {
 		return err
 	}
-	name := filepath.Base(source)
-	if !filepath.IsLocal(name) {
-		name = "."
-	}
-	writer := tar.NewWriter(w)
+	name, writer := topName(filepath.Base(source)), tar.NewWriter(w)
 	switch {
 	case info.Mode().IsRegular():
 		err = packEntry(writer, source, name, info)
@@ -91,6 +94,15 @@ type Owner struct{ UID, GID int }
 // directory. The sender is not trusted: nothing lands outside that one name, and
 // only plain files, directories and links are made. A nil owner leaves them the caller's.
 func Unpack(r io.Reader, destination string, owner *Owner) error {
+	return unpack(r, "", destination, owner)
+}
+
+// Receive is Unpack for a stream that was asked for. It must hold source, so the sender cannot pick a name either.
+func Receive(r io.Reader, source, destination string) error {
+	return unpack(r, topName(path.Base(source)), destination, nil)
+}
+
+func unpack(r io.Reader, asked, destination string, owner *Owner) error {
 	reader := tar.NewReader(r)
 	first, err := reader.Next()
 	if errors.Is(err, io.EOF) {
@@ -102,6 +114,9 @@ func Unpack(r io.Reader, destination string, owner *Owner) error {
 	top := path.Clean(first.Name)
 	if top != path.Base(top) || !filepath.IsLocal(top) || first.Typeflag != tar.TypeDir && first.Typeflag != tar.TypeReg {
 		return fmt.Errorf("the archive must start with the one file or directory that it holds, not %q", first.Name)
+	}
+	if asked != "" && top != asked {
+		return fmt.Errorf("the archive holds %q instead of %q", top, asked)
 	}
 	if destination, err = placeOf(destination, top, first.Typeflag == tar.TypeDir); err != nil {
 		return err

@@ -110,6 +110,7 @@ func TestAFailedCopyNamesItsCauseAndChangesNothing(t *testing.T) {
 		"copy into new/: no such file or directory":      missing,
 		"old exists and is not a directory":              Unpack(packed(t, "dir"), "old", nil),
 		"to/file exists and is not a regular file":       Unpack(packed(t, "file"), "to", nil),
+		`holds "file" instead of "other"`:                Receive(packed(t, "file"), "/other", "to"),
 		"the destination is empty":                       Unpack(packed(t, "file"), "", nil),
 		"the archive is empty":                           Unpack(new(bytes.Buffer), "new", nil),
 		"write old: unexpected EOF":                      Unpack(cut, "old", nil),

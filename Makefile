@@ -1,0 +1,53 @@
+# The README describes demo and test; docs/development.md describes the rest.
+
+export CGO_ENABLED := 0
+export PATH := $(CURDIR)/.tools/go/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+VERSION ?= $(shell scripts/version)
+DATA_DIR ?= /var/lib/hostler
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+# Tests make namespaces and cgroups, so their binaries run as root. The go command does not.
+GO_TEST = env go test -trimpath -count=1 -exec '$(SUDO) env "PATH=$(PATH)" "HOSTLER_TEST_BINARY=$(CURDIR)/bin/hostler" "GOMODCACHE='"$$(go env GOMODCACHE)"'"'
+
+.PHONY: build demo test soak bench lint dist clean test-setup
+
+build:
+	@scripts/install build
+	env go build -trimpath -ldflags '-s -w -X github.com/hostler/hostler/internal/buildinfo.version=$(VERSION)' -o bin/hostler ./cmd/hostler
+
+demo: build
+	@scripts/install run
+	@$(SUDO) env "PATH=$(PATH)" scripts/demo '$(DATA_DIR)' '$(SUDO)'
+
+test-setup: build
+	@scripts/install run test
+	@$(SUDO) scripts/test-images
+
+test: test-setup dist
+	$(GO_TEST) -timeout 20m -p 1 ./...
+
+soak: test-setup dist
+	@scripts/install soak
+	@$(SUDO) scripts/guest-image
+	$(GO_TEST) -timeout 2h -tags soak -run Soak -v ./e2e
+
+bench: test-setup
+	$(GO_TEST) -timeout 1h -run '^$$' -bench . -benchtime 50x ./bench
+
+lint:
+	@scripts/install build
+	@test -x .tools/bin/golangci-lint || GOBIN='$(CURDIR)/.tools/bin' go install $(GOLANGCI_LINT)
+	@unformatted=$$(gofmt -l $$(git ls-files '*.go')); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
+	env go vet -trimpath -tags soak ./...
+	GOOS=darwin go vet -trimpath ./cmd/...
+	GOOS=windows go vet -trimpath ./cmd/...
+	env go mod tidy -diff
+	env golangci-lint run
+
+dist: build
+	@scripts/dist '$(VERSION)'
+
+clean:
+	rm -rf bin dist

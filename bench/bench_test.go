@@ -1,0 +1,71 @@
+//go:build linux
+
+// Package bench measures the built binary. `make bench` runs it; docs/performance.md explains each figure.
+package bench
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hostler/hostler/e2e/lab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m) }
+
+// A series is the times that something took.
+type series []time.Duration
+
+func (s *series) time(do func()) {
+	began := time.Now()
+	do()
+	*s = append(*s, time.Since(began))
+}
+
+func (s series) report(b *testing.B, name string) {
+	slices.Sort(s)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(s[len(s)/2].Seconds()*1000, name+"median-ms")
+	b.ReportMetric(s[len(s)*9/10].Seconds()*1000, name+"p90-ms")
+}
+
+// ownProcesses returns `hostler up` and the supervisor, which are all that Hostler keeps running.
+func ownProcesses(b *testing.B, node *lab.Node) []int {
+	pids := append(lab.ProcessesIn(node.Cgroup().Child("supervisor")), node.Daemon.PID())
+	if len(pids) != 2 {
+		b.Fatalf("Hostler's processes are %v", pids)
+	}
+	return pids
+}
+
+// memory adds up a field of the processes' smaps_rollup, in MiB.
+func memory(b *testing.B, pids []int, field string) (total float64) {
+	for _, pid := range pids {
+		content, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+		lab.Check(b, err)
+		words := strings.Fields(string(content))
+		kib, err := strconv.ParseFloat(words[slices.Index(words, field+":")+1], 64)
+		lab.Check(b, err)
+		total += kib / 1024
+	}
+	return total
+}
+
+// cpuTime adds up how long the processes' threads have run.
+func cpuTime(pids []int) (total time.Duration) {
+	for _, pid := range pids {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
+		for _, thread := range threads {
+			var nanoseconds time.Duration
+			content, _ := os.ReadFile(thread)
+			_, _ = fmt.Sscan(string(content), &nanoseconds)
+			total += nanoseconds
+		}
+	}
+	return total
+}
