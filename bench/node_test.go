@@ -19,18 +19,21 @@ import (
 
 const oneContainer = "name: bench\nservices: {web: *idle}"
 
-// BenchmarkApply times the whole command, from its start to its exit, for one new container whose image is present.
+// BenchmarkApply times one new container whose image is present: from the server's getting the
+// request, and from the start of the command, to its running; and to the command's exit.
 func BenchmarkApply(b *testing.B) {
 	node, path := lab.StartNode(b), lab.Blueprint(b, oneContainer)
-	var running, ready series
+	var accepted, running, ready series
 	for b.Loop() {
 		began := time.Now()
 		ready.time(func() { node.Must("apply", "-f", path) })
-		running = append(running, lab.JSON[[]api.Instance](node, "ps")[0].Started.Sub(began))
+		started, operations := lab.JSON[[]api.Instance](node, "ps")[0].Started, lab.JSON[[]api.Operation](node, "operation", "ls")
+		running, accepted = append(running, started.Sub(began)), append(accepted, started.Sub(operations[len(operations)-1].Started))
 		node.Must("destroy", "bench")
 	}
-	running.report(b, "running-")
-	ready.report(b, "exit-")
+	accepted.report(b, "request-running-")
+	running.report(b, "command-running-")
+	ready.report(b, "command-exit-")
 }
 
 // BenchmarkRun times `hostler run busybox true`, which includes removing the instance.

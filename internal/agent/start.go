@@ -95,6 +95,7 @@ func (w *worker) prepare(ctx context.Context, spec driver.Spec, mode driver.Mode
 	if err := errors.Join(w.save(), w.instance.Cgroup.Destroy()); err != nil {
 		return command, w.nameFullDisk(err)
 	}
+	go w.agent.supervisor.Group.PrepareJoin()
 	var steps errgroup.Group
 	steps.Go(func() error {
 		// The rules are in force before the instance has a link to send on.

@@ -209,7 +209,9 @@ func (w *worker) backoff() time.Duration {
 // judgeExit applies the restart policy to a process that is not running, and waits
 // out the back-off. It reports whether to start another.
 func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool {
-	w.agent.setReady(ctx, w.instance.ID, false)
+	if process.PID != 0 {
+		w.agent.setReady(ctx, w.instance.ID, false)
+	}
 	// What a reboot ended did not fail.
 	exited := process.Exit != nil && !process.Started.Equal(w.record.Judged) && !process.EarlierBoot()
 	if exited {

@@ -150,6 +150,18 @@ func (g Group) Join(pid int) error {
 	return nil
 }
 
+// PrepareJoin takes on the wait that the next Join would have. The first move between groups
+// after a pause waits out a grace period of the kernel, 10 to 20 ms, and the moves that follow
+// it do not. So it moves a process of the group to where it already is.
+func (g Group) PrepareJoin() {
+	for _, dir := range g.joinable() {
+		if members := readIDs(dir, "cgroup.procs"); len(members) > 0 {
+			_ = write(dir, "cgroup.procs", strconv.Itoa(slices.Min(members)))
+			return
+		}
+	}
+}
+
 // Children returns the names of the groups below g.
 func (g Group) Children() (names []string) {
 	for _, h := range hierarchies() {

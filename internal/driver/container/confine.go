@@ -4,6 +4,7 @@ package container
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/moby/profiles/seccomp"
@@ -77,5 +78,8 @@ func runtimeConfig(instance driver.Instance, hostname string, process *specs.Pro
 	if config.Linux.Seccomp, err = seccomp.GetDefaultProfile(config); err != nil {
 		return nil, fmt.Errorf("build the seccomp profile: %w", err)
 	}
+	// The runtime compiles the profile for each architecture at every start. Distributions
+	// turn the x32 ABI off, so it is refused outright instead, which saves a tenth of a start.
+	config.Linux.Seccomp.Architectures = slices.DeleteFunc(config.Linux.Seccomp.Architectures, func(arch specs.Arch) bool { return arch == specs.ArchX32 })
 	return config, nil
 }
