@@ -33,7 +33,7 @@ linters:
         - (net.Conn).Close
         - (net.Listener).Close
         - (net.PacketConn).Close
-        - (*net.UnixConn).Close
+        - (*net.conn).Close
         - (*net.UnixListener).Close
         - os.RemoveAll
     nolintlint:

@@ -191,21 +191,22 @@ func (a *Agent) holdPorts(ctx context.Context, views []network.View, last *told)
 		}
 		last.ports = ports
 	}
-	refusals := last.refusals
+	refusals, blocked := last.refusals, map[string]string{}
 	for _, view := range views {
 		for i, service := range view.Services {
 			view.Services[i].Publish = nil
 			for _, publish := range service.Publish {
 				if refusals[0] == "" {
 					view.Services[i].Publish = append(view.Services[i].Publish, publish)
-				} else if blocked == nil {
-					blocked = map[string]string{service.WorkloadKey(): refusals[0]}
 				} else {
 					blocked[service.WorkloadKey()] = refusals[0]
 				}
 				refusals = refusals[1:]
 			}
 		}
+	}
+	if len(blocked) == 0 {
+		return nil, nil // as it reads after being stored
 	}
 	return blocked, nil
 }

@@ -198,7 +198,7 @@ func (t target) forward(w http.ResponseWriter, r *http.Request) error {
 	defer conn.Close()
 	s, err := acceptSession(w, r)
 	if err != nil {
-		return nil //nolint:nilerr // the handshake has answered already
+		return nil // the handshake has answered already
 	}
 	context.AfterFunc(s.ctx, func() { _ = conn.Close() })
 	go s.copyInput(conn, func() {

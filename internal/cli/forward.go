@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -68,7 +69,7 @@ func (a *app) forward() *cobra.Command {
 func serveForward(ctx context.Context, c *client.Client, listener net.Listener, ref string, port int) error {
 	for {
 		conn, err := listener.Accept()
-		if ctx.Err() != nil {
+		if errors.Is(err, net.ErrClosed) {
 			return nil
 		}
 		if err != nil {

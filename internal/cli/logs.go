@@ -126,7 +126,8 @@ func (p *logPrinter) follow(ctx context.Context, c *client.Client, ref string, o
 	followed, active, ended := map[string]bool{}, 0, make(chan error)
 	for ; ; options.Tail = nil {
 		instances, err := c.Instances(ctx, ref)
-		if err != nil && !hasStatus(err, http.StatusNotFound) {
+		gone := hasStatus(err, http.StatusNotFound)
+		if err != nil && !gone {
 			return err
 		}
 		p.mu.Lock()
@@ -139,7 +140,7 @@ func (p *logPrinter) follow(ctx context.Context, c *client.Client, ref string, o
 			}
 		}
 		finished := len(instances) > 0 && !slices.ContainsFunc(instances, func(i api.Instance) bool { return !i.State.Finished() })
-		if active == 0 && (err != nil || finished) {
+		if active == 0 && (gone || finished) {
 			return nil
 		}
 		select {

@@ -28,11 +28,11 @@ type Conn[Out, In Delta | Report] struct {
 	decoder *json.Decoder
 }
 
-// The two ends of a link.
-type (
-	AgentConn  = Conn[Report, Delta]
-	ServerConn = Conn[Delta, Report]
-)
+// AgentConn is the agent's end of a link.
+type AgentConn = Conn[Report, Delta]
+
+// ServerConn is the leader's end of a link.
+type ServerConn = Conn[Delta, Report]
 
 func muxConfig() *yamux.Config {
 	config := yamux.DefaultConfig()

@@ -126,11 +126,11 @@ func (h *Host) setNftablesPassage(wanted bool) error {
 func (h *Host) setLegacyPassage(wanted bool) error {
 	// Running the tool where its table is not in use would create the table.
 	tables, _ := os.ReadFile("/proc/net/ip_tables_names")
-	tool, err := exec.LookPath("iptables-legacy")
-	if err != nil {
-		tool, err = exec.LookPath("iptables")
+	tool, _ := exec.LookPath("iptables-legacy")
+	if tool == "" {
+		tool, _ = exec.LookPath("iptables")
 	}
-	if err != nil || !slices.Contains(strings.Fields(string(tables)), "filter") {
+	if tool == "" || !slices.Contains(strings.Fields(string(tables)), "filter") {
 		return nil
 	}
 	listing, err := exec.Command(tool, "--wait", "5", "-S", "FORWARD").Output()

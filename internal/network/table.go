@@ -135,7 +135,7 @@ func (r *ruleset) apply(tables ...*table) error {
 	}
 	if err = errors.Join(err, r.conn.Flush()); err != nil {
 		clear(r.applied)
-		return fmt.Errorf("write nftables rules: %.300s", err)
+		return fmt.Errorf("write nftables rules: %.300s", err.Error()) // it has a line for each refused message
 	}
 	return nil
 }
