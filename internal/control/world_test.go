@@ -1,0 +1,208 @@
+package control
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/blueprint"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	os.Exit(m.Run())
+}
+
+type tester interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// A world is a leader and simulated nodes, in a synctest bubble. Nodes act only when told to.
+type world struct {
+	t       tester
+	backend store.Memory
+	// nodes holds those that are connected.
+	nodes []string
+	*Controller
+	depose func()
+
+	mu     sync.Mutex
+	faults []string
+}
+
+const nodeCores = 4
+
+func newWorld(t tester, nodes ...string) *world {
+	w := &world{t: t, nodes: nodes, depose: func() {}}
+	w.elect()
+	return w
+}
+
+func (w *world) must(err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatalf("%v", err)
+	}
+}
+
+// Write takes the controller's log, in which every line is a fault.
+func (w *world) Write(line []byte) (int, error) {
+	w.fault("%s", line)
+	return len(line), nil
+}
+
+func (w *world) fault(format string, args ...any) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.faults = append(w.faults, fmt.Sprintf(format, args...))
+}
+
+// elect replaces the leader at whatever point it has reached.
+func (w *world) elect() {
+	w.depose()
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	w.depose = func() { cancel(); running.Wait() }
+	tables, err := store.Open(ctx, state.Schema, &w.backend)
+	w.must(err)
+	tables.Watch(func(v *store.View, _ store.Changes) { w.audit(v) })
+	running.Go(func() { _ = tables.Run(ctx) })
+	w.Controller, err = New(ctx, tables, Config{Log: slog.New(slog.NewTextHandler(w, nil))})
+	w.must(err)
+	controller := w.Controller
+	running.Go(func() { _ = controller.Run(ctx) })
+	for _, node := range w.nodes {
+		w.connect(node)
+	}
+}
+
+func (w *world) connect(node string) {
+	w.must(w.NodeConnected(context.Background(), node, link.Machine{MilliCPU: nodeCores * 1000, Memory: 1 << 40}))
+	w.must(w.NodeReported(context.Background(), node, link.Report{Complete: true}))
+}
+
+// audit checks what must hold after every commit.
+func (w *world) audit(v *store.View) {
+	owners := map[string]string{}
+	own := func(what, owner string) {
+		if owners[what] != "" {
+			w.fault("%s belongs to %s and to %s", what, owners[what], owner)
+		}
+		owners[what] = owner
+	}
+	for _, instance := range state.Instances.All(v) {
+		own(instance.Name(), instance.ID)
+		if instance.Node != "" {
+			own(instance.Address.String(), instance.ID)
+		}
+		if state.Templates.Get(v, instance.Template) == nil {
+			w.fault("%s has no template", instance.Name())
+			return
+		}
+	}
+	for _, service := range state.Services.All(v) {
+		own(service.Address.String(), service.Key())
+	}
+	for _, node := range state.Nodes.All(v) {
+		if Reserved(v, node.Name).MilliCPU > node.Machine.MilliCPU {
+			w.fault("%s is overcommitted", node.Name)
+		}
+	}
+}
+
+// act lets each node carry out what it has been told. The command "false" fails. It reports whether there was anything to do.
+func (w *world) act() (acted bool) {
+	synctest.Wait()
+	for _, node := range w.nodes {
+		report := link.Report{Instances: map[string]link.Status{}}
+		w.store.Read(func(v *store.View) {
+			for _, instance := range state.InstancesByNode.Find(v, node) {
+				fails := slices.Contains(state.Templates.Get(v, instance.Template).Spec.Command, "false")
+				if instance.Stop || !instance.Heard() {
+					report.Instances[instance.ID] = link.Status{Generation: instance.Generation, State: api.StateRunning, Ready: !fails, Failing: fails, Reason: "it fails", Gone: instance.Stop}
+				}
+			}
+			if generation := state.Networks.Get(v, api.DefaultTenant).Generation; state.Nodes.Get(v, node).Network.Generations[api.DefaultTenant] != generation {
+				report.Network = &link.NetworkStatus{Generations: map[string]int64{api.DefaultTenant: generation}}
+			}
+		})
+		acted = acted || len(report.Instances) > 0 || report.Network != nil
+		w.must(w.NodeReported(context.Background(), node, report))
+	}
+	return acted
+}
+
+// settle lets the nodes act until nothing is left to do.
+func (w *world) settle() {
+	w.t.Helper()
+	for rounds := 0; w.act(); rounds++ {
+		if rounds > 1000 {
+			w.t.Fatalf("the cluster does not settle")
+		}
+	}
+	if len(w.faults) > 0 {
+		w.t.Fatalf("%s", strings.Join(w.faults, "\n"))
+	}
+}
+
+var anyRequest = Request{Tenant: api.DefaultTenant}
+
+// apply applies a blueprint of processes, whose services are given as the inside of YAML mappings, by name.
+func (w *world) apply(name string, services map[string]string) api.Operation {
+	w.t.Helper()
+	text := "tenant: default\nx-base: &base {kind: process, command: [run], cpu: 0.001}\nname: " + name + "\nservices:\n"
+	for service, keys := range services {
+		text += fmt.Sprintf("  %s: {<<: *base, %s}\n", service, keys)
+	}
+	spec, err := blueprint.Read(strings.NewReader(text), name, ".")
+	w.must(err)
+	operation, err := w.Apply(context.Background(), anyRequest, Proposal{Spec: spec})
+	w.must(err)
+	return operation
+}
+
+// expect checks how an operation stands, and that its error contains a text.
+func (w *world) expect(operation api.Operation, want api.OperationState, cause string) {
+	w.t.Helper()
+	synctest.Wait()
+	w.store.Read(func(v *store.View) { operation = state.Operations.Get(v, operation.ID).Operation })
+	if operation.State != want || !strings.Contains(operation.Error, cause) {
+		w.t.Fatalf("the operation is %+v; want %s with %q", operation, want, cause)
+	}
+}
+
+func (w *world) instances() (all []*state.Instance) {
+	synctest.Wait()
+	w.store.Read(func(v *store.View) { all = state.ByName(state.Instances.All(v)) })
+	return all
+}
+
+func (w *world) count(condition func(*state.Instance) bool) (count int) {
+	for _, instance := range w.instances() {
+		if condition(instance) {
+			count++
+		}
+	}
+	return count
+}
+
+// simulate runs a test in a world of its own.
+func simulate(t *testing.T, nodes []string, test func(*world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, nodes...)
+		defer func() { w.depose() }()
+		test(w)
+	})
+}
