@@ -36,7 +36,7 @@ func (s series) report(b *testing.B, name string) {
 
 // ownProcesses returns `hostler up` and the supervisor, which are all that Hostler keeps running.
 func ownProcesses(b *testing.B, node *lab.Node) []int {
-	pids := append(lab.ProcessesIn(node.Cgroup().Child("supervisor")), node.Daemon.PID())
+	pids := append(node.Cgroup().Child("supervisor").Processes(), node.Daemon.PID())
 	if len(pids) != 2 {
 		b.Fatalf("Hostler's processes are %v", pids)
 	}

@@ -95,7 +95,7 @@ func TestAProcessHasItsOwnNetworkAndCgroup(t *testing.T) {
 	lab.Contains(t, node.Sh("shop/tool", "ip -brief address"), tool.Address)
 	equal(t, "the user", node.Sh("shop/meek", "id -un; pwd"), "nobody\n/tmp")
 
-	family := lab.ProcessesIn(node.Cgroup().Child(tool.ID))
+	family := node.Cgroup().Child(tool.ID).Processes()
 	equal(t, "processes", len(family), 2)
 	node.Must("destroy", "shop")
 	equal(t, "whether they are alive", []bool{alive(family[0]), alive(family[1])}, []bool{false, false})
@@ -114,7 +114,8 @@ func TestRestartPolicies(t *testing.T) {
 			good: {<<: *idle, command: *exits, restart: on-failure}
 			bad: {<<: *idle, command: *exits, restart: on-failure}
 			never: {<<: *idle, command: *exits, restart: never}
-			sick: {<<: *idle, command: [sh, -c, 'touch /well; sleep infinity'], health: {exec: [test, -e, /well], interval: 20ms, restart: true}}`)
+			sick: {<<: *idle, command: [sh, -c, 'trap "exit 0" TERM; touch /well; sleep infinity & wait'], stop_signal: TERM, restart: on-failure,
+				health: {exec: [test, -e, /well], interval: 20ms, restart: true}}`)
 	before := node.Instances()
 	node.Sh("shop/sick", "rm /well")
 	for name, signal := range map[string]syscall.Signal{"always": syscall.SIGUSR1, "good": syscall.SIGUSR1, "bad": syscall.SIGUSR2, "never": syscall.SIGUSR2} {

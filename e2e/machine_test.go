@@ -36,6 +36,10 @@ func TestUpSaysWhyItCannotStart(t *testing.T) {
 
 	node.Daemon.Kill()
 	node.Run("up", "--data-dir", node.Dir, "--name", "n2").Want(1, "is named n1")
+	lab.Check(t, os.Rename(node.Dir+"/etcd", node.Dir+"/aside"))
+	node.Run("up", "--data-dir", node.Dir).Want(1, "the cluster's state is missing")
+	lab.Check(t, os.Rename(node.Dir+"/aside", node.Dir+"/etcd"))
+	node.Up().Must("ps")
 }
 
 func TestOnlyTheAPIListensAndItsFileIsPrivate(t *testing.T) {
@@ -59,7 +63,7 @@ func TestOnlyTheAPIListensAndItsFileIsPrivate(t *testing.T) {
 func TestAFullDisk(t *testing.T) {
 	t.Parallel()
 	node := lab.NewHost(t).NewNode()
-	node.Shell(`mkdir "$1"; mount -t tmpfs -o size=200m tmpfs "$1"`, node.Dir)
+	node.Shell(`mkdir "$1"; mount -t tmpfs -o size=240m tmpfs "$1"`, node.Dir)
 	node.Up().ImportBusybox().Apply(survivors)
 	before, big := node.Instances(), t.TempDir()
 	node.Shell(`head -c 150M /dev/urandom >"$1/big"`, big)
@@ -71,8 +75,9 @@ func TestAFullDisk(t *testing.T) {
 	node.Run("run", "busybox", "--", "true").Want(1, "is full")
 	equal(t, "the page on a full disk", node.Net().Page("http://127.0.0.1:8080/"), "served")
 	node.Daemon.Kill()
-	node.Shell(`rm "$1/filler"`, node.Dir)
 	node.Up().Must("destroy", "small")
+	node.Shell(`rm "$1/filler"`, node.Dir)
+	node.Must("run", "busybox", "--", "true")
 	equal(t, "instances", node.Instances(), before)
 
 	fresh := node.NewNode()

@@ -139,6 +139,9 @@ func TestOutbound(t *testing.T) {
 		open.Dropped("tcp", address+":443")
 	}
 	named.Dropped("tcp", lab.NeighbourAddress+":443")
+	node.Shell("ip route add local 203.0.113.0/24 dev lo")
+	node.Net().Echo("node", "203.0.113.7:443")
+	open.Dropped("tcp", "203.0.113.7:443")
 
 	// Nothing comes in, even from a neighbour that routes the range to the node.
 	open.Echo("open", ":443")

@@ -109,7 +109,7 @@ func TestWhatAClientLeavesBehindIsRemoved(t *testing.T) {
 		lab.Eventually(t, func() error {
 			count := 0
 			for _, child := range node.Cgroup().Children() {
-				count += len(lab.ProcessesIn(node.Cgroup().Child(child)))
+				count += len(node.Cgroup().Child(child).Processes())
 			}
 			return lab.Unless(count == 3 && len(node.Instances()) == len(before), "%d processes, and the instances %v", count, node.Instances())
 		})
@@ -120,6 +120,8 @@ func TestWhatAClientLeavesBehindIsRemoved(t *testing.T) {
 	settle()
 
 	client := begin(waysIn["run container"])
+	begin(waysIn["exec container"])
+	begin(waysIn["exec process"])
 	node.Daemon.Kill()
 	client.Wait().Want(1, "cannot reach the server")
 	node.Up()

@@ -175,7 +175,7 @@ func checkNothingIsOrphaned(t *testing.T, node *lab.Node, instances map[string]a
 	var ids []string
 	for _, instance := range instances {
 		if ids = append(ids, instance.ID); instance.Blueprint == "churn" {
-			equal(t, "the processes of "+instance.Name, lab.ProcessesIn(node.Cgroup().Child(instance.ID)), []int{instance.PID})
+			equal(t, "the processes of "+instance.Name, node.Cgroup().Child(instance.ID).Processes(), []int{instance.PID})
 			equal(t, "the restarts of "+instance.Name, instance.Restarts, 0)
 		}
 	}
@@ -224,7 +224,7 @@ func TestDownRemovesOursAndNothingElse(t *testing.T) {
 		node.Sh("shop/host", "setsid sleep infinity >/dev/null 2>&1 </dev/null &")
 		var pids []int
 		for _, child := range node.Cgroup().Children() {
-			pids = append(pids, lab.ProcessesIn(node.Cgroup().Child(child))...)
+			pids = append(pids, node.Cgroup().Child(child).Processes()...)
 		}
 		if !upIsRunning {
 			node.Daemon.Kill()

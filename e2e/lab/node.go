@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -186,17 +185,4 @@ func (n *Node) ServiceAddress(ref string) string {
 func (n *Node) Sh(ref, script string) string {
 	n.t.Helper()
 	return strings.TrimSuffix(n.Must("exec", ref, "--", "sh", "-c", script), "\n")
-}
-
-// ProcessesIn lists the processes of a cgroup.
-func ProcessesIn(group cgroup.Group) (pids []int) {
-	content, err := os.ReadFile(filepath.Join("/sys/fs/cgroup/memory", string(group), "cgroup.procs"))
-	if err != nil {
-		content, _ = os.ReadFile(filepath.Join("/sys/fs/cgroup", string(group), "cgroup.procs"))
-	}
-	for _, field := range strings.Fields(string(content)) {
-		pid, _ := strconv.Atoi(field)
-		pids = append(pids, pid)
-	}
-	return pids
 }

@@ -21,13 +21,16 @@ const RegistryAddress = "127.0.0.1:5000"
 type Registry struct {
 	*Process
 	host *Host
+	// Dir is its storage.
+	Dir string
 }
 
 // StartRegistry starts an empty registry on the host's loopback.
 func (h *Host) StartRegistry() Registry {
 	h.t.Helper()
-	config := fmt.Sprintf("version: 0.1\nlog: {level: error}\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", h.t.TempDir(), RegistryAddress)
-	r := Registry{Start(h.t, h.Command("docker-registry", "serve", Write(h.t, "registry.yaml", config))), h}
+	dir := h.t.TempDir()
+	config := fmt.Sprintf("version: 0.1\nlog: {level: error}\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", dir, RegistryAddress)
+	r := Registry{Start(h.t, h.Command("docker-registry", "serve", Write(h.t, "registry.yaml", config))), h, dir}
 	Eventually(h.t, func() error {
 		_, err := h.Net().Get("http://" + RegistryAddress + "/v2/")
 		return err

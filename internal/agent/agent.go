@@ -200,15 +200,19 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 	}
 	if w != nil {
 		w.reassign(*assignment)
-		return
+	} else {
+		w = a.newWorker(*assignment, a.desired.Templates[assignment.Template])
+		a.workers[id] = w
+		a.running.Go(func() { w.run(ctx) })
 	}
-	w = a.newWorker(*assignment, a.desired.Templates[assignment.Template])
-	a.workers[id] = w
-	a.running.Go(func() { w.run(ctx) })
+	w.prefetch(ctx, assignment.Next)
 }
 
 // forget is called under mu, once an instance is gone and the leader knows.
 func (a *Agent) forget(id string) {
+	if w := a.workers[id]; w != nil {
+		w.stopPrefetch()
+	}
 	delete(a.workers, id)
 	delete(a.statuses, id)
 	delete(a.unreported, id)
@@ -219,6 +223,9 @@ func (a *Agent) forget(id string) {
 // setStatus records what a worker has observed.
 func (a *Agent) setStatus(id string, status link.Status) {
 	a.update(func() {
+		if w := a.workers[id]; w != nil {
+			status.Next = w.prefetched
+		}
 		a.statuses[id], a.unreported[id] = status, true
 		if status.Gone && a.desired.Assignments[id] == nil {
 			a.forget(id)

@@ -55,6 +55,8 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 	report(ready, "")
 	if health := w.template.Spec.Health; health != nil {
 		if w.check(alive, *health, process, ready, report) {
+			w.record.Unhealthy = process.Started
+			_ = w.save()
 			w.stopUnhealthy(alive)
 		}
 	} else if !ready && w.awaitSettled(alive, process) {

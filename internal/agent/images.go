@@ -43,6 +43,49 @@ func (a *Agent) keepImages(ctx context.Context) {
 	}
 }
 
+// prefetch fetches the image of the instance's successor, and holds it until another is wanted. It is called under the agent's mu.
+func (w *worker) prefetch(ctx context.Context, wanted link.Prefetch) {
+	if wanted == w.prefetching {
+		return
+	}
+	a := w.agent
+	w.stopPrefetch()
+	w.prefetching = wanted
+	if w.setPrefetched(link.Prefetched{}); wanted.Digest == "" {
+		return
+	}
+	ctx, w.stopPrefetch = context.WithCancel(ctx)
+	context.AfterFunc(ctx, a.images.Hold(wanted.Digest))
+	a.running.Go(func() {
+		for {
+			_, err := a.images.Ensure(ctx, wanted.Image, func(_, _ int64) {})
+			answer := link.Prefetched{Prefetch: wanted}
+			if err != nil {
+				answer.Error = err.Error()
+			}
+			a.update(func() {
+				if ctx.Err() == nil {
+					w.setPrefetched(answer)
+				}
+			})
+			if err == nil || !wake.Sleep(ctx, longestBackoff) {
+				return
+			}
+		}
+	})
+}
+
+// setPrefetched is called under the agent's mu.
+func (w *worker) setPrefetched(answer link.Prefetched) {
+	a, id := w.agent, w.instance.ID
+	w.prefetched = answer
+	if status, known := a.statuses[id]; known {
+		status.Next = answer
+		a.statuses[id], a.unreported[id] = status, true
+		a.reportBell.Ring()
+	}
+}
+
 func imageProblem(err error) error {
 	if errors.Is(err, image.ErrRefused) {
 		return api.Problemf(http.StatusNotFound, "%v", err)

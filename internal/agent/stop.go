@@ -5,10 +5,10 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
@@ -19,7 +19,11 @@ import (
 
 // stop takes the instance out of its balancer and ends its main process. It fails only if ctx ends.
 func (w *worker) stop(ctx context.Context) (supervisor.Process, error) {
-	w.report(link.Status{State: api.StateStopping})
+	stopping := link.Status{State: api.StateStopping}
+	if process, _ := w.agent.supervisor.Inspect(ctx, w.supervised()); process.Running() {
+		stopping.PID, stopping.Started = process.PID, process.Started
+	}
+	w.report(stopping)
 	w.agent.setReady(ctx, w.instance.ID, false)
 	return w.terminate(ctx)
 }
@@ -29,18 +33,26 @@ func (w *worker) terminate(ctx context.Context) (supervisor.Process, error) {
 	keeper := w.agent.supervisor
 	process, err := keeper.Inspect(ctx, w.supervised())
 	if err != nil {
-		// With no supervisor there is no gentle way.
-		_ = w.instance.Cgroup.Destroy()
-		return process, context.Cause(ctx)
+		return process, w.terminateUnsupervised(ctx)
 	}
 	if !process.Running() {
 		return process, nil
 	}
-	w.record.Judged = process.Started // we asked for this exit
-	_ = w.save()
-	grace, cancel := context.WithTimeout(ctx, w.record.StopGrace.Std())
+	// An agent that takes over a stop sends no second signal, which many programs take as "now", and grants no more time.
+	if !w.record.Judged.Equal(process.Started) || w.record.Signalled.Before(process.Started) {
+		w.record.Judged = process.Started // we asked for this exit
+		_ = w.save()
+		if keeper.Signal(context.WithoutCancel(ctx), w.supervised(), w.record.StopSignal) == nil {
+			w.record.Signalled = time.Now()
+			_ = w.save()
+		}
+	}
+	left := w.record.StopGrace.Std()
+	if w.record.Signalled.After(process.Started) {
+		left -= max(time.Since(w.record.Signalled), 0)
+	}
+	grace, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
-	_ = keeper.Signal(ctx, w.supervised(), w.record.StopSignal)
 	if _, err := keeper.Wait(grace, w.supervised()); err != nil && ctx.Err() == nil {
 		w.agent.config.Log.Warn("killing an instance that did not stop in time", "instance", w.instance.ID,
 			"signal", api.SignalName(w.record.StopSignal), "grace", w.record.StopGrace)
@@ -52,6 +64,22 @@ func (w *worker) terminate(ctx context.Context) (supervisor.Process, error) {
 	_ = w.instance.Cgroup.Destroy() // its children; start and remove insist on it
 	_, err = keeper.Wait(ctx, w.supervised())
 	return process, err
+}
+
+// terminateUnsupervised is terminate when no supervisor can be started, as on a full disk. All the instance's processes get the signal.
+func (w *worker) terminateUnsupervised(ctx context.Context) error {
+	if ctx.Err() == nil {
+		for _, pid := range w.instance.Cgroup.Processes() {
+			_ = unix.Kill(pid, unix.Signal(w.record.StopSignal))
+		}
+	}
+	for began := time.Now(); ctx.Err() == nil; wake.Sleep(ctx, 50*time.Millisecond) {
+		if len(w.instance.Cgroup.Processes()) == 0 || time.Since(began) > w.record.StopGrace.Std() {
+			_ = w.instance.Cgroup.Destroy() // start and remove insist on it
+			return nil
+		}
+	}
+	return context.Cause(ctx)
 }
 
 // release removes all that a stopped instance has outside its directory, and its mounts.
@@ -88,34 +116,4 @@ func (w *worker) remove(ctx context.Context) {
 			return
 		}
 	}
-}
-
-// Down stops every instance of an agent that is not running, and removes the node's
-// processes, links, rules, mounts and cgroups. Instances keep their files and
-// logs, and start again with the next agent. It returns how many were running.
-func (a *Agent) Down(ctx context.Context) (stopped int, err error) {
-	defer a.host.Close()
-	var mu sync.Mutex
-	var stopping sync.WaitGroup
-	for id := range a.leftovers() {
-		w := a.newWorker(link.Assignment{ID: id}, nil)
-		stopping.Go(func() {
-			found, failure := w.terminate(ctx)
-			if failure == nil {
-				failure = w.release()
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			if found.Running() {
-				stopped++
-			}
-			if failure != nil {
-				err = errors.Join(err, fmt.Errorf("stop the instance %s: %w", id, failure))
-			}
-		})
-	}
-	if stopping.Wait(); ctx.Err() != nil {
-		return stopped, err
-	}
-	return stopped, errors.Join(err, a.supervisor.Stop(), a.host.Teardown(), a.cgroup.Destroy())
 }

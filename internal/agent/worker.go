@@ -41,10 +41,17 @@ type record struct {
 	LogSize    api.Size     `json:"log_size"`
 	StopSignal int          `json:"stop_signal"`
 	StopGrace  api.Duration `json:"stop_grace"`
+	// Workload and After are workload keys, and give the order in which to stop.
+	Workload string   `json:"workload,omitempty"`
+	After    []string `json:"after,omitempty"`
 
 	Generation int64 `json:"generation"`
 	// Judged is the start time of the latest process whose exit needs no further verdict.
 	Judged time.Time `json:"judged,omitzero"`
+	// Signalled is when the judged process was sent its stop signal.
+	Signalled time.Time `json:"signalled,omitzero"`
+	// Unhealthy is the start time of the latest process that was stopped for failing its check.
+	Unhealthy time.Time `json:"unhealthy,omitzero"`
 	// Finished says that the restart policy has let this generation end.
 	Finished bool      `json:"finished,omitempty"`
 	Restarts int       `json:"restarts,omitempty"`
@@ -62,8 +69,15 @@ type worker struct {
 	// clients brings the one client of an attached instance.
 	clients chan *session
 
+	// These are under the agent's mu.
+	prefetching  link.Prefetch
+	prefetched   link.Prefetched
+	stopPrefetch context.CancelFunc
+
 	// These belong to the goroutine in run.
-	record   record
+	record record
+	// resuming is set until the first look at a process that an earlier agent may have left.
+	resuming bool
 	failures int
 	failing  bool
 
@@ -76,7 +90,7 @@ type worker struct {
 func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {
 	dir := filepath.Join(a.instancesDir(), assignment.ID)
 	w := &worker{
-		agent: a, assignment: assignment, template: template, interrupt: func() {}, clients: make(chan *session),
+		agent: a, assignment: assignment, template: template, interrupt: func() {}, stopPrefetch: func() {}, resuming: true, clients: make(chan *session),
 		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
 	}
 	var err error
@@ -88,6 +102,12 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 	}
 	if network := a.desired.Networks[assignment.Tenant]; network != nil {
 		w.record.Network = network.Number
+	}
+	if service := a.desired.Services[assignment.WorkloadKey()]; service != nil {
+		w.record.Workload, w.record.After = service.WorkloadKey(), nil
+		for _, earlier := range service.After {
+			w.record.After = append(w.record.After, service.Sibling(earlier).WorkloadKey())
+		}
 	}
 	if template != nil {
 		spec := template.Spec
@@ -165,21 +185,24 @@ func (w *worker) beginGeneration(ctx context.Context, generation int64) bool {
 	if w.record.Judged = found.Started; found.Running() || w.record.Finished {
 		w.record.Restarts++
 	}
-	w.record.Generation, w.record.Finished, w.failures, w.failing = generation, false, 0, false
+	w.record.Generation, w.record.Finished, w.failures, w.failing, w.resuming = generation, false, 0, false, false
 	_ = w.save() // starting saves it again, and reports a failure
 	return true
 }
 
 // keepRunning starts or adopts the main process, and starts it again as its policy says.
 func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
-	for first := true; ctx.Err() == nil; first = false {
+	for ; ctx.Err() == nil; w.resuming = false {
 		process, err := w.agent.supervisor.Inspect(ctx, w.supervised())
 		adopted := process.Running()
+		if err == nil && w.resuming {
+			w.instance.EndCommands(process.PID)
+		}
 		if err == nil && !adopted {
 			if !w.judgeExit(ctx, process) {
 				return
 			}
-			if first && process.PID != 0 && w.failures == 0 {
+			if w.resuming && process.PID != 0 && w.failures == 0 {
 				w.awaitEarlierServices(ctx, assignment)
 			}
 			process, err = w.start(ctx, assignment)
@@ -217,7 +240,7 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 	if exited {
 		w.record.Judged, w.record.LastExit = process.Started, w.withCause(*process.Exit)
 		policy := w.template.Spec.Restart
-		w.record.Finished = policy == api.RestartNever || policy == api.RestartOnFailure && process.Exit.Code == 0
+		w.record.Finished = policy == api.RestartNever || policy == api.RestartOnFailure && !w.lastRunFailed()
 		if process.Exit.Time.Sub(process.Started) > stableAfter {
 			w.failures = 0
 		}
@@ -245,7 +268,16 @@ func (w *worker) withCause(exit api.Exit) *api.Exit {
 	return &exit
 }
 
+func (w *worker) stoppedAsUnhealthy() bool {
+	return !w.record.Unhealthy.IsZero() && w.record.Unhealthy.Equal(w.record.Judged)
+}
+
+func (w *worker) lastRunFailed() bool { return w.record.LastExit.Code != 0 || w.stoppedAsUnhealthy() }
+
 func (w *worker) describeExit() string {
+	if w.stoppedAsUnhealthy() {
+		return "was stopped for failing its health check"
+	}
 	if exit, limit := w.record.LastExit, w.template.Spec.Memory; exit.OutOfMemory && limit > 0 {
 		return fmt.Sprintf("%s at its limit of %s", exit, limit)
 	}
@@ -254,7 +286,7 @@ func (w *worker) describeExit() string {
 
 func (w *worker) reportFinished() {
 	state := api.StateSucceeded
-	if w.failing = w.record.LastExit.Code != 0; w.failing {
+	if w.failing = w.lastRunFailed(); w.failing {
 		state = api.StateFailed
 	}
 	w.report(link.Status{State: state, Reason: w.describeExit()})

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -62,6 +63,9 @@ func (a *app) plan() *cobra.Command {
 		printWarnings(plan.Warnings)
 		return show(a, plan, func() {
 			printChanges(say, plan.Blueprint, plan.Changes)
+			if slices.ContainsFunc(plan.Changes, func(c api.Change) bool { return c.Action == api.ActionReplace || c.Action == api.ActionDelete }) {
+				say("a container that is replaced or deleted loses the files that it has written")
+			}
 			for _, misfit := range plan.Misfits {
 				say("does not fit: %s", misfit)
 			}

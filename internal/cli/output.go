@@ -47,7 +47,11 @@ func printable(text string) string {
 }
 
 // say prints a line of data.
-func say(format string, args ...any) { fmt.Println(printable(fmt.Sprintf(format, args...))) }
+func say(format string, args ...any) {
+	if _, err := fmt.Println(printable(fmt.Sprintf(format, args...))); err != nil {
+		os.Exit(report(err)) // a script must not take a part for the whole
+	}
+}
 
 // note prints a line that is not data.
 func note(format string, args ...any) {
@@ -100,7 +104,7 @@ func showTable[T any](a *app, items []T, headings string, cells func(T) []string
 		}
 		_ = table.Flush()
 		for line := range strings.Lines(text.String()) {
-			fmt.Println(strings.TrimRight(line, " \n"))
+			say("%s", strings.TrimRight(line, " \n"))
 		}
 	})
 }

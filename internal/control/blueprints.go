@@ -22,7 +22,7 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 			return nil
 		} else if !wanted || blueprint.Deleting {
 			removed := *service
-			removed.Deleting, removed.Count, removed.Publish, removed.After = true, 0, nil, nil
+			removed.Deleting, removed.Count, removed.Publish = true, 0, nil
 			state.Services.Put(tx, removed)
 		}
 	}

@@ -173,6 +173,11 @@ func (c *Controller) route(v *store.View, changes store.Changes) {
 		if after == nil {
 			c.blueprints.queue.Add(before.BlueprintKey())
 		}
+		if before != nil && before.Deleting {
+			for _, earlier := range before.After {
+				c.services.queue.Add(before.Sibling(earlier).WorkloadKey())
+			}
+		}
 	}
 	for before, after := range state.Instances.Changed(changes) {
 		instance := either(before, after)

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -48,6 +49,45 @@ func TestARolloutTakesOneInstanceAtATime(t *testing.T) {
 		w.expect(operation, api.OperationFailed, "keeps its old version, because the new one has no room")
 		if ready := w.count((*state.Instance).Ready); ready != 5 {
 			w.t.Fatalf("only %d instances are ready", ready)
+		}
+	})
+}
+
+func TestAStalledRolloutSparesInstancesThatTurnUnready(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		w.apply("shop", map[string]string{"db": "count: 3"})
+		w.settle()
+		w.apply("shop", map[string]string{"db": "count: 3, command: ['false']"})
+		w.settle()
+		spared := w.instances()[1:]
+		starting := link.Status{Generation: 1, State: api.StateStarting} // as after a reboot
+		w.must(w.NodeReported(context.Background(), "n1", link.Report{Instances: map[string]link.Status{spared[0].ID: starting}}))
+		restart, err := w.Restart(context.Background(), anyRequest, "shop/db-2")
+		w.must(err)
+		w.settle()
+		w.expect(restart, api.OperationSucceeded, "")
+		if now := w.instances()[1:]; now[0].ID != spared[0].ID || now[1].ID != spared[1].ID {
+			w.t.Fatalf("the old instances were replaced")
+		}
+	})
+}
+
+func TestOnlyAnApplyRetriesWhatHasFailed(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		services := map[string]string{"migrate": "restart: never", "web": "count: 1"}
+		w.apply("shop", services)
+		w.settle()
+		failed := link.Status{Generation: 1, State: api.StateFailed, Failing: true}
+		w.must(w.NodeReported(context.Background(), "n1", link.Report{Instances: map[string]link.Status{w.instances()[0].ID: failed}}))
+		first, _ := w.Scale(context.Background(), anyRequest, api.ScaleRequest{Ref: "shop/web", Count: 2})
+		_, err := w.Scale(context.Background(), anyRequest, api.ScaleRequest{Ref: "shop/web", Count: 1})
+		w.must(err)
+		w.expect(first, api.OperationSuperseded, "a newer scale")
+		w.settle()
+		before := w.instances()[0].Generation
+		w.apply("shop", services)
+		if after := w.instances()[0].Generation; before != 1 || after != 2 {
+			w.t.Fatalf("the generation is %d after scaling, and %d after applying", before, after)
 		}
 	})
 }

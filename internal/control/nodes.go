@@ -146,7 +146,7 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.failing", status.Reason)
 	}
 	observed := *instance
-	observed.Status = status
+	observed.Status, observed.Served = status, instance.Served || status.Ready
 	observed.Stop = instance.Stop || instance.Attached && status.State.Finished()
 	state.Instances.Put(tx, observed)
 }

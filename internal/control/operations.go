@@ -122,7 +122,9 @@ func assessService(v *store.View, service *state.Service, blueprint *state.Bluep
 	instances := state.ByName(state.InstancesByWorkload.Find(v, service.Key()))
 	if only != "" {
 		instances = slices.DeleteFunc(instances, func(instance *state.Instance) bool { return instance.ID != only })
-		s.step.Count = len(instances)
+		if s.step.Count = len(instances); len(instances) == 0 {
+			s.failure.cause = "the instance was replaced or removed meanwhile"
+		}
 	}
 	var outdated *state.Instance
 	for _, instance := range instances {
@@ -134,8 +136,11 @@ func assessService(v *store.View, service *state.Service, blueprint *state.Bluep
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is on %s, which has not reported yet", node.Name))
 		case instance.Stop || instance.Index >= service.Count:
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is stopping%s", because(instance.Stop && instance.Status.State == api.StateStopping, instance.Status.Reason)))
-		case !current(instance, service):
-			if outdated == nil || !instance.Ready() {
+		case !current(instance, service) && only == "":
+			if fetched := instance.Status.Next; fetched.Error != "" && fetched.Prefetch == wantedImage(v, instance, service, blueprint) {
+				s.failure = cmp.Or(s.failure, obstacle{cause: instance.Name() + " keeps its old version, because the new image cannot be pulled: " + fetched.Error})
+			}
+			if outdated == nil || outdated.Ready() && !instance.Ready() {
 				outdated = instance
 			}
 		case instance.Settled():
@@ -144,7 +149,7 @@ func assessService(v *store.View, service *state.Service, blueprint *state.Bluep
 			s.held = cmp.Or(s.held, obstacleAt(instance, "is %s", instance.Status.Reason))
 		case instance.Node == "":
 			s.assessPending(v, instance)
-		case instance.Failing() && (instance.Serial == blueprint.Serial || instance.Status.State == api.StateRunning):
+		case instance.Failing() && (instance.Attempt == blueprint.Attempt || instance.Status.State == api.StateRunning):
 			s.failure = cmp.Or(s.failure, obstacleAt(instance, "failed: %s", instance.Status.Reason))
 		case instance.Heard() && instance.Status.State == api.StateRunning:
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is not ready yet%s", because(true, instance.Status.Reason)))
@@ -185,8 +190,10 @@ func (s *serviceProgress) assessPending(v *store.View, instance *state.Instance)
 func (s *serviceProgress) assessOutdated(v *store.View, instance *state.Instance, service *state.Service) {
 	if waiting := waitingFor(v, service); waiting != "" {
 		s.held = cmp.Or(s.held, obstacle{cause: instance.Name() + " is " + waiting})
-	} else if why := replacementMisfit(v, instance, service); why != "" && instance.Ready() {
+	} else if why := replacementMisfit(v, instance, service); why != "" && instance.Served {
 		s.noRoom = obstacle{cause: why}
+	} else if instance.Next != instance.Status.Next.Prefetch {
+		s.busy = cmp.Or(s.busy, obstacle{cause: instance.Name() + " goes on while the new image is pulled"})
 	} else {
 		s.busy = cmp.Or(s.busy, obstacle{cause: instance.Name() + " is waiting for its turn"})
 	}

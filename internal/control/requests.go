@@ -63,7 +63,8 @@ func putBlueprint(tx *store.Tx, blueprint state.Blueprint) {
 // supersede ends the operations that wait for a version of the blueprint that is no longer wanted.
 func (c *Controller) supersede(tx *store.Tx, by *state.Operation) {
 	for _, operation := range state.OperationsRunning.Find(tx.View, by.BlueprintKey()) {
-		if !tx.Full() {
+		// A new count overrules only an earlier one of the same service.
+		if !tx.Full() && (by.Kind != api.OperationScale || operation.Kind == by.Kind && operation.Target == by.Target) {
 			c.endOperation(tx, *operation, api.OperationSuperseded, fmt.Sprintf("a newer %s (%s) has taken over", by.Kind, by.ID))
 		}
 	}
@@ -82,7 +83,7 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 		operation.Changes, operation.Warnings = plan.Changes, plan.Warnings
 		old := state.Blueprints.Get(tx.View, next.Key())
 		if old != nil {
-			next.Version, next.Serial, next.Epochs = old.Version, old.Serial, old.Epochs
+			next.Version, next.Serial, next.Attempt, next.Epochs, next.Updated = old.Version, old.Serial, old.Attempt+1, old.Epochs, old.Updated
 		}
 		switch {
 		case len(plan.Changes) > 0:
@@ -90,11 +91,15 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 			next.Version, next.Updated = next.Version+1, now()
 			putBlueprint(tx, next)
 			c.event(tx, api.Event{Code: "blueprint.applied", Tenant: request.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied", next.Version)})
-		case slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), (*state.Instance).Failing):
-			putBlueprint(tx, *old) // the new serial makes failed instances try again
+		case slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed):
+			putBlueprint(tx, next)
 		}
 		return nil
 	})
+}
+
+func hasFailed(instance *state.Instance) bool {
+	return instance.Failing() || instance.Status.Next.Error != ""
 }
 
 // resolve finds a request's target and its blueprint, and makes them the operation's subject.
@@ -152,6 +157,7 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 		next.Spec.Services = maps.Clone(old.Spec.Services)
 		next.Spec.Services[operation.Workload] = service
 		if operation.Changes = diff(&old, &next); len(operation.Changes) > 0 {
+			c.supersede(tx, operation)
 			next.Version, next.Updated = next.Version+1, now()
 			putBlueprint(tx, next)
 		}
@@ -168,7 +174,7 @@ func (c *Controller) Restart(ctx context.Context, request Request, ref string) (
 		}
 		if target.Instance != nil {
 			restarted := *target.Instance
-			restarted.Generation, restarted.Serial = restarted.Generation+1, blueprint.Serial
+			restarted.Generation, restarted.Attempt = restarted.Generation+1, blueprint.Attempt
 			state.Instances.Put(tx, restarted)
 			operation.Instance = restarted.ID
 			return nil

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/hostler/hostler/api"
@@ -26,9 +27,12 @@ func reconcileService(tx *store.Tx, key string) error {
 		releaseTemplate(tx, service.Template)
 		return nil
 	}
+	if service.Deleting && hasLeavingDependents(tx.View, service) {
+		return nil // they may need it while they stop
+	}
 	waiting := waitingFor(tx.View, service)
-	taken, settled := map[int]bool{}, 0
-	var next *state.Instance // the first outdated instance that is serving
+	taken, steady := map[int]bool{}, 0
+	var next *state.Instance // the outdated instance whose turn it is
 	for _, instance := range instances {
 		taken[instance.Index] = true
 		switch {
@@ -39,14 +43,17 @@ func reconcileService(tx *store.Tx, key string) error {
 			retire(tx, instance)
 		case instance.Node == "" && instance.Template == service.Template:
 			state.Instances.Put(tx, pending(*instance, service, blueprint, waiting))
-		case !current(instance, service) && !instance.Ready():
-			renew(tx, instance, service, blueprint) // it serves nobody, so it need not wait its turn
-		case instance.Failing() && instance.Serial < blueprint.Serial && instance.Status.State != api.StateRunning:
-			renew(tx, instance, service, blueprint) // a new apply tries again at once
-		case instance.Settled():
-			if settled++; next == nil && !current(instance, service) {
+		case !current(instance, service) && !instance.Ready() && (!instance.Served || instance.Template == service.Template):
+			renew(tx, instance, service, blueprint) // nothing is lost by it, so it need not wait its turn
+		case !current(instance, service):
+			instance = askForImage(tx, instance, service, blueprint)
+			if steady++; next == nil || next.Ready() && !instance.Ready() {
 				next = instance
 			}
+		case instance.Failing() && instance.Attempt < blueprint.Attempt && instance.Status.State != api.StateRunning:
+			renew(tx, instance, service, blueprint) // a new apply tries again at once
+		case askForImage(tx, instance, service, blueprint).Settled():
+			steady++
 		}
 	}
 	for index := 0; index < service.Count && !tx.Full(); index++ {
@@ -59,14 +66,36 @@ func reconcileService(tx *store.Tx, key string) error {
 	}
 	updated := *service
 	updated.Blocked = ""
-	// One at a time, and only while all the others serve, so that a bad version costs one instance.
-	if next != nil && settled == service.Count && waiting == "" && !tx.Full() {
+	// One at a time, and only while all of the new version serve, so that a bad version costs one instance.
+	if next != nil && steady == service.Count && waiting == "" && next.Status.Next == (link.Prefetched{Prefetch: next.Next}) && !tx.Full() {
 		if updated.Blocked = replacementMisfit(tx.View, next, service); updated.Blocked == "" {
 			renew(tx, next, service, blueprint)
 		}
 	}
 	state.Services.Put(tx, updated)
 	return nil
+}
+
+func hasLeavingDependents(v *store.View, service *state.Service) bool {
+	return slices.ContainsFunc(service.Dependents, func(name string) bool {
+		dependent := state.Services.Get(v, service.Sibling(name).WorkloadKey())
+		return dependent != nil && dependent.Deleting
+	})
+}
+
+// wantedImage returns what an instance's node must have before the instance is stopped for its successor.
+func wantedImage(v *store.View, instance *state.Instance, service *state.Service, blueprint *state.Blueprint) link.Prefetch {
+	if image := state.Templates.Get(v, service.Template).Image; image.Digest != "" && image != state.Templates.Get(v, instance.Template).Image {
+		return link.Prefetch{Image: image, Attempt: blueprint.Attempt}
+	}
+	return link.Prefetch{}
+}
+
+func askForImage(tx *store.Tx, instance *state.Instance, service *state.Service, blueprint *state.Blueprint) *state.Instance {
+	asked := *instance
+	asked.Next = wantedImage(tx.View, instance, service, blueprint)
+	state.Instances.Put(tx, asked)
+	return &asked
 }
 
 func current(instance *state.Instance, service *state.Service) bool {
@@ -79,7 +108,7 @@ func pending(instance state.Instance, service *state.Service, blueprint *state.B
 		instance.Status.Reason = waiting
 	}
 	instance.Held, instance.Status.State = waiting != "", api.StatePending
-	instance.Epoch, instance.Serial = service.Epoch, blueprint.Serial
+	instance.Epoch, instance.Attempt = service.Epoch, blueprint.Attempt
 	return instance
 }
 
@@ -115,7 +144,7 @@ func renew(tx *store.Tx, instance *state.Instance, service *state.Service, bluep
 	}
 	restarted := *instance
 	restarted.Generation++
-	restarted.Epoch, restarted.Serial = service.Epoch, blueprint.Serial
+	restarted.Epoch, restarted.Attempt = service.Epoch, blueprint.Attempt
 	state.Instances.Put(tx, restarted)
 }
 

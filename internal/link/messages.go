@@ -62,6 +62,20 @@ type Assignment struct {
 	Stop bool `json:"stop,omitempty"`
 	// Attached marks an instance that starts when a client attaches, and runs once.
 	Attached bool `json:"attached,omitempty"`
+	// Next is the image of the instance's successor, to fetch while this one still serves.
+	Next Prefetch `json:"next,omitzero"`
+}
+
+// A Prefetch asks for an image. A new Attempt asks again at once.
+type Prefetch struct {
+	Image
+	Attempt int `json:"attempt"`
+}
+
+// Prefetched answers a Prefetch.
+type Prefetched struct {
+	Prefetch
+	Error string `json:"error,omitempty"`
 }
 
 // Name returns the instance's name, such as shop/web-0.
@@ -155,12 +169,13 @@ type Status struct {
 	State      api.State `json:"state"`
 	Ready      bool      `json:"ready,omitempty"`
 	// Failing says that waiting for the instance is no use.
-	Failing  bool      `json:"failing,omitempty"`
-	Reason   string    `json:"reason,omitempty"`
-	PID      int       `json:"pid,omitempty"`
-	Restarts int       `json:"restarts,omitempty"`
-	Started  time.Time `json:"started,omitzero"`
-	LastExit *api.Exit `json:"last_exit,omitempty"`
+	Failing  bool       `json:"failing,omitempty"`
+	Reason   string     `json:"reason,omitempty"`
+	PID      int        `json:"pid,omitempty"`
+	Restarts int        `json:"restarts,omitempty"`
+	Started  time.Time  `json:"started,omitzero"`
+	LastExit *api.Exit  `json:"last_exit,omitempty"`
+	Next     Prefetched `json:"next,omitzero"`
 	// Gone says that nothing of a stopped instance is left on the node.
 	Gone bool `json:"gone,omitempty"`
 }

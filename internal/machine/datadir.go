@@ -16,9 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
-	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/wake"
 )
 
@@ -113,20 +111,32 @@ func (d *dataDir) take(ctx context.Context, patience time.Duration) error {
 // An identity is what a node keeps of itself.
 type identity struct {
 	Name string `json:"name"`
+	// Served says that the node has been part of a cluster, whose state must therefore exist.
+	Served bool `json:"served,omitempty"`
 }
 
-// nodeName returns the stored name, and stores one at the first start.
-func (d *dataDir) nodeName(asked string) (string, error) {
+func (d *dataDir) saveIdentity(id identity) error {
+	return atomicfile.Save(d.file(identityFile), id, atomicfile.SurvivePowerCut)
+}
+
+// errStateLost keeps a node from taking an empty cluster's word that all its instances and images are unwanted.
+func (d *dataDir) errStateLost() error {
+	return fmt.Errorf("the cluster's state is missing from %s; put it back, or to start afresh and lose the instances' files, run `hostler down` and delete %s",
+		d.file(etcdDir), d.path)
+}
+
+// identify returns the stored identity, and stores one at the first start.
+func (d *dataDir) identify(name string) (identity, error) {
 	stored, err := atomicfile.Load[identity](d.file(identityFile))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		hostname, _ := os.Hostname()
-		stored.Name = cmp.Or(asked, labelFrom(hostname))
-		return stored.Name, atomicfile.Save(d.file(identityFile), stored, atomicfile.SurvivePowerCut)
-	case err == nil && asked != "" && asked != stored.Name:
-		return "", fmt.Errorf("the node in %s is named %s, and a node cannot be renamed; leave --name out, or choose another --data-dir", d.path, stored.Name)
+		stored.Name = cmp.Or(name, labelFrom(hostname))
+		return stored, d.saveIdentity(stored)
+	case err == nil && name != "" && name != stored.Name:
+		err = fmt.Errorf("the node in %s is named %s, and a node cannot be renamed; leave --name out, or choose another --data-dir", d.path, stored.Name)
 	}
-	return stored.Name, err
+	return stored, err
 }
 
 var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
@@ -135,22 +145,4 @@ func labelFrom(hostname string) string {
 	first, _, _ := strings.Cut(strings.ToLower(hostname), ".")
 	label := notInLabel.ReplaceAllString(first, "-")
 	return cmp.Or(strings.Trim(label[:min(len(label), 63)], "-"), "node")
-}
-
-// stateReserve is what etcd may need at once: its next log segment, and room for its database to grow.
-const stateReserve = 24 * api.MiB
-
-func (d *dataDir) checkDisk() error {
-	if disk, err := image.DiskOf(d.path); err == nil && disk.Free < stateReserve {
-		return fmt.Errorf("the disk that holds %s is full (no space left on device: %s is free, and the cluster's state needs %s); free some space", d.path, disk.Free.Rounded(), stateReserve)
-	}
-	return nil
-}
-
-// nameFullDisk goes by the text, because not all of etcd's errors wrap their cause.
-func nameFullDisk(dir string, err error) error {
-	if err != nil && strings.Contains(err.Error(), unix.ENOSPC.Error()) && !strings.Contains(err.Error(), " is full") {
-		return fmt.Errorf("the disk that holds %s is full; free some space, and start again: %w", dir, err)
-	}
-	return err
 }

@@ -14,8 +14,8 @@ import (
 )
 
 // Down ends `hostler up` if it is running, stops the machine's workloads, and removes its links,
-// rules, mounts and cgroups. It keeps the data, and returns how many instances were running.
-func Down(ctx context.Context, config Config) (stopped int, err error) {
+// rules, mounts and cgroups. No instance gets longer than grace. It keeps the data, and returns how many instances were running.
+func Down(ctx context.Context, config Config, grace time.Duration) (stopped int, err error) {
 	if err := requireRoot("down"); err != nil {
 		return 0, err
 	}
@@ -31,12 +31,14 @@ func Down(ctx context.Context, config Config) (stopped int, err error) {
 	// A directory that was deleted under a running node still names what that node made.
 	if !dir.isOurs() {
 		defer dir.removeTraces(missing != nil)
+	} else {
+		_ = dir.checkDisk() // stopping needs a little room
 	}
 	node, err := agent.Open(agent.Config{Dir: dir.path, Runtime: config.Runtime, Log: config.Log})
 	if err != nil {
 		return 0, err
 	}
-	return node.Down(ctx)
+	return node.Down(ctx, grace)
 }
 
 // takeOver ends the process that has the directory. Killing it loses nothing, so it gets little patience.

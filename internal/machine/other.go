@@ -5,6 +5,7 @@ package machine
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 var errNotLinux = errors.New("a node must run Linux; from here, set HOSTLER_CONFIG to a copy of a server's admin.json and use the other commands")
@@ -13,7 +14,7 @@ var errNotLinux = errors.New("a node must run Linux; from here, set HOSTLER_CONF
 func Up(context.Context, Config) error { return errNotLinux }
 
 // Down needs Linux.
-func Down(context.Context, Config) (int, error) { return 0, errNotLinux }
+func Down(context.Context, Config, time.Duration) (int, error) { return 0, errNotLinux }
 
 // Doctor has nothing to check on a machine that cannot be a node.
 func Doctor(Config) []Check { return nil }

@@ -33,6 +33,7 @@ import (
 type running struct {
 	Config
 	dir       *dataDir
+	identity  identity
 	authority *auth.Authority
 	// address is where this machine itself reaches the server.
 	address string
@@ -70,9 +71,14 @@ func (r *running) run(ctx context.Context) (err error) {
 	}
 	defer listener.Close()
 	r.address = localAddress(listener)
-	if r.Name, err = r.dir.nodeName(r.Name); err != nil {
+	_ = r.dir.checkDisk() // a full disk is no reason not to start
+	if r.identity, err = r.dir.identify(r.Name); err != nil {
 		return err
 	}
+	if entries, _ := os.ReadDir(r.dir.file(etcdDir)); len(entries) == 0 && r.identity.Served {
+		return r.dir.errStateLost()
+	}
+	r.Name = r.identity.Name
 	if r.authority, err = auth.OpenAuthority(r.dir.file(authorityFile)); err != nil {
 		return err
 	}
@@ -156,6 +162,12 @@ func (r *running) lead(ctx context.Context, etcd *store.Etcd, opened func()) err
 		r.front.Seat(server.NewLeader(ctx, server.Config{Store: tables, Control: controller, Log: r.Log, CheckDisk: r.dir.checkDisk}))
 		if err := tables.Changed.Until(ctx, func() bool { return r.nodeIsUp(tables) }); err != nil {
 			return err
+		}
+		if !r.identity.Served {
+			r.identity.Served = true
+			if err := r.dir.saveIdentity(r.identity); err != nil {
+				return err
+			}
 		}
 		r.front.Open()
 		if err := r.writeAdminFile(ctx, controller); err != nil {

@@ -168,6 +168,7 @@ func hostTable(name string, networks []attached, nodes []netip.Addr, openedLinks
 		return t.chain(name, filter(point, nftables.ChainPolicyAccept)).add(established, accept).add(redirected, accept)
 	}
 	input := guard("guard-input", nftables.ChainHookInput)
+	named := t.chain("named", nil)
 	forward := guard("guard-forward", nftables.ChainHookForward)
 	output := guard("guard-output", nftables.ChainHookOutput)
 	for _, n := range networks {
@@ -176,12 +177,21 @@ func hostTable(name string, networks []attached, nodes []netip.Addr, openedLinks
 			// Replies to these sources would not find their way back out of the namespace.
 			add(toUplink, source.within(loopback), masquerade).
 			add(toUplink, source.within(n.Range), masquerade)
+		// Broadcast addresses and local routes lead to the node's own programs too, and so are not "outside".
+		fromUplink := inLink.is(linkName(n.name))
+		for _, r := range n.rules {
+			for _, cidr := range r.to.cidrs {
+				input.add(fromUplink, destination.within(cidr), jump("named"))
+			}
+		}
+		input.add(fromUplink, drop)
 		forward.add(toUplink, drop)
 		output.add(toUplink, drop)
 		for _, pub := range n.published {
-			addPublication(published, input, pub, redirect(address(n.inside), pub.inner))
+			addPublication(published, []*chain{input, named}, pub, redirect(address(n.inside), pub.inner))
 		}
 	}
+	named.add(accept)
 	for _, opened := range openedLinks {
 		// Frames that one of the host's own bridges passes on come in and go out by the same link.
 		forward.add(inLink.is(linkName(opened)), outLink.isNot(linkName(opened)), drop)
@@ -189,7 +199,7 @@ func hostTable(name string, networks []attached, nodes []netip.Addr, openedLinks
 	return t
 }
 
-func addPublication(published, input *chain, pub publication, deliver clause) {
+func addPublication(published *chain, inputs []*chain, pub publication, deliver clause) {
 	arrives := toPort(pub.Protocol, pub.Port)
 	if local, err := netip.ParseAddr(pub.Address); err == nil {
 		arrives = append(arrives, destination.is(local.AsSlice())...)
@@ -204,5 +214,7 @@ func addPublication(published, input *chain, pub publication, deliver clause) {
 	if pub.sources.outside {
 		published.add(arrives, outside(source), deliver)
 	}
-	input.add(arrives, drop)
+	for _, input := range inputs {
+		input.add(arrives, drop)
+	}
 }

@@ -70,6 +70,7 @@ func (l *Leader) serveRequest(w http.ResponseWriter, r *http.Request) {
 		link.WriteProblem(w, l.noRoute(w, r))
 		return
 	}
+	_ = l.CheckDisk() // on a full disk it frees the reserve, which any request may need
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	defer context.AfterFunc(l.term, func() { cancel(store.ErrStopped) })()

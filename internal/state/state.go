@@ -80,8 +80,10 @@ type Blueprint struct {
 	Templates map[string]string     `json:"templates,omitempty"`
 	// Epochs counts the restarts that were asked of each service.
 	Epochs map[string]int `json:"epochs,omitempty"`
-	// Version counts changes to Spec and Images. Serial counts all changes to the record.
+	// Version counts changes to Spec and Images, and Serial all changes to the record.
+	// Attempt counts applies, each of which makes what has failed try again.
 	Version  int       `json:"version"`
+	Attempt  int       `json:"attempt"`
 	Serial   int64     `json:"serial"`
 	Deleting bool      `json:"deleting,omitempty"`
 	Updated  time.Time `json:"updated"`
@@ -153,9 +155,11 @@ type Instance struct {
 	Node string `json:"node,omitempty"`
 	// Held keeps the instance from being placed before its after services are ready.
 	Held bool `json:"held,omitempty"`
-	// Epoch and Serial are the service's and the blueprint's when Generation last grew.
+	// Served says that it has been ready at some time, and so may hold something of value.
+	Served bool `json:"served,omitempty"`
+	// Epoch and Attempt are the service's and the blueprint's when Generation last grew.
 	Epoch   int         `json:"epoch,omitempty"`
-	Serial  int64       `json:"serial,omitempty"`
+	Attempt int         `json:"attempt,omitempty"`
 	Created time.Time   `json:"created"`
 	Status  link.Status `json:"status"`
 }
