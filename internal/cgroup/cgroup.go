@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -112,7 +113,7 @@ func (g Group) limitCPU(cores float64) error {
 	case cores == 0 || dir == "":
 		return nil
 	case Unified():
-		return write(dir, "cpu.weight", strconv.Itoa(min(max(int(cores*100), 1), 10_000)))
+		return write(dir, "cpu.weight", strconv.Itoa(min(max(int(math.Round(cores*100)), 1), 10_000)))
 	default:
 		return write(dir, "cpu.shares", strconv.Itoa(min(max(int(cores*1024), 2), 262_144)))
 	}
