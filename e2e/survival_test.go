@@ -134,6 +134,16 @@ func TestWorkloadsOutliveTheSupervisor(t *testing.T) {
 	equal(t, "the counter", node.Instances()["shop/counter-0"], before["shop/counter-0"])
 	lab.Check(t, syscall.Kill(before["shop/host-0"].PID, syscall.SIGKILL))
 	node.Await("shop/host-0", func(i api.Instance) bool { return i.Ready && i.Restarts == 1 })
+
+	// As at a shutdown: it stays for as long as any instance does.
+	node.Daemon.Kill()
+	supervisor := node.Cgroup().Child("supervisor").Processes()[0]
+	lab.Check(t, syscall.Kill(supervisor, syscall.SIGTERM))
+	equal(t, "the page after SIGTERM", node.Net().Page("http://127.0.0.1:8080/"), "served")
+	for _, instance := range before {
+		lab.Check(t, node.Cgroup().Child(instance.ID).Destroy())
+	}
+	lab.Eventually(t, func() error { return lab.Unless(!alive(supervisor), "the supervisor still runs") })
 }
 
 // Each round starts a change, kills the server at a seeded moment, and lets a new one finish.

@@ -90,10 +90,11 @@ type worker struct {
 func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {
 	dir := filepath.Join(a.instancesDir(), assignment.ID)
 	w := &worker{
-		agent: a, assignment: assignment, template: template, interrupt: func() {}, stopPrefetch: func() {}, resuming: true, clients: make(chan *session),
+		agent: a, assignment: assignment, template: template, interrupt: func() {}, stopPrefetch: func() {}, clients: make(chan *session),
 		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
 	}
-	var err error
+	_, err := os.Stat(dir)
+	w.resuming = err == nil
 	if w.record, err = atomicfile.Load[record](w.recordPath()); err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
 			a.config.Log.Warn("an instance's record is lost; its restart count starts again", "instance", assignment.ID, "error", err)
@@ -202,7 +203,7 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 			if !w.judgeExit(ctx, process) {
 				return
 			}
-			if w.resuming && process.PID != 0 && w.failures == 0 {
+			if w.resuming && w.failures == 0 {
 				w.awaitEarlierServices(ctx, assignment)
 			}
 			process, err = w.start(ctx, assignment)

@@ -51,6 +51,12 @@ func newTracked() *tracked {
 
 func recordPath(dir string) string { return filepath.Join(dir, "process.json") }
 
+func (p *processes) idle() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.tracked) == 0
+}
+
 func (p *processes) untrack(dir string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

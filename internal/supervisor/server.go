@@ -32,7 +32,7 @@ type server struct {
 	names map[string]*dns.Server
 }
 
-// Main runs a supervisor in the given cgroup until it is killed.
+// Main runs a supervisor in the given cgroup until it is killed, or has had SIGTERM and has no process left.
 func Main(group cgroup.Group) error {
 	socket := os.NewFile(listenerFD, "socket")
 	listener, err := net.FileListener(socket)
@@ -49,9 +49,18 @@ func Main(group cgroup.Group) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("hostler-super"), 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-900"), 0)
 	// Not signal.Ignore, which instances would inherit.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGTERM)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT)
+	ending := make(chan os.Signal, 1)
+	signal.Notify(ending, unix.SIGTERM)
 	debug.SetGCPercent(25)
 	s := &server{processes: newProcesses(), ports: ports{held: map[Port]io.Closer{}}, names: map[string]*dns.Server{}}
+	go func() {
+		// A machine that shuts down waits for every process, and the instances' last output needs this one.
+		for <-ending; !s.processes.idle(); {
+			time.Sleep(100 * time.Millisecond)
+		}
+		os.Exit(0)
+	}()
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
