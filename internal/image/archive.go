@@ -185,13 +185,12 @@ func (im *importer) fromDocker(a *archiveFile, name string) (v1.Descriptor, erro
 func blobEntry(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
 
 func (im *importer) fromOCI(a *archiveFile, name string) (chosen v1.Descriptor, err error) {
-	const deepest = 4 // an index may list further indexes
-	for depth, entry := 0, "index.json"; depth == 0 || chosen.MediaType.IsIndex() && depth < deepest; depth, entry = depth+1, blobEntry(chosen.Digest) {
+	for depth, entry := 0, "index.json"; depth == 0 || chosen.MediaType.IsIndex() && depth < maxIndexDepth; depth, entry = depth+1, blobEntry(chosen.Digest) {
 		index, err := decodeEntry[v1.IndexManifest](a, entry)
 		if err != nil {
 			return chosen, err
 		}
-		runnable := slices.DeleteFunc(slices.Clone(index.Manifests), func(d v1.Descriptor) bool { return d.Platform != nil && !d.Platform.Satisfies(platform) })
+		runnable := slices.DeleteFunc(slices.Clone(index.Manifests), func(d v1.Descriptor) bool { return !runsHere(d) })
 		if len(runnable) == 0 {
 			return chosen, noVariant(index.Manifests)
 		}
@@ -215,6 +214,10 @@ func (im *importer) fromOCI(a *archiveFile, name string) (chosen v1.Descriptor, 
 		}
 		if staged.Digest != blob.Digest {
 			return chosen, fmt.Errorf("the archive is damaged: the blob %.19s has the digest %.19s", blob.Digest, staged.Digest)
+		}
+		// Other nodes go by the manifest's sizes when they copy the image.
+		if staged.Size != blob.Size && blob.Digest != chosen.Digest {
+			return chosen, fmt.Errorf("the archive is damaged: the blob %.19s has %d bytes, and its manifest says %d", blob.Digest, staged.Size, blob.Size)
 		}
 	}
 	return chosen, nil

@@ -49,8 +49,31 @@ func (s *Store) keepingRoom(r io.Reader) io.Reader {
 	}}
 }
 
+// A shortage is ENOSPC foreseen, in words of its own.
+type shortage struct{ error }
+
+func (s shortage) Unwrap() error { return s.error }
+
+// roomFor makes room for so many bytes above the floor, or says why it cannot.
+func (s *Store) roomFor(bytes int64) error {
+	const slack = api.MiB // for records, the ends of blocks, and what others write between two checks
+	for bytes > 0 {
+		disk, err := DiskOf(s.dir)
+		if err != nil || api.Size(bytes) <= disk.Free-disk.Floor()-slack {
+			return err
+		}
+		trash := s.discardOldest()
+		if len(trash) == 0 {
+			return shortage{fmt.Errorf("it needs %s more, and the disk that holds %s has %s free, of which images leave %s (%w); free some space, or remove images with `hostler image rm`",
+				api.Size(bytes).Rounded(), s.dir, disk.Free.Rounded(), (disk.Floor() + slack).Rounded(), unix.ENOSPC)}
+		}
+		removeAll(trash)
+	}
+	return nil
+}
+
 func (s *Store) explainFull(err error) error {
-	if !errors.Is(err, unix.ENOSPC) {
+	if _, explained := errors.AsType[shortage](err); explained || !errors.Is(err, unix.ENOSPC) {
 		return err
 	}
 	disk, _ := DiskOf(s.dir)
@@ -84,6 +107,7 @@ func (s *Store) records() (all []stored, complete bool) {
 }
 
 // Collect removes each image that is not held and whose digest is not among the named.
+// It spares a new image, and a broken copy until that has gone stale.
 func (s *Store) Collect(named map[string]bool) {
 	s.mu.Lock()
 	for digest, since := range s.fresh {
@@ -91,10 +115,11 @@ func (s *Store) Collect(named map[string]bool) {
 			delete(s.fresh, digest)
 		}
 	}
+	trash := s.discardStale()
 	records, complete := s.records()
 	needed, keepBlobs := map[string]bool{}, false
 	for _, r := range records {
-		if _, fresh := s.fresh[r.digest]; !named[r.digest] && s.held[r.digest] == 0 && !fresh {
+		if _, fresh := s.fresh[r.digest]; !named[r.digest] && s.held[r.digest] == 0 && !fresh && !s.awaitsResuming(r.record) {
 			_ = os.Remove(s.path("records", r.digest[len("sha256:"):]))
 			continue
 		}
@@ -107,7 +132,6 @@ func (s *Store) Collect(named map[string]bool) {
 			needed[s.blobPath(blob)] = true
 		}
 	}
-	var trash []string
 	for _, kind := range []string{"layers", "blobs"} {
 		entries, _ := os.ReadDir(s.path(kind))
 		for _, entry := range entries {

@@ -72,8 +72,8 @@ func (im *importer) run(ctx context.Context, content io.Reader, name string) (re
 	if err := im.store.saveRecord(manifest.Digest, r); err != nil {
 		return resolved, err
 	}
-	err = im.store.fetchLayers(ctx, r, func(_, _ int64) {}, func(_ context.Context, blob v1.Hash) (io.ReadCloser, error) {
-		return os.Open(im.staged[blob])
+	err = im.store.fetchLayers(ctx, r, func(_, _ int64) {}, func(_ context.Context, l layer, _ Progress) (io.ReadCloser, error) {
+		return os.Open(im.staged[l.Digest])
 	})
 	if err == nil {
 		_, err = im.store.stack(r)
@@ -172,9 +172,12 @@ func decodeFile[T any](path string) (value T, err error) {
 	return decode[T](file)
 }
 
-// decode reads a manifest or a configuration, which are never large.
+// maxDocument bounds a manifest or a configuration, which are never large.
+const maxDocument = 16 << 20
+
+// decode reads a manifest or a configuration.
 func decode[T any](content io.Reader) (value T, err error) {
-	err = json.NewDecoder(io.LimitReader(content, 16<<20)).Decode(&value)
+	err = json.NewDecoder(io.LimitReader(content, maxDocument)).Decode(&value)
 	return value, err
 }
 

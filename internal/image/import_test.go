@@ -4,6 +4,7 @@ package image
 
 import (
 	"bytes"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -145,4 +146,18 @@ func TestImportNamesAMissingDecompressor(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	_, err := load(t, newStore(t), archive, "app")
 	wantError(t, err, "install xz")
+}
+
+func TestImportRefusesAManifestWithWrongSizes(t *testing.T) {
+	image := imageOf(gzipped("a"))
+	dir, manifest := ociLayout(t, named(image, "", "")), sure(image.Manifest()).DeepCopy()
+	manifest.Layers[0].Size = 1
+	encoded := sure(json.Marshal(manifest))
+	digest, size, err := v1.SHA256(bytes.NewReader(encoded))
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, blobEntry(digest)), encoded, 0o600))
+	index := v1.IndexManifest{Manifests: []v1.Descriptor{{Digest: digest, Size: size}}}
+	must(t, os.WriteFile(filepath.Join(dir, "index.json"), sure(json.Marshal(index)), 0o600))
+	_, err = load(t, newStore(t), tarOfDir(dir), "app")
+	wantError(t, err, "its manifest says 1")
 }

@@ -21,7 +21,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-type blobOpener func(context.Context, v1.Hash) (io.ReadCloser, error)
+// A blobOpener reports progress only if it fetches the blob before it returns.
+type blobOpener func(context.Context, layer, Progress) (io.ReadCloser, error)
 
 // fetchLayers unpacks an image's missing layers side by side.
 func (s *Store) fetchLayers(ctx context.Context, r record, progress Progress, open blobOpener) error {
@@ -68,9 +69,9 @@ func (s *Store) fetchLayer(ctx context.Context, l layer, progress Progress, open
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	blob, err := open(ctx, l.Digest)
+	blob, err := open(ctx, l, progress)
 	if err != nil {
-		return err
+		return s.explainFull(err)
 	}
 	defer blob.Close()
 	counted := &tapReader{Reader: blob, every: 256 << 10, tap: func(bytes int64) error {

@@ -52,6 +52,13 @@ func (keychain) Resolve(registry authn.Resource) (authn.Authenticator, error) {
 
 var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
+func runsHere(variant v1.Descriptor) bool {
+	return variant.Platform == nil || variant.Platform.Satisfies(platform)
+}
+
+// maxIndexDepth bounds indexes that list further indexes.
+const maxIndexDepth = 4
+
 // maxLayers is what fits in overlayfs's mount options, and more than Docker takes.
 const maxLayers = 200
 
@@ -195,6 +202,20 @@ func (r *registry) openBlob(ctx context.Context, repository string, digest v1.Ha
 		return nil, explain(ref, err)
 	}
 	return content, nil
+}
+
+// A registryImage is an image as its registry gives it.
+type registryImage struct {
+	registry   *registry
+	repository string
+}
+
+func (i registryImage) describe(ctx context.Context, digest v1.Hash) (record, error) {
+	return i.registry.describe(ctx, i.repository, digest)
+}
+
+func (i registryImage) openLayer(ctx context.Context, l layer, _ Progress) (io.ReadCloser, error) {
+	return i.registry.openBlob(ctx, i.repository, l.Digest)
 }
 
 // explain turns the library's error into its cause and what to do about it.

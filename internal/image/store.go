@@ -1,18 +1,19 @@
 //go:build linux
 
-// Package image keeps a node's images: it pulls, imports, verifies, unpacks and collects them.
+// Package image keeps a node's images: it pulls, imports, copies, verifies, unpacks and collects them.
 //
 // Under its directory, records/ describes each image by digest, layers/ holds
 // each unpacked layer once for all images, and the patches that fit one to the
 // layers below it. blobs/ holds the originals of imported images, which no registry
 // could give back. Everything is built in scratch/ and renamed into place, so
-// whatever is in place is whole.
+// whatever is in place is whole. Layers from other nodes grow in partial/ instead,
+// which outlives the process.
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -22,6 +23,7 @@ import (
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/link"
@@ -59,6 +61,9 @@ func (r record) size() (total int64) {
 
 // A Store is a directory of images. One process uses it at a time.
 type Store struct {
+	// Peers is set before the store is used. Nil means that there are no other nodes.
+	Peers Peers
+
 	dir      string
 	registry *registry
 	// slots bounds how many layers are unpacked at once.
@@ -68,18 +73,22 @@ type Store struct {
 	mu    sync.Mutex
 	held  map[string]int
 	fresh map[string]time.Time
-	// images holds the fetches under way by digest, and layers by diff ID.
-	images, layers map[string]*fetch
+	// images and copies hold the fetches under way by digest, and layers by diff ID.
+	images, copies, layers map[string]*fetch
+	// claimed holds the names in partial/ that are in use.
+	claimed   map[string]bool
+	unclaimed wake.Broadcast
 }
 
 // Open returns the store in dir. Each of caDirs may hold a directory of CA certificates for each registry host.
 func Open(dir string, caDirs []string) (*Store, error) {
 	s := &Store{
 		dir: dir, registry: newRegistry(caDirs), slots: make(chan struct{}, 4),
-		held: map[string]int{}, fresh: map[string]time.Time{}, images: map[string]*fetch{}, layers: map[string]*fetch{},
+		held: map[string]int{}, fresh: map[string]time.Time{}, claimed: map[string]bool{},
+		images: map[string]*fetch{}, copies: map[string]*fetch{}, layers: map[string]*fetch{},
 	}
 	err := os.RemoveAll(s.path("scratch"))
-	for _, name := range []string{"records", "layers", "blobs", "scratch"} {
+	for _, name := range []string{"records", "layers", "blobs", "partial", "scratch"} {
 		err = errors.Join(err, os.MkdirAll(s.path(name), 0o700))
 	}
 	return s, err
@@ -121,10 +130,14 @@ func (s *Store) Ensure(ctx context.Context, wanted link.Image, progress Progress
 		return nil, err
 	}
 	r, err := atomicfile.Load[record](s.recordPath(digest))
-	if err != nil || slices.ContainsFunc(r.Layers, func(l layer) bool { return !exists(s.layerPath(l)) }) {
+	imported := wanted.Repository == ""
+	if err != nil || !s.hasLayers(r) || imported && !s.hasOriginals(r) {
 		err = s.share(ctx, s.images, wanted.Digest, progress, func(ctx context.Context, progress Progress) error {
 			defer s.Hold(wanted.Digest)()
-			return s.fetchImage(ctx, wanted.Repository, digest, progress)
+			if imported {
+				return s.fetchImported(ctx, digest, progress)
+			}
+			return s.pull(ctx, wanted, digest, progress)
 		})
 		if err == nil {
 			r, err = atomicfile.Load[record](s.recordPath(digest))
@@ -141,29 +154,58 @@ func (s *Store) Ensure(ctx context.Context, wanted link.Image, progress Progress
 	return &Image{Config: r.Config, Layers: layers}, nil
 }
 
-func (s *Store) fetchImage(ctx context.Context, repository string, digest v1.Hash, progress Progress) error {
+func (s *Store) hasLayers(r record) bool {
+	return !slices.ContainsFunc(r.Layers, func(l layer) bool { return !exists(s.layerPath(l)) })
+}
+
+func (s *Store) fetchImported(ctx context.Context, digest v1.Hash, progress Progress) error {
 	r, err := atomicfile.Load[record](s.recordPath(digest))
-	lost := fmt.Errorf("the imported image %.19s is not on this node; import it again", digest)
-	if err != nil && repository == "" {
-		return lost
+	if err != nil || !s.hasOriginals(r) {
+		copyErr := s.copyOriginals(ctx, digest, progress)
+		r, err = atomicfile.Load[record](s.recordPath(digest))
+		// If other images have brought all of its layers, it can run without its originals.
+		if err != nil || copyErr != nil && !s.hasLayers(r) {
+			return cmp.Or(copyErr, err)
+		}
 	}
+	return s.fetchLayers(ctx, r, progress, func(_ context.Context, l layer, _ Progress) (io.ReadCloser, error) {
+		return os.Open(s.blobPath(l.Digest))
+	})
+}
+
+// pull fetches an image from its registry, or else through nodes that may have better access to that.
+func (s *Store) pull(ctx context.Context, wanted link.Image, digest v1.Hash, progress Progress) error {
+	err := s.pullFrom(ctx, registryImage{s.registry, wanted.Repository}, digest, progress)
+	if err == nil || s.Peers == nil || errors.Is(err, unix.ENOSPC) {
+		return err
+	}
+	if s.pullFrom(ctx, s.fromPeers(wanted), digest, progress) != nil {
+		return err
+	}
+	return nil
+}
+
+// A source is where an image can be pulled from.
+type source interface {
+	describe(ctx context.Context, digest v1.Hash) (record, error)
+	openLayer(ctx context.Context, l layer, progress Progress) (io.ReadCloser, error)
+}
+
+func (s *Store) pullFrom(ctx context.Context, from source, digest v1.Hash, progress Progress) error {
+	r, err := atomicfile.Load[record](s.recordPath(digest))
 	if err != nil {
-		if r, err = s.registry.describe(ctx, repository, digest); err != nil {
+		if r, err = from.describe(ctx, digest); err != nil {
 			return err
 		}
 		if err := s.saveRecord(digest, r); err != nil {
 			return s.explainFull(err)
 		}
 	}
-	return s.fetchLayers(ctx, r, progress, func(ctx context.Context, blob v1.Hash) (io.ReadCloser, error) {
-		file, err := os.Open(s.blobPath(blob))
-		switch {
-		case !errors.Is(err, fs.ErrNotExist):
+	return s.fetchLayers(ctx, r, progress, func(ctx context.Context, l layer, progress Progress) (io.ReadCloser, error) {
+		if file, err := os.Open(s.blobPath(l.Digest)); !errors.Is(err, fs.ErrNotExist) {
 			return file, err
-		case repository == "":
-			return nil, lost
 		}
-		return s.registry.openBlob(ctx, repository, blob)
+		return from.openLayer(ctx, l, progress)
 	})
 }
 
@@ -171,6 +213,10 @@ func (s *Store) saveRecord(digest v1.Hash, r record) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.fresh[digest.String()] = time.Now()
+	// A pull must not disown the originals that a copy of the same image has brought meanwhile.
+	if old, err := atomicfile.Load[record](s.recordPath(digest)); err == nil && r.Blobs == nil {
+		r.Blobs = old.Blobs
+	}
 	return atomicfile.Save(s.recordPath(digest), r, atomicfile.SurvivePowerCut)
 }
 
@@ -199,7 +245,8 @@ func (s *Store) share(ctx context.Context, running map[string]*fetch, key string
 			f.changed.Notify()
 		}
 		go func() {
-			err := work(workCtx, func(done, total int64) { update(func() { f.done, f.total = done, total }) })
+			// Bytes may pass twice, as when they are copied and then unpacked.
+			err := work(workCtx, func(done, total int64) { update(func() { f.done, f.total = max(f.done, done), total }) })
 			update(func() { f.ended, f.err = true, err })
 		}()
 	}

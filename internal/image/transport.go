@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -67,7 +68,30 @@ func (t *hostTransport) RoundTrip(request *http.Request) (*http.Response, error)
 		_ = response.Body.Close()
 		return nil, errSchema1
 	}
+	if err == nil && request.Method == http.MethodGet && response.StatusCode == http.StatusOK &&
+		response.ContentLength > 0 && response.Header.Get("Accept-Ranges") == "bytes" {
+		response.Body = resuming(transport, request, response)
+	}
 	return response, err
+}
+
+// resuming continues a broken body with Range requests. It sits below the library, which sees and verifies one whole blob.
+func resuming(transport http.RoundTripper, request *http.Request, first *http.Response) io.ReadCloser {
+	body := &resumer{ctx: request.Context(), size: first.ContentLength, open: func(ctx context.Context, offset int64) (io.ReadCloser, error) {
+		again := request.Clone(ctx)
+		again.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+		response, err := transport.RoundTrip(again)
+		if err != nil {
+			return nil, err
+		}
+		if response.StatusCode != http.StatusPartialContent {
+			_ = response.Body.Close()
+			return nil, fmt.Errorf("asked for the rest, the registry answered %s", response.Status)
+		}
+		return response.Body, nil
+	}}
+	body.begin().attach(first.Body)
+	return body
 }
 
 func (t *hostTransport) transportFor(host string) (*http.Transport, error) {

@@ -1,0 +1,150 @@
+//go:build linux
+
+package image
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/link"
+)
+
+// Copy fetches the originals of an imported image from peers without unpacking them.
+func (s *Store) Copy(ctx context.Context, image link.Image) error {
+	digest, err := v1.NewHash(image.Digest)
+	if err != nil {
+		return err
+	}
+	if image.Repository != "" {
+		return fmt.Errorf("the image %.19s comes from %s; only imported images are copied", digest, image.Repository)
+	}
+	return s.copyOriginals(ctx, digest, func(_, _ int64) {})
+}
+
+// Originals returns, sorted, the digests of the imported images that this node holds whole and can give to others.
+func (s *Store) Originals() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var digests []string
+	records, _ := s.records()
+	for _, r := range records {
+		// A crash can leave a record's temporary file, whose name is no digest.
+		if _, err := v1.NewHash(r.digest); err == nil && s.hasOriginals(r.record) {
+			digests = append(digests, r.digest)
+		}
+	}
+	slices.Sort(digests)
+	return digests
+}
+
+func (s *Store) hasOriginals(r record) bool {
+	return len(r.Blobs) > 0 && !slices.ContainsFunc(r.Blobs, func(blob v1.Hash) bool { return !exists(s.blobPath(blob)) })
+}
+
+// awaitsResuming reports whether a copy of the image has broken off, not long ago.
+func (s *Store) awaitsResuming(r record) bool {
+	return slices.ContainsFunc(r.Blobs, func(blob v1.Hash) bool { return !exists(s.blobPath(blob)) && exists(s.partialPath(blob)) })
+}
+
+func (s *Store) copyOriginals(ctx context.Context, digest v1.Hash, progress Progress) error {
+	err := s.share(ctx, s.copies, digest.String(), progress, func(ctx context.Context, progress Progress) error {
+		defer s.Hold(digest.String())()
+		return s.fromPeers(link.Image{Digest: digest.String()}).copy(ctx, digest, progress)
+	})
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrNoPeer):
+		return fmt.Errorf("the imported image %.19s is not on this node; import it again (%w)", digest, err)
+	}
+	return fmt.Errorf("copy the image %.19s from another node: %w", digest, s.explainFull(err))
+}
+
+func (p *peerImage) copy(ctx context.Context, digest v1.Hash, progress Progress) error {
+	s := p.store
+	r, err := p.describe(ctx, digest)
+	if err != nil {
+		return err
+	}
+	sizes := map[v1.Hash]int64{}
+	for blob, content := range p.documents {
+		sizes[blob] = int64(len(content))
+	}
+	for _, l := range r.Layers {
+		sizes[l.Digest] = l.Size
+	}
+	if err := s.roomFor(s.lacking(sizes)); err != nil {
+		return err
+	}
+	// The record goes first, because it is what keeps blobs from being collected.
+	r.Blobs = slices.Collect(maps.Keys(sizes))
+	if err := s.saveRecord(digest, r); err != nil {
+		return err
+	}
+	for blob, content := range p.documents {
+		if err := s.keepDocument(blob, content); err != nil {
+			return err
+		}
+	}
+	var done int64
+	for _, l := range r.Layers {
+		if err := p.keepLayer(ctx, l, func(bytes, _ int64) { progress(done+bytes, r.size()) }); err != nil {
+			return fmt.Errorf("layer %.19s: %w", l.Digest, err)
+		}
+		done += l.Size
+		progress(done, r.size())
+	}
+	if err := syncFilesystem(s.dir); err != nil {
+		return err
+	}
+	// The leader's time to name it starts now, however long the transfer took.
+	return s.saveRecord(digest, r)
+}
+
+// lacking returns how many bytes of these blobs are yet to come.
+func (s *Store) lacking(sizes map[v1.Hash]int64) (total int64) {
+	for blob, size := range sizes {
+		if exists(s.blobPath(blob)) {
+			continue
+		}
+		if partial, err := os.Stat(s.partialPath(blob)); err == nil {
+			size -= partial.Size()
+		}
+		total += max(size, 0)
+	}
+	return total
+}
+
+func (s *Store) keepDocument(digest v1.Hash, content []byte) error {
+	if exists(s.blobPath(digest)) {
+		return nil
+	}
+	staged := s.path("scratch", rand.Text())
+	if err := atomicfile.Write(staged, content, atomicfile.SurvivePowerCut); err != nil {
+		return err
+	}
+	return os.Rename(staged, s.blobPath(digest))
+}
+
+func (p *peerImage) keepLayer(ctx context.Context, l layer, progress Progress) error {
+	release, err := p.store.claimPartial(ctx, l.Digest)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if exists(p.store.blobPath(l.Digest)) {
+		return nil
+	}
+	if err := p.receive(ctx, l, progress); err != nil {
+		return err
+	}
+	return os.Rename(p.store.partialPath(l.Digest), p.store.blobPath(l.Digest))
+}
