@@ -1,10 +1,8 @@
 package api
 
 import (
-	"fmt"
-	"net/netip"
-	"regexp"
-	"strings"
+	"cmp"
+	"time"
 )
 
 // DefaultTenant exists from the start and owns whatever names no other tenant.
@@ -15,18 +13,20 @@ const MaxBlueprintSize = 4 * MiB
 
 // A Blueprint is a named set of workloads and the traffic allowed between them.
 type Blueprint struct {
-	Name     string             `json:"name" doc:"A DNS label, unique inside the tenant."`
-	Tenant   string             `json:"tenant,omitempty" doc:"The owner. Default: the caller's tenant."`
-	Services map[string]Service `json:"services,omitempty"`
-	Allow    []Rule             `json:"allow,omitempty" doc:"Traffic that no rule allows is dropped, outbound too."`
+	Name     string                 `json:"name" doc:"A DNS label, unique inside the tenant."`
+	Tenant   string                 `json:"tenant,omitempty" doc:"The owner. Default: the caller's tenant."`
+	Services map[string]Service     `json:"services,omitempty"`
+	Networks map[string]NetworkSpec `json:"networks,omitempty" doc:"Made if the tenant does not have them, and removed with their last user."`
+	Allow    []Rule                 `json:"allow,omitempty" doc:"Traffic that no rule allows is dropped, outbound too."`
 }
 
 // A Service keeps a number of identical instances running.
 type Service struct {
 	Template
-	Count   *int      `json:"count,omitempty" doc:"Default: 1."`
-	Publish []Publish `json:"publish,omitempty"`
-	After   []string  `json:"after,omitempty" doc:"Services that must be ready before this one starts."`
+	Count    *int      `json:"count,omitempty" doc:"Default: 1."`
+	Publish  []Publish `json:"publish,omitempty"`
+	Floating string    `json:"floating,omitempty" doc:"A range from which each index gets an address that follows its instance."`
+	After    []string  `json:"after,omitempty" doc:"Services that must be ready before this one starts."`
 }
 
 // Replicas returns how many instances the service wants.
@@ -39,21 +39,29 @@ func (s Service) Replicas() int {
 
 // A Template says what one instance is. Changing any field replaces the instance.
 type Template struct {
-	Kind       Kind              `json:"kind,omitempty" enum:"container,process"`
-	Image      string            `json:"image,omitempty"`
-	CPU        float64           `json:"cpu,omitempty" doc:"Cores reserved. Default: 0.1."`
-	Memory     Size              `json:"memory,omitempty" doc:"Reserved and enforced. Left out, 64Mi is reserved and nothing is enforced."`
-	Entrypoint []string          `json:"entrypoint,omitzero" doc:"Replaces the image's ENTRYPOINT and drops its CMD. An empty list clears it."`
-	Command    []string          `json:"command,omitempty" doc:"Replaces the image's CMD."`
-	Env        map[string]string `json:"env,omitempty"`
-	Files      map[string]File   `json:"files,omitempty" doc:"Read-only files, by absolute path."`
-	User       string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number."`
-	Workdir    string            `json:"workdir,omitempty"`
-	Health     *Health           `json:"health,omitempty"`
-	Restart    RestartPolicy     `json:"restart,omitempty" enum:"always,on-failure,never"`
-	StopSignal string            `json:"stop_signal,omitempty" doc:"Default: the image's, else SIGTERM."`
-	StopGrace  *Duration         `json:"stop_grace,omitempty" doc:"Time between the stop signal and SIGKILL. Default: 10s."`
-	LogSize    Size              `json:"log_size,omitempty" doc:"Disk space for the instance's log. Default: 10Mi."`
+	Kind            Kind              `json:"kind,omitempty" enum:"container,process"`
+	Image           string            `json:"image,omitempty"`
+	CPU             float64           `json:"cpu,omitempty" doc:"Cores reserved. Default: 0.1."`
+	Memory          Size              `json:"memory,omitempty" doc:"Reserved and enforced. Left out, 64Mi is reserved and nothing is enforced."`
+	Entrypoint      []string          `json:"entrypoint,omitzero" doc:"Replaces the image's ENTRYPOINT and drops its CMD. An empty list clears it."`
+	Command         []string          `json:"command,omitempty" doc:"Replaces the image's CMD."`
+	Env             map[string]string `json:"env,omitempty"`
+	Files           map[string]File   `json:"files,omitempty" doc:"Read-only files, by absolute path."`
+	User            string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number."`
+	Workdir         string            `json:"workdir,omitempty"`
+	Health          *Health           `json:"health,omitempty"`
+	Restart         RestartPolicy     `json:"restart,omitempty" enum:"always,on-failure,never"`
+	StopSignal      string            `json:"stop_signal,omitempty" doc:"Default: the image's, else SIGTERM."`
+	StopGrace       *Duration         `json:"stop_grace,omitempty" doc:"Time between the stop signal and SIGKILL. Default: 10s."`
+	LogSize         Size              `json:"log_size,omitempty" doc:"Disk space for the instance's log. Default: 10Mi."`
+	Networks        []string          `json:"networks,omitempty" doc:"Default: the default network."`
+	RescheduleAfter Duration          `json:"reschedule_after,omitempty" doc:"How long its node may be silent before it is placed elsewhere. Default: 30s."`
+	Exclusive       bool              `json:"exclusive,omitempty" doc:"Two instances with one index never run at once: a node that is cut off stops its own first."`
+}
+
+// Grace returns how long an instance's node may be silent before it is placed elsewhere.
+func (t Template) Grace() time.Duration {
+	return cmp.Or(t.RescheduleAfter, DefaultRescheduleAfter).Std()
 }
 
 // ReservedMemory returns the memory that the scheduler sets aside for an instance.
@@ -125,55 +133,4 @@ type Publish struct {
 func (p Publish) Overlaps(q Publish) bool {
 	return p.Port == q.Port && p.Protocol == q.Protocol &&
 		(p.Address == "" || q.Address == "" || p.Address == q.Address)
-}
-
-// A Rule allows new connections from any of From to any of To, and their replies.
-type Rule struct {
-	From  []string `json:"from" doc:"Workloads, blueprint/workload, CIDRs or outside."`
-	To    []string `json:"to" doc:"Workloads, blueprint/workload, CIDRs or outside."`
-	Ports []string `json:"ports" doc:"Such as 5432, 53/udp, 8000-8100 or all."`
-}
-
-// Outside is the end of a rule that stands for everything beyond the cluster,
-// except link-local addresses and the nodes themselves.
-const Outside = "outside"
-
-// An End is one parsed side of a rule: a workload, a CIDR, or outside.
-type End struct {
-	Blueprint, Workload string
-	CIDR                netip.Prefix
-	Outside             bool
-}
-
-// IsWorkload reports whether the end names a workload.
-func (e End) IsWorkload() bool { return e.Workload != "" }
-
-var (
-	addressLike = regexp.MustCompile(`^[\d./:]+$|^[[:xdigit:]]*:[[:xdigit:]]*:`)
-	otherTenant = regexp.MustCompile(`^[a-z0-9/-]+:[a-z0-9-]+/[a-z0-9-]+$`)
-)
-
-// ParseEnd reads one side of a rule that is declared in the named blueprint.
-func ParseEnd(text, blueprint string) (End, error) {
-	if text == Outside {
-		return End{Outside: true}, nil
-	}
-	if strings.ContainsAny(text, ".:") {
-		switch {
-		case addressLike.MatchString(text):
-			cidr, err := ParseCIDR(text)
-			return End{CIDR: cidr}, err
-		case otherTenant.MatchString(text):
-			return End{}, fmt.Errorf("this version of Hostler does not support rules between tenants, as in %q; name a workload of the same tenant", text)
-		}
-		return End{}, fmt.Errorf("%q is not an end of a rule, which takes no host name or port; write it like db, shop/db, 10.0.0.0/8 or outside", text)
-	}
-	workload := text
-	if other, name, ok := strings.Cut(text, "/"); ok {
-		blueprint, workload = other, name
-		if err := CheckLabel(blueprint); err != nil {
-			return End{}, err
-		}
-	}
-	return End{Blueprint: blueprint, Workload: workload}, CheckLabel(workload)
 }

@@ -12,6 +12,7 @@ const (
 	DefaultMemoryReservation = 64 * MiB
 	DefaultLogSize           = 10 * MiB
 	DefaultStopGrace         = Duration(10 * time.Second)
+	DefaultRescheduleAfter   = Duration(30 * time.Second)
 	DefaultOperationTimeout  = Duration(10 * time.Minute)
 )
 
@@ -23,7 +24,7 @@ func (b Blueprint) WithDefaults() Blueprint {
 	for name, service := range b.Services {
 		services[name] = service.withDefaults()
 	}
-	b.Services = nilIfEmpty(services)
+	b.Services, b.Networks = nilIfEmpty(services), nilIfEmpty(b.Networks)
 	b.Allow = mapped(b.Allow, Rule.WithDefaults)
 	return b
 }
@@ -61,6 +62,12 @@ func (t Template) WithDefaults() Template {
 	t.CPU = cmp.Or(t.CPU, DefaultCPU)
 	t.Restart = cmp.Or(t.Restart, RestartAlways)
 	t.LogSize = cmp.Or(t.LogSize, DefaultLogSize)
+	if len(t.NetworkNames()) == 1 && t.NetworkNames()[0] == DefaultNetwork {
+		t.Networks = nil
+	}
+	if t.RescheduleAfter == DefaultRescheduleAfter {
+		t.RescheduleAfter = 0
+	}
 	if t.StopGrace == nil {
 		t.StopGrace = new(DefaultStopGrace)
 	}

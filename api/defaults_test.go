@@ -10,7 +10,7 @@ import (
 	"github.com/hostler/hostler/api"
 )
 
-func decode[T api.Blueprint | api.RunRequest](t *testing.T, text string) (value T) {
+func decode[T api.Blueprint | api.Network | api.RunRequest](t *testing.T, text string) (value T) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(text), &value); err != nil {
 		t.Fatal(err)

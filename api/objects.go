@@ -26,27 +26,29 @@ func (s State) Finished() bool { return s == StateSucceeded || s == StateFailed 
 
 // An Instance is one container or process.
 type Instance struct {
-	ID        string    `json:"id"`
-	Name      string    `json:"name" doc:"Such as shop/web-0."`
-	Tenant    string    `json:"tenant"`
-	Blueprint string    `json:"blueprint"`
-	Workload  string    `json:"workload"`
-	Index     int       `json:"index"`
-	Kind      Kind      `json:"kind"`
-	Image     string    `json:"image"`
-	Digest    string    `json:"digest"`
-	Node      string    `json:"node"`
-	State     State     `json:"state" enum:"pending,starting,running,paused,stopping,stopped,succeeded,failed,lost"`
-	Ready     bool      `json:"ready"`
-	Address   string    `json:"address"`
-	Ports     []Publish `json:"ports,omitempty" doc:"The ports that its service publishes."`
-	PID       int       `json:"pid" doc:"The main process on the node, or 0."`
-	Restarts  int       `json:"restarts"`
-	Reason    string    `json:"reason" doc:"Why it is not running and ready, or why it last exited."`
-	LastExit  *Exit     `json:"last_exit,omitempty"`
-	Created   time.Time `json:"created"`
-	Started   time.Time `json:"started,omitzero"`
-	Spec      *Template `json:"spec,omitempty" doc:"Present when one instance is asked for."`
+	ID         string      `json:"id"`
+	Name       string      `json:"name" doc:"Such as shop/web-0."`
+	Tenant     string      `json:"tenant"`
+	Blueprint  string      `json:"blueprint"`
+	Workload   string      `json:"workload"`
+	Index      int         `json:"index"`
+	Kind       Kind        `json:"kind"`
+	Image      string      `json:"image"`
+	Digest     string      `json:"digest"`
+	Node       string      `json:"node"`
+	State      State       `json:"state" enum:"pending,starting,running,paused,stopping,stopped,succeeded,failed,lost"`
+	Ready      bool        `json:"ready"`
+	Address    string      `json:"address"`
+	Interfaces []Interface `json:"interfaces,omitempty" doc:"Its address on each network. The first is address."`
+	Floating   string      `json:"floating,omitempty" doc:"The floating address of its index."`
+	Ports      []Publish   `json:"ports,omitempty" doc:"The ports that its service publishes."`
+	PID        int         `json:"pid" doc:"The main process on the node, or 0."`
+	Restarts   int         `json:"restarts"`
+	Reason     string      `json:"reason" doc:"Why it is not running and ready, or why it last exited."`
+	LastExit   *Exit       `json:"last_exit,omitempty"`
+	Created    time.Time   `json:"created"`
+	Started    time.Time   `json:"started,omitzero"`
+	Spec       *Template   `json:"spec,omitempty" doc:"Present when one instance is asked for."`
 }
 
 // Exit says how a process ended.
@@ -82,41 +84,11 @@ type AppliedBlueprint struct {
 
 // ServiceStatus is the present state of a service.
 type ServiceStatus struct {
-	Address string `json:"address" doc:"Balanced over the ready instances."`
-	Digest  string `json:"digest,omitempty"`
-	Ready   int    `json:"ready"`
-	Count   int    `json:"count"`
-}
-
-// A Node is a machine that runs the agent.
-type Node struct {
-	Name           string            `json:"name"`
-	State          NodeState         `json:"state"`
-	Labels         map[string]string `json:"labels,omitempty"`
-	Version        string            `json:"version"`
-	Architecture   string            `json:"architecture"`
-	CPU            float64           `json:"cpu"`
-	Memory         Size              `json:"memory"`
-	CPUReserved    float64           `json:"cpu_reserved"`
-	MemoryReserved Size              `json:"memory_reserved"`
-	Problems       []string          `json:"problems,omitempty"`
-}
-
-// NodeState says whether a node can take work.
-type NodeState string
-
-// The states of a node.
-const (
-	NodeUp      NodeState = "up"
-	NodeSuspect NodeState = "suspect"
-	NodeDown    NodeState = "down"
-)
-
-// A Network is an address range that instances share.
-type Network struct {
-	Name   string `json:"name"`
-	Tenant string `json:"tenant"`
-	Range  string `json:"range"`
+	Address  string   `json:"address" doc:"Balanced over the ready instances."`
+	Floating []string `json:"floating,omitempty" doc:"The floating address of each index."`
+	Digest   string   `json:"digest,omitempty"`
+	Ready    int      `json:"ready"`
+	Count    int      `json:"count"`
 }
 
 // An Image is a name that the cluster has bound to a digest.
@@ -125,6 +97,7 @@ type Image struct {
 	Digest   string    `json:"digest"`
 	Size     int64     `json:"size" doc:"Bytes of its layers, as they are transferred."`
 	Imported bool      `json:"imported" doc:"It came from image import, not from a registry."`
+	Nodes    []string  `json:"nodes,omitempty" doc:"The nodes that hold the original of an imported image."`
 	UsedBy   []string  `json:"used_by,omitempty"`
 	Updated  time.Time `json:"updated"`
 }

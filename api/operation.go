@@ -6,10 +6,10 @@ import "time"
 // reported that the change is in force.
 type Operation struct {
 	ID        string         `json:"id"`
-	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart"`
+	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain"`
 	Tenant    string         `json:"tenant"`
 	Blueprint string         `json:"blueprint"`
-	Target    string         `json:"target" doc:"Such as shop, shop/web or shop/web-0."`
+	Target    string         `json:"target" doc:"Such as shop, shop/web, shop/web-0 or node:n1."`
 	State     OperationState `json:"state" enum:"running,succeeded,failed,superseded"`
 	Changes   []Change       `json:"changes,omitempty"`
 	Warnings  []string       `json:"warnings,omitempty"`
@@ -30,6 +30,7 @@ const (
 	OperationDestroy OperationKind = "destroy"
 	OperationScale   OperationKind = "scale"
 	OperationRestart OperationKind = "restart"
+	OperationDrain   OperationKind = "drain"
 )
 
 // OperationState says whether, and how, an operation has ended.

@@ -61,20 +61,3 @@ func TestParseCIDR(t *testing.T) {
 		"10.0.0.1/8": "!write 10.0.0.0/8", "10.0.0.0/33": "!not an IPv4", "::1": "!not an IPv4", "::ffff:10.0.0.1": "!not an IPv4",
 	})
 }
-
-func TestParseEnd(t *testing.T) {
-	checkParser(t, func(text string) (string, error) {
-		end, err := api.ParseEnd(text, "shop")
-		switch {
-		case end.IsWorkload():
-			return end.Workload + " of " + end.Blueprint, err
-		case end.Outside:
-			return "outside", err
-		}
-		return end.CIDR.String(), err
-	}, map[string]string{
-		"db": "db of shop", "bank/db": "db of bank", "outside": "outside", "10.0.0.0/8": "10.0.0.0/8",
-		"": "!name is required", "/db": "!name is required", "a/b/c": "!not a DNS label", "DB": `!try "db"`,
-		"example.com": "!no host name", "db:5432": "!no host name or port", "fd00::/8": "!not an IPv4", "eng:bank/db": "!does not support",
-	})
-}

@@ -12,6 +12,8 @@ type Problem struct {
 	Status int             `json:"status"`
 	Detail string          `json:"detail"`
 	Errors []ProblemDetail `json:"errors,omitempty"`
+	// Retry says that the leader has changed, and the same request is worth sending again at once.
+	Retry bool `json:"retry,omitempty"`
 }
 
 // A ProblemDetail is one fault in a request.
@@ -52,3 +54,11 @@ func (p *Problem) GetStatus() int { return p.Status }
 
 // ContentType returns the media type under which a problem is sent.
 func (p *Problem) ContentType(string) string { return "application/problem+json" }
+
+// Headers of the API's answers.
+const (
+	// ServersHeader lists the HOST:PORT of each server, separated by commas.
+	ServersHeader = "Hostler-Servers"
+	// StaleHeader says why an answer comes from a server's own copy of the state, which may be behind.
+	StaleHeader = "Hostler-Stale"
+)

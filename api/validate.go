@@ -16,6 +16,8 @@ const (
 	MaxServices = 2_000
 	// maxWorkloadName leaves room in a DNS label for a hyphen and an index.
 	maxWorkloadName = 57
+	// maxCrossings bounds the rules between tenants, which every node works out pair by pair.
+	maxCrossings = 10_000
 	// maxFieldErrors is where validation stops listing.
 	maxFieldErrors = 200
 )
@@ -99,10 +101,9 @@ func (b Blueprint) Validate() []FieldError {
 	root := field{errs: &errs}
 	root.at("name").check(CheckLabel(b.Name))
 	if b.Tenant != "" {
-		for part := range strings.SplitSeq(b.Tenant, "/") {
-			root.at("tenant").check(CheckLabel(part))
-		}
+		root.at("tenant").check(CheckTenantName(b.Tenant))
 	}
+	b.validateNetworks(root.at("networks"))
 	names := slices.Sorted(maps.Keys(b.Services))
 	switch {
 	case len(names) == 0:
@@ -119,9 +120,7 @@ func (b Blueprint) Validate() []FieldError {
 	}
 	b.validateOrder(root.at("services"), names)
 	b.validateClaims(root.at("services"), names)
-	for i, rule := range b.Allow {
-		rule.validate(root.at("allow").item(i), b.Name, names)
-	}
+	validateRules(root.at("allow"), b.Allow, b.Name, names)
 	return errs
 }
 
@@ -162,6 +161,7 @@ func (b Blueprint) validateService(f field, name string, names []string) {
 	for i, publish := range service.Publish {
 		publish.validate(f.at("publish").item(i))
 	}
+	b.validateAttachments(f, service)
 	for i, other := range service.After {
 		if _, ok := b.Services[other]; !ok && !f.full() {
 			f.at("after").item(i).given(f.service(other)).fail("no service is named %q; %s", other, Suggest(other, names))
@@ -247,6 +247,30 @@ func (p Publish) validate(f field) {
 	}
 }
 
+func validateRules(f field, rules []Rule, blueprint string, workloads []string) {
+	crossings := 0
+	for i, rule := range rules {
+		rule.validate(f.item(i), blueprint, workloads)
+		crossings += rule.crossings()
+	}
+	if crossings > maxCrossings {
+		f.name().fail("the rules between tenants come to %d combinations of source, target and port, over the limit of %d; name fewer, or use port ranges", crossings, maxCrossings)
+	}
+}
+
+// crossings counts the combinations of source, target and port in which one end names a tenant.
+func (r Rule) crossings() int {
+	count := func(ends []string) (named int) {
+		for _, text := range ends {
+			if otherTenant.MatchString(text) {
+				named++
+			}
+		}
+		return named
+	}
+	return (count(r.From)*len(r.To) + len(r.From)*count(r.To)) * len(r.Ports)
+}
+
 // validate checks a rule of the named blueprint, whose workloads are given in order.
 func (r Rule) validate(f field, blueprint string, workloads []string) {
 	ends := func(key string, texts []string) (foreign bool) {
@@ -263,7 +287,15 @@ func (r Rule) validate(f field, blueprint string, workloads []string) {
 			if !place.check(err) {
 				continue
 			}
-			if end.Blueprint != blueprint || !end.IsWorkload() {
+			if end.Host != "" && key == "from" {
+				place.fail("a host name can only be the target of a rule; name the source by its CIDR")
+				continue
+			}
+			owner, other, _ := strings.Cut(end.Host, ".")
+			if _, own := slices.BinarySearch(workloads, owner); own && other == blueprint {
+				place.fail("%q is how instances find a service; in a rule, write %q", text, owner)
+			}
+			if end.Blueprint != blueprint || !end.IsWorkload() || end.Tenant != "" {
 				foreign = true
 				continue
 			}

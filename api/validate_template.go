@@ -19,7 +19,10 @@ const (
 	// maxArgument is the kernel's limit on one argument or environment entry.
 	maxArgument = 128*1024 - 1
 	maxPath     = 4095
-	minInterval = Duration(10 * time.Millisecond)
+	// minExclusiveGrace lets an exclusive instance outlast a change of leader.
+	minExclusiveGrace = 10 * time.Second
+	maxGrace          = 87600 * time.Hour
+	minInterval       = Duration(10 * time.Millisecond)
 )
 
 var userPattern = regexp.MustCompile(`^[^:\s\x00]+(:[^:\s\x00]+)?$`)
@@ -29,9 +32,7 @@ func (r RunRequest) Validate() []FieldError {
 	var errs []FieldError
 	root := field{errs: &errs}
 	r.validate(root)
-	for i, rule := range r.Rules() {
-		rule.validate(root.at("allow").item(i), "", []string{RunWorkload})
-	}
+	validateRules(root.at("allow"), r.Rules(), "", []string{RunWorkload})
 	return errs
 }
 
@@ -82,6 +83,10 @@ func (t Template) validate(f field) {
 		t.Health.validate(f.at("health"))
 	}
 	oneOf(f.at("restart"), t.Restart, string(RestartAlways), string(RestartOnFailure), string(RestartNever))
+	t.validateInterfaces(f.at("networks"))
+	if shortest := map[bool]time.Duration{false: time.Second, true: minExclusiveGrace}[t.Exclusive]; t.Grace() < shortest || t.Grace() > maxGrace {
+		f.at("reschedule_after").given(f.at("exclusive")).fail("%s is out of range; use %s to 87600h", t.RescheduleAfter, shortest)
+	}
 	if t.StopSignal != "" {
 		_, err := ParseSignal(t.StopSignal)
 		f.at("stop_signal").check(err)

@@ -42,6 +42,13 @@ func TestValidateService(t *testing.T) {
 		{`"publish": [{}, {}, {"port": 65536}]`, "web.publish.0 web.publish.1 web.publish.2.port"},
 		{`"publish": [{"port": 1, "protocol": "all", "from": ["a"], "address": "::1"}]`, "web.publish.0.protocol web.publish.0.from.0 web.publish.0.address"},
 		{`"publish": [{"port": 1}, {"port": 1, "protocol": "udp"}, {"port": 1, "to": 2}]`, "web.publish.2"},
+		{`"networks": ["a", "default"], "floating": "b", "exclusive": true, "reschedule_after": "10s"`, ""},
+		{`"networks": ["a", "B", "a"], "floating": "B"`, "web.networks.1 web.networks.2 web.floating"},
+		{`"networks": ["a", "b", "c", "d", "e", "f", "g", "h", "i"], "floating": "default"`, "web.networks web.floating"},
+		{`"reschedule_after": "1s"`, ""},
+		{`"reschedule_after": "999ms"`, "web.reschedule_after"},
+		{`"reschedule_after": "87601h"`, "web.reschedule_after"},
+		{`"reschedule_after": "9s", "exclusive": true`, "web.reschedule_after"},
 		{`"after": ["db", "web"]`, "web.after.0 web.after.1"},
 	} {
 		faults := decode[api.Blueprint](t, `{"name": "shop", "services": {"web": {"image": "x", `+c.keys+`}}}`).WithDefaults().Validate()
@@ -74,11 +81,32 @@ func TestValidateRule(t *testing.T) {
 		{"db", "web shop/db", "allow.0.from.0 allow.0.to.1"},
 		{"web outside", "other/db", "allow.0"},
 		{"", "web", "allow.0"},
+		{"web", "example.com *.example.com db.shop eng:shop/db", ""},
+		{"eng:bank/api", "web", ""},
+		{"example.com", "web web.shop", "allow.0.from.0 allow.0.to.1"},
+		{"outside", "eng:shop/web", "allow.0"},
+		{"other/db", "example.com", "allow.0"},
+		{strings.Repeat("web ", 100), strings.Repeat("eng:bank/db ", 100), ""},
+		{strings.Repeat("web ", 100), strings.Repeat("eng:bank/db ", 101), "allow"},
+		{strings.Repeat("eng:bank/db ", 101), strings.Repeat("web ", 100), "allow"},
 	} {
 		b := decode[api.Blueprint](t, `{"name": "shop", "services": {"web": {"image": "x"}}}`)
 		b.Allow = []api.Rule{{From: strings.Fields(c.from), To: strings.Fields(c.to), Ports: []string{"all"}}}
 		if got := locations(b.WithDefaults().Validate()); got != c.want {
 			t.Errorf("%s to %s: got faults at %q, want %q", c.from, c.to, got, c.want)
+		}
+	}
+}
+
+func TestValidateNetwork(t *testing.T) {
+	for keys, want := range map[string]string{
+		`"range": "10.0.0.0/8"`: "", `"range": "10.0.0.0/28"`: "", `"range": "10.0.0.0/7"`: "range", `"range": "10.0.0.0/29"`: "range",
+		`"range": "127.1.0.0/16"`: "range", `"range": "169.0.0.0/8"`: "range", `"range": "240.0.0.0/8"`: "range",
+		`"range": "192.0.2.7", "floating": true`: "", `"range": "10.0.0.0/19", "floating": true`: "range",
+		`"range": "10.0.0.0/24", "name": "default"`: "name",
+	} {
+		if got := locations(decode[api.Network](t, `{"name": "back", `+keys+`}`).Validate()); got != want {
+			t.Errorf("%s: got faults at %q, want %q", keys, got, want)
 		}
 	}
 }

@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"net/http"
 	"net/url"
 	"time"
@@ -13,7 +15,7 @@ import (
 type ChangeOptions struct {
 	// Timeout is how long the operation may take.
 	Timeout time.Duration
-	// IdempotencyKey makes a retry return the first attempt's operation.
+	// IdempotencyKey makes a retry return the first attempt's operation. Without one, that holds for the client's own retries.
 	IdempotencyKey string
 }
 
@@ -22,9 +24,7 @@ func (o ChangeOptions) request(method, path string) request {
 	if o.Timeout > 0 {
 		r.query = url.Values{"timeout": {o.Timeout.String()}}
 	}
-	if o.IdempotencyKey != "" {
-		r.header = http.Header{"Idempotency-Key": {o.IdempotencyKey}}
-	}
+	r.header = http.Header{"Idempotency-Key": {cmp.Or(o.IdempotencyKey, rand.Text())}}
 	return r
 }
 

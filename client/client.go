@@ -7,6 +7,7 @@ package client
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -19,6 +20,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,7 +38,11 @@ type Client struct {
 	// Tenant, if set, is used in place of the caller's own.
 	Tenant string
 
+	// Stale, if set, is called with the reason when an answer comes from a server that has no leader, and so may be behind.
+	Stale func(reason string)
+
 	address, token string
+	servers        *servers
 	http           *http.Client
 }
 
@@ -46,20 +52,23 @@ func New(config Config) (*Client, error) {
 	if !strings.Contains(address, "://") {
 		address = "https://" + address
 	}
-	if parsed, err := url.Parse(address); err != nil || parsed.Scheme != "https" || parsed.Host == "" {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Scheme != "https" || parsed.Host == "" {
 		return nil, fmt.Errorf("%q is not a server's address; write it like https://192.0.2.7:7460", config.Address)
 	}
 	authority := x509.NewCertPool()
 	if !authority.AppendCertsFromPEM([]byte(config.CA)) {
 		return nil, errors.New(`the configuration's "ca" holds no PEM certificate; copy admin.json from the server again`)
 	}
-	transport := &http.Transport{
-		TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: authority, ServerName: serverName},
-		DialContext:     (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
-		// A server that is starting holds its connections until it has its certificate.
-		TLSHandshakeTimeout: 20 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true,
+	known := &servers{
+		tls:       &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: authority, ServerName: serverName},
+		addresses: []string{net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "7460"))},
 	}
-	return &Client{address: address, token: config.Token, http: &http.Client{Transport: transport}}, nil
+	recalled, keep := config.recall()
+	known.learn(slices.Concat(config.Servers, recalled))
+	known.learnt = keep
+	transport := &http.Transport{DialTLSContext: known.dial, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true}
+	return &Client{address: address, token: config.Token, servers: known, http: &http.Client{Transport: transport}}, nil
 }
 
 // Close releases idle connections.
@@ -70,7 +79,12 @@ type request struct {
 	method, path string
 	query        url.Values
 	header       http.Header
-	body         io.Reader
+	// A request has a JSON content or a stream, or neither. With a stream, or if it is marked once, it is never sent twice.
+	content []byte
+	stream  io.Reader
+	once    bool
+	// whole has the answer read to its end, so that one that breaks off counts as none.
+	whole bool
 }
 
 func get(path string, query url.Values) request {
@@ -82,7 +96,7 @@ func withJSON[T any](r request, value T) request {
 	encoder := json.NewEncoder(&body)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(value) // an empty body is refused by the server
-	r.body = &body
+	r.content = body.Bytes()
 	return r
 }
 
@@ -96,32 +110,69 @@ func (c *Client) urlOf(r request) string {
 
 func (c *Client) headerOf(r request) http.Header {
 	header := http.Header{"Authorization": {"Bearer " + c.token}}
-	if _, isJSON := r.body.(*bytes.Buffer); isJSON {
+	if r.content != nil {
 		header.Set("Content-Type", "application/json")
 	}
 	maps.Copy(header, r.header)
 	return header
 }
 
-// send returns the body of a successful answer.
+// failoverFor is how long a request is sent again while the cluster changes its leader.
+const failoverFor = 15 * time.Second
+
+// send returns the body of a successful answer. It tries again if a server or the leader goes away meanwhile.
 func (c *Client) send(ctx context.Context, r request) (io.ReadCloser, error) {
-	outgoing, err := http.NewRequestWithContext(ctx, r.method, c.urlOf(r), r.body)
+	for began, retried := time.Now(), false; ; retried = true {
+		body, again, err := c.sendOnce(ctx, r)
+		// A removal whose answer was lost has most likely been made. An operation has its key to tell.
+		if problem, ok := errors.AsType[*api.Problem](err); ok && retried && problem.Status == http.StatusNotFound && r.method == http.MethodDelete && r.header == nil {
+			return http.NoBody, nil
+		}
+		if !again || r.once || r.stream != nil || time.Since(began) > failoverFor {
+			return body, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+func (c *Client) sendOnce(ctx context.Context, r request) (body io.ReadCloser, again bool, err error) {
+	outgoing, err := http.NewRequestWithContext(ctx, r.method, c.urlOf(r), cmp.Or[io.Reader](r.stream, bytes.NewReader(r.content)))
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	outgoing.Header = c.headerOf(r)
 	response, err := c.http.Do(outgoing)
 	if err != nil {
-		return nil, c.unreachable(ctx, err)
+		_, noServer := errors.AsType[dialError](err)
+		return nil, !noServer, c.unreachable(ctx, err)
+	}
+	if named := response.Header.Get(api.ServersHeader); named != "" {
+		c.servers.learn(strings.Split(named, ","))
+	}
+	if reason := response.Header.Get(api.StaleHeader); reason != "" && c.Stale != nil {
+		c.Stale(reason)
 	}
 	if response.StatusCode >= http.StatusMultipleChoices {
 		defer response.Body.Close()
-		return nil, problemIn(response)
+		problem := problemIn(response)
+		return nil, problem.Retry, problem
 	}
-	return response.Body, nil
+	if !r.whole {
+		return response.Body, false, nil
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	if err != nil {
+		return nil, true, c.unreachable(ctx, err)
+	}
+	return io.NopCloser(bytes.NewReader(data)), false, nil
 }
 
-func problemIn(response *http.Response) error {
+func problemIn(response *http.Response) *api.Problem {
 	problem := &api.Problem{}
 	if json.NewDecoder(response.Body).Decode(problem) != nil || problem.Detail == "" {
 		return api.Problemf(response.StatusCode, "the server answered %s", response.Status)
@@ -139,24 +190,30 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	for errors.Unwrap(err) != nil { // the layers above only repeat the address
 		err = errors.Unwrap(err)
 	}
-	return fmt.Errorf("%w at %s: %w; check that `hostler up` runs there", ErrUnreachable, c.address, err)
+	where := c.address
+	if known := c.servers.known(); len(known) > 1 {
+		where = "https://" + strings.Join(known, " or https://")
+	}
+	return fmt.Errorf("%w at %s: %w; check that `hostler up` runs there", ErrUnreachable, where, err)
 }
 
 // call returns the answer that is one JSON value.
 func call[T any](ctx context.Context, c *Client, r request) (value T, err error) {
+	r.whole = true
 	body, err := c.send(ctx, r)
 	if err != nil {
 		return value, err
 	}
-	defer body.Close()
-	data, err := io.ReadAll(body)
-	if err != nil {
-		return value, c.unreachable(ctx, err)
-	}
-	if len(data) > 0 {
-		err = json.Unmarshal(data, &value)
+	if err = json.NewDecoder(body).Decode(&value); errors.Is(err, io.EOF) {
+		return value, nil
 	}
 	return value, err
+}
+
+// do is call for an answer that is empty.
+func (c *Client) do(ctx context.Context, r request) error {
+	_, err := call[struct{}](ctx, c, r)
+	return err
 }
 
 // list returns the items of every page.
@@ -202,19 +259,4 @@ func messages[T any](ctx context.Context, c *Client, r request, prefix string) i
 // serverSent yields the messages of a stream of server-sent events.
 func serverSent[T any](ctx context.Context, c *Client, r request) iter.Seq2[T, error] {
 	return messages[T](ctx, c, r, "data: ")
-}
-
-// Version returns the server's build.
-func (c *Client) Version(ctx context.Context) (api.Version, error) {
-	return call[api.Version](ctx, c, get("/v1/version", nil))
-}
-
-// Nodes lists the nodes.
-func (c *Client) Nodes(ctx context.Context) ([]api.Node, error) {
-	return list[api.Node](ctx, c, "/v1/nodes", nil)
-}
-
-// Networks lists the networks.
-func (c *Client) Networks(ctx context.Context) ([]api.Network, error) {
-	return list[api.Network](ctx, c, "/v1/networks", nil)
 }

@@ -1,12 +1,14 @@
 package client
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
@@ -27,9 +29,13 @@ const (
 type Config struct {
 	// Address is the server's URL, such as https://127.0.0.1:7460.
 	Address string `json:"address"`
+	// Servers holds the HOST:PORT of further servers, which are tried if that one does not answer.
+	Servers []string `json:"servers,omitempty"`
 	// CA is the certificate of the cluster's authority, as PEM.
 	CA    string `json:"ca"`
 	Token string `json:"token"`
+	// Memory, if set, is a directory in which the client keeps the servers that it has learnt of, for its next run.
+	Memory string `json:"-"`
 }
 
 // ReadConfig reads a configuration file.
@@ -54,6 +60,29 @@ func ReadConfig(path string) (config Config, err error) {
 // FindConfig reads the file that HOSTLER_CONFIG names, else hostler/config.json in
 // the user's configuration directory, else the default data directory's admin.json.
 func FindConfig() (Config, error) {
+	config, err := findConfig()
+	if cache, missing := os.UserCacheDir(); missing == nil {
+		config.Memory = filepath.Join(cache, "hostler")
+	}
+	return config, err
+}
+
+// recall returns the servers in the client's memory, and a function that replaces them.
+func (c Config) recall() (known []string, keep func([]string)) {
+	if c.Memory == "" {
+		return nil, nil
+	}
+	path := filepath.Join(c.Memory, fmt.Sprintf("servers-%.16x", sha256.Sum256([]byte(c.CA))))
+	content, _ := os.ReadFile(path)
+	return strings.Fields(string(content)), func(servers []string) {
+		// Without it the client only knows less. A wrong address fails the handshake.
+		if len(servers) > 1 && os.MkdirAll(c.Memory, 0o700) == nil {
+			_ = os.WriteFile(path, []byte(strings.Join(servers, "\n")+"\n"), 0o600)
+		}
+	}
+}
+
+func findConfig() (Config, error) {
 	if path := os.Getenv(ConfigVariable); path != "" {
 		config, err := ReadConfig(path)
 		if errors.Is(err, fs.ErrNotExist) {

@@ -15,7 +15,7 @@ func imageRequest(method, path, name string) request {
 }
 
 func withTar(r request, content io.Reader) request {
-	r.body, r.header = io.NopCloser(content), http.Header{"Content-Type": {"application/x-tar"}}
+	r.stream, r.header = io.NopCloser(content), http.Header{"Content-Type": {"application/x-tar"}}
 	return r
 }
 
@@ -48,6 +48,5 @@ func (c *Client) ImportImage(ctx context.Context, name string, archive io.Reader
 
 // RemoveImage removes an image that no blueprint uses.
 func (c *Client) RemoveImage(ctx context.Context, name string) error {
-	_, err := call[struct{}](ctx, c, imageRequest(http.MethodDelete, "/v1/images", name))
-	return err
+	return c.do(ctx, imageRequest(http.MethodDelete, "/v1/images", name))
 }

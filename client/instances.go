@@ -59,17 +59,15 @@ func (c *Client) Download(ctx context.Context, id, path string) (io.ReadCloser, 
 // Upload unpacks a tar like Download's at path in an instance, or inside it if that is a directory.
 func (c *Client) Upload(ctx context.Context, id, path string, archive io.Reader) error {
 	r := request{method: http.MethodPut, path: instancePath(id) + "/files", query: url.Values{"path": {path}}}
-	_, err := call[struct{}](ctx, c, withTar(r, archive))
-	return err
+	return c.do(ctx, withTar(r, archive))
 }
 
 // StartRun places one instance, which starts when Attach is called.
 func (c *Client) StartRun(ctx context.Context, run api.RunRequest) (api.Instance, error) {
-	return call[api.Instance](ctx, c, withJSON(request{method: http.MethodPost, path: "/v1/runs"}, run))
+	return call[api.Instance](ctx, c, withJSON(request{method: http.MethodPost, path: "/v1/runs", once: true}, run))
 }
 
 // EndRun returns once the instance of a run is gone. It is removed without this too, when its client leaves.
 func (c *Client) EndRun(ctx context.Context, id string) error {
-	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: runPath(id)})
-	return err
+	return c.do(ctx, request{method: http.MethodDelete, path: runPath(id)})
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/e2e/lab"
-	"github.com/hostler/hostler/internal/machine"
 )
 
 func TestUpSaysWhyItCannotStart(t *testing.T) {
@@ -116,20 +115,20 @@ func TestImageCommands(t *testing.T) {
 func TestDoctor(t *testing.T) {
 	t.Parallel()
 	node := lab.NewHost(t).NewNode()
-	statuses := func() map[string]machine.Status {
-		byName := map[string]machine.Status{}
-		for _, check := range lab.JSON[[]machine.Check](node, "doctor", "--data-dir", node.Dir) {
+	statuses := func() map[string]api.CheckStatus {
+		byName := map[string]api.CheckStatus{}
+		for _, check := range lab.JSON[[]api.Check](node, "doctor", "--data-dir", node.Dir) {
 			byName[check.Name] = check.Status
 		}
 		return byName
 	}
 	before := node.Snapshot()
-	equal(t, "the server before up", statuses()["server"], machine.Warning)
+	equal(t, "the server before up", statuses()["server"], api.CheckWarning)
 	equal(t, "the host after doctor", node.Snapshot(), before)
 	lab.Contains(t, node.Run("doctor", "--runtime", "nothing-here").Want(1).Stdout, `"nothing-here" is not installed`)
 	node.Up("--name", "n1")
 	for _, name := range []string{"runtime", "overlayfs", "network", "server", "node:n1"} {
-		equal(t, name, statuses()[name], machine.Passed)
+		equal(t, name, statuses()[name], api.CheckPassed)
 	}
 }
 

@@ -249,14 +249,7 @@ func TestTheHostDoesNotBecomeARouter(t *testing.T) {
 func TestNames(t *testing.T) {
 	t.Parallel()
 	node := lab.NewHost(t).NewNode()
-	asked := make(chan string, 100)
-	stub := &dns.Server{PacketConn: node.Net().ListenPacket("127.0.0.53:53"), Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		asked <- query.Question[0].Name
-		reply := new(dns.Msg).SetReply(query)
-		reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: query.Question[0].Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.IPv4(192, 0, 2, 80)}}
-		_ = w.WriteMsg(reply)
-	})}
-	go func() { _ = stub.ActivateAndServe() }()
+	asked := serveNames(node.Net(), func(string) string { return "192.0.2.80" })
 	node.Up().ImportBusybox().Apply(`
 		name: shop
 		services: {web: *idle, db: {<<: *idle, count: 2}}
@@ -274,14 +267,35 @@ func TestNames(t *testing.T) {
 	equal(t, "the first query that the host's resolver got", <-asked, "www.example.com.")
 }
 
-// lookUp returns a name's address, or else the answer's code.
-func lookUp(t *testing.T, from lab.Net, protocol, resolver, name string) string {
+// serveNames is the host's resolver. It returns the names that it is asked for.
+func serveNames(host lab.Net, addressOf func(name string) string) <-chan string {
+	asked := make(chan string, 100)
+	stub := &dns.Server{PacketConn: host.ListenPacket("127.0.0.53:53"), Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+		name, reply := query.Question[0].Name, new(dns.Msg).SetReply(query)
+		asked <- name
+		reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.ParseIP(addressOf(name))}}
+		_ = w.WriteMsg(reply)
+	})}
+	go func() { _ = stub.ActivateAndServe() }()
+	overTCP := &dns.Server{Listener: host.Listen("127.0.0.53:53"), Handler: stub.Handler}
+	go func() { _ = overTCP.ActivateAndServe() }()
+	return asked
+}
+
+func ask(t *testing.T, from lab.Net, protocol, resolver, name string, kind uint16) *dns.Msg {
 	t.Helper()
 	conn, err := from.Dial(context.Background(), protocol, resolver+":53")
 	lab.Check(t, err)
 	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: lab.Patience}).ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA), &dns.Conn{Conn: conn})
+	reply, _, err := (&dns.Client{Timeout: lab.Patience}).ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), &dns.Conn{Conn: conn})
 	lab.Check(t, err)
+	return reply
+}
+
+// lookUp returns a name's address, or else the answer's code.
+func lookUp(t *testing.T, from lab.Net, protocol, resolver, name string) string {
+	t.Helper()
+	reply := ask(t, from, protocol, resolver, name, dns.TypeA)
 	for _, record := range reply.Answer {
 		if a, ok := record.(*dns.A); ok {
 			return a.A.String()

@@ -90,7 +90,7 @@ func hammer(from lab.Net, url string) (stop func() error) {
 			_, err := from.Get(url)
 			select {
 			case <-stopping:
-			default:
+			case <-time.After(2 * time.Millisecond): // so that the load leaves the cluster some of the machine
 				if err == nil {
 					continue
 				}

@@ -142,8 +142,11 @@ func (n Net) Transport() *http.Transport {
 }
 
 // Get returns the page at a URL.
-func (n Net) Get(url string) (string, error) {
-	response, err := (&http.Client{Transport: n.Transport(), Timeout: Patience / 6}).Get(url)
+func (n Net) Get(url string) (string, error) { return n.GetWithin(url, Patience/6) }
+
+// GetWithin is Get for a page that may be dropped.
+func (n Net) GetWithin(url string, patience time.Duration) (string, error) {
+	response, err := (&http.Client{Transport: n.Transport(), Timeout: patience}).Get(url)
 	if err != nil {
 		return "", err
 	}

@@ -23,6 +23,9 @@ type Node struct {
 	// Binary is the hostler that it runs, and Env what that gets besides the test's own variables.
 	Binary string
 	Env    []string
+	// Name is set for a node of a Cluster, and Flags is what each `hostler up` gets.
+	Name  string
+	Flags []string
 	// Daemon is the latest `hostler up`.
 	Daemon *Process
 }
@@ -33,7 +36,7 @@ func (h *Host) NewNode() *Node {
 	n := &Node{Host: h, Binary: Binary, Dir: filepath.Join(h.t.TempDir(), "data: "+strings.Repeat("-", 60))}
 	h.t.Cleanup(func() {
 		if h.t.Failed() && n.Daemon != nil {
-			h.t.Logf("hostler up said:\n%s", &n.Daemon.Stderr)
+			h.t.Logf("hostler up %s said:\n%s", n.Name, &n.Daemon.Stderr)
 		}
 		// Nothing here needs a gentle stop.
 		if err := n.Cgroup().Destroy(); err != nil {
@@ -55,7 +58,7 @@ func (n *Node) Cgroup() cgroup.Group { return cgroup.Group("/hostler-" + agent.K
 // Hostler returns a command that runs the binary as the node's admin.
 func (n *Node) Hostler(args ...string) *exec.Cmd {
 	command := n.Command(n.Binary, args...)
-	command.Env = slices.Concat(os.Environ(), []string{"HOSTLER_CONFIG=" + n.ConfigPath()}, n.Env)
+	command.Env = slices.Concat(os.Environ(), []string{"HOSTLER_CONFIG=" + n.ConfigPath(), "XDG_CACHE_HOME=" + filepath.Dir(n.Dir)}, n.Env)
 	return command
 }
 
@@ -90,7 +93,19 @@ func JSON[T any](n *Node, args ...string) (value T) {
 // Up starts `hostler up`, and waits until it takes work.
 func (n *Node) Up(flags ...string) *Node {
 	n.t.Helper()
-	n.Daemon = n.Begin(append([]string{"up", "--data-dir", n.Dir}, flags...)...)
+	return n.BeginUp(flags...).AwaitUp()
+}
+
+// BeginUp starts `hostler up`.
+func (n *Node) BeginUp(flags ...string) *Node {
+	n.t.Helper()
+	n.Daemon = n.Begin(slices.Concat([]string{"up", "--data-dir", n.Dir}, n.Flags, flags)...)
+	return n
+}
+
+// AwaitUp waits until `hostler up` takes work.
+func (n *Node) AwaitUp() *Node {
+	n.t.Helper()
 	Eventually(n.t, func() error {
 		if n.Daemon.Exited() {
 			n.t.Fatal("hostler up has exited")
@@ -151,7 +166,9 @@ func (n *Node) Instances() map[string]api.Instance {
 	n.t.Helper()
 	byName := map[string]api.Instance{}
 	for _, instance := range JSON[[]api.Instance](n, "ps") {
-		byName[instance.Name] = instance
+		if byName[instance.Name].ID == "" { // the one that holds the index comes first
+			byName[instance.Name] = instance
+		}
 	}
 	return byName
 }

@@ -10,9 +10,14 @@ import (
 	"encoding/hex"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
+
+	"github.com/hostler/hostler/internal/atomicfile"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/cgroup"
@@ -30,11 +35,18 @@ import (
 type Config struct {
 	// Dir is the data directory, absolute and with its links resolved.
 	Dir     string
+	Name    string
 	Labels  map[string]string
 	Runtime string
-	Log     *slog.Logger
-	// Dial opens a link to the leader.
-	Dial func(context.Context) (*link.AgentConn, error)
+	// Address is where other nodes reach this one, or is found if it is not set. Server is its HOST:PORT, if it is a server.
+	Address netip.Addr
+	Server  string
+	// KeepMilliCPU and KeepMemory are kept back for the host.
+	KeepMilliCPU, KeepMemory int64
+	Log                      *slog.Logger
+	// Servers returns at least one address, and Dial opens a link to one.
+	Servers func() []string
+	Dial    func(ctx context.Context, address string) (*link.AgentConn, error)
 }
 
 // An Agent runs one node.
@@ -49,7 +61,10 @@ type Agent struct {
 	launches chan struct{}
 	running  sync.WaitGroup
 
-	networkBell, reportBell, collectBell wake.Bell
+	networkBell, reportBell, collectBell, beatBell wake.Bell
+	// exclusives counts the workers that need a lease.
+	exclusives  atomic.Int64
+	stocktaking sync.Mutex
 	// changed is notified when anything under mu changes.
 	changed wake.Broadcast
 
@@ -59,8 +74,13 @@ type Agent struct {
 	workers  map[string]*worker
 	statuses map[string]link.Status
 	// unreported holds the IDs whose status the leader has not been sent.
-	unreported map[string]bool
-	net        networkState
+	unreported         map[string]bool
+	net                networkState
+	machine            link.Machine
+	originals, servers []string
+	// leader is nil while there is no link. Reported says that there has been one.
+	leader   *link.Client
+	reported bool
 }
 
 // Key returns what a node puts in the names of its links, rules and cgroups. It
@@ -79,7 +99,7 @@ func Open(config Config) (*Agent, error) {
 			api.KindProcess:   process.New(filepath.Join(config.Dir, "mountpoints.json")),
 		},
 		launches:    make(chan struct{}, maxLaunches()),
-		networkBell: wake.NewBell(), reportBell: wake.NewBell(), collectBell: wake.NewBell(),
+		networkBell: wake.NewBell(), reportBell: wake.NewBell(), collectBell: wake.NewBell(), beatBell: wake.NewBell(),
 		workers: map[string]*worker{}, statuses: map[string]link.Status{}, unreported: map[string]bool{},
 		net: networkState{ready: map[string]bool{}},
 	}
@@ -92,6 +112,7 @@ func Open(config Config) (*Agent, error) {
 	if a.images, err = image.Open(filepath.Join(config.Dir, "images"), caDirs); err != nil {
 		return nil, err
 	}
+	a.images.Peers = a.openPeerBlob
 	if a.host, err = network.Open(filepath.Join(config.Dir, "networks"), Key(config.Dir), supervisor.BootID()); err != nil {
 		return nil, err
 	}
@@ -102,13 +123,23 @@ const supervisorGroup = "supervisor"
 
 func (a *Agent) instancesDir() string { return filepath.Join(a.config.Dir, "instances") }
 
-// Run works until ctx ends, and then returns with the instances still running.
-func (a *Agent) Run(ctx context.Context) {
+// Run works until ctx ends, or returns a *link.Refusal. Either way the instances still run.
+func (a *Agent) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	// Instances whose supervisor has died need a new one for their output and their fences, with or without a leader.
+	for id := range a.leftovers() {
+		dir := filepath.Join(a.instancesDir(), id)
+		if r, err := atomicfile.Load[record](filepath.Join(dir, recordFile)); err == nil {
+			_, _ = a.supervisor.Inspect(ctx, supervisor.Instance{Dir: dir, LogSize: int64(r.LogSize)})
+		}
+	}
 	a.running.Go(func() { a.keepNetwork(ctx) })
 	a.running.Go(func() { a.keepImages(ctx) })
-	a.keepLink(ctx)
+	err := a.keepLink(ctx)
+	stop()
 	a.running.Wait()
 	a.host.Close()
+	return err
 }
 
 // update changes what is under mu, and wakes whoever waits on it.
@@ -143,6 +174,12 @@ func merge[T any](into *map[string]*T, changes map[string]*T) {
 
 // receive takes in a delta, and passes each changed assignment to its worker.
 func (a *Agent) receive(ctx context.Context, delta link.Delta) {
+	if delta.Lease != 0 {
+		defer a.renewLease(delta.Lease) // after the assignments that came with it
+	}
+	if delta.Beat, delta.Lease = false, 0; delta.Empty() {
+		return
+	}
 	touched := maps.Clone(delta.Assignments)
 	if delta.Full {
 		touched = a.leftovers()
@@ -162,7 +199,15 @@ func (a *Agent) receive(ctx context.Context, delta link.Delta) {
 		merge(&a.desired.Endpoints, delta.Endpoints)
 		merge(&a.desired.Policies, delta.Policies)
 		merge(&a.desired.Images, delta.Images)
-		if delta.Full || len(delta.Networks)+len(delta.Services)+len(delta.Endpoints)+len(delta.Policies) > 0 {
+		if merge(&a.desired.Peers, delta.Peers); len(delta.Peers) > 0 {
+			a.servers = nil
+			for _, name := range slices.Sorted(maps.Keys(a.desired.Peers)) {
+				if server := a.desired.Peers[name].Server; server != "" {
+					a.servers = append(a.servers, server)
+				}
+			}
+		}
+		if a.desired.Generation = max(a.desired.Generation, delta.Generation); delta.ChangesNetwork() {
 			a.networkChanged()
 		}
 		for id, assignment := range touched {

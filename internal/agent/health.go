@@ -138,10 +138,10 @@ func (w *worker) probe(ctx context.Context, health api.Health, pid int) error {
 	var err error
 	switch {
 	case health.HTTP != "":
-		err = w.probeHTTP(ctx, netip.AddrPortFrom(w.record.Address, uint16(health.Port)), health.HTTP)
+		err = w.probeHTTP(ctx, netip.AddrPortFrom(w.record.Attachments[0].Address, uint16(health.Port)), health.HTTP)
 	case health.TCP != 0:
 		var conn net.Conn
-		if conn, err = w.dial(ctx, netip.AddrPortFrom(w.record.Address, uint16(health.TCP))); err == nil {
+		if conn, err = w.dial(ctx, netip.AddrPortFrom(w.record.Attachments[0].Address, uint16(health.TCP))); err == nil {
 			_ = conn.Close()
 		}
 	default:

@@ -39,6 +39,7 @@ func (a *Agent) keepImages(ctx context.Context) {
 		if told {
 			a.images.Collect(named)
 			a.images.MakeRoom()
+			a.takeStock()
 		}
 	}
 }
@@ -138,5 +139,6 @@ func (a *Agent) importImage(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 	}
+	a.takeStock()
 	return json.NewEncoder(w).Encode(resolved)
 }

@@ -3,97 +3,142 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
+	"errors"
 	"maps"
 	"net/http"
 	"reflect"
-	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
-	"github.com/hostler/hostler/internal/buildinfo"
+	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
-	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
 
-// keepLink holds a link to the leader until ctx ends. Instances are supervised with or without one.
-func (a *Agent) keepLink(ctx context.Context) {
-	const shortest, longest = 50 * time.Millisecond, 2 * time.Second
-	for pause := shortest; ; pause = min(2*pause, longest) {
-		began := time.Now()
-		err := a.serveLink(ctx)
-		if time.Since(began) > longest {
-			pause = shortest
+// keepLink holds a link to the leader until ctx ends or the node is turned away for good. Instances are supervised with or without one.
+func (a *Agent) keepLink(ctx context.Context) error {
+	const shortest, longest, complainAfter, complainEvery = 20 * time.Millisecond, 250 * time.Millisecond, 5 * time.Second, time.Minute
+	process, complainAt, leader := rand.Text(), time.Now().Add(complainAfter), ""
+	for turn, pause := 0, shortest; ; pause = min(2*pause, longest) {
+		servers := a.config.Servers()
+		address := cmp.Or(leader, servers[turn%len(servers)])
+		linked, err := a.serveLink(ctx, address, process)
+		refusal, refused := errors.AsType[*link.Refusal](err)
+		if refused && (refusal.Fatal || refusal.Removed) {
+			return refusal
+		}
+		if linked {
+			pause, complainAt = shortest, time.Now().Add(complainAfter)
+		}
+		if refused && refusal.Leader != "" && leader == "" {
+			leader = refusal.Leader
+			continue
+		}
+		// The next server is another than the one that has just failed, which may take its time to fail again.
+		if leader, turn = "", turn+1; servers[turn%len(servers)] == address {
+			turn++
+		}
+		if time.Now().After(complainAt) && ctx.Err() == nil {
+			complainAt = time.Now().Add(complainEvery)
+			a.config.Log.Warn("has no link to a leader; workloads keep running", "error", err)
 		}
 		if !wake.Sleep(ctx, pause) {
-			return
+			return context.Cause(ctx)
 		}
-		a.config.Log.Warn("lost the link to the server; trying again", "error", err)
 	}
 }
 
-func (a *Agent) serveLink(ctx context.Context) error {
+func (a *Agent) serveLink(ctx context.Context, address, process string) (linked bool, err error) {
 	machine, err := a.describeMachine()
 	if err != nil {
-		return err
+		return false, err
 	}
-	conn, err := a.config.Dial(ctx)
+	conn, err := a.config.Dial(ctx, address)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer conn.Close()
-	if err := conn.Send(link.Report{Machine: &machine}); err != nil {
-		return err
-	}
+	defer a.update(func() { a.leader = nil })
+	a.update(func() { a.machine = machine })
+	// A failure to send shows better in what is received, such as a refusal.
+	_ = conn.Send(link.Report{Machine: &machine, Process: process})
 	group, linkCtx := errgroup.WithContext(ctx)
-	requests := &http.Server{Handler: a.routes(linkCtx), ReadHeaderTimeout: time.Minute}
 	context.AfterFunc(linkCtx, conn.Close)
 	group.Go(func() error {
-		for first := true; ; first = false {
+		for ; ; linked = true {
 			delta, err := conn.Receive()
 			if err != nil {
 				return err
 			}
-			if a.receive(ctx, delta); first {
-				group.Go(func() error { return requests.Serve(conn.Streams()) })
-				group.Go(func() error { return a.report(linkCtx, conn) })
+			if delta.Refusal != nil {
+				return delta.Refusal
+			}
+			if a.receive(ctx, delta); !linked {
+				a.update(func() { a.leader = conn.Client("the leader") })
+				group.Go(func() error { a.beat(linkCtx, conn); return nil })
+				group.Go(func() error { a.report(linkCtx, conn, machine); return nil })
+				go func() {
+					_ = (&http.Server{Handler: a.routes(linkCtx), ReadHeaderTimeout: time.Minute}).Serve(conn.Streams())
+				}()
 			}
 		}
 	})
-	return group.Wait()
+	err = group.Wait()
+	return linked, err
+}
+
+// beat tells the leader that the node is alive, and asks for a lease if any instance needs one.
+func (a *Agent) beat(ctx context.Context, conn *link.AgentConn) {
+	tick := time.NewTicker(link.BeatEvery)
+	defer tick.Stop()
+	for {
+		disk, _ := image.DiskOf(a.config.Dir)
+		beat := link.Beat{Time: time.Now(), DiskFree: int64(disk.Free), DiskSpare: int64(disk.Free - disk.Floor())}
+		if a.exclusives.Load() > 0 {
+			beat.Clock = supervisor.Clock()
+		}
+		_ = conn.Send(link.Report{Beat: &beat})
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		case <-a.beatBell:
+		}
+	}
 }
 
 // report sends one complete report, and from then on what changes.
-func (a *Agent) report(ctx context.Context, conn *link.AgentConn) error {
-	if err := a.awaitNetwork(ctx); ctx.Err() != nil {
-		return err
-	}
+func (a *Agent) report(ctx context.Context, conn *link.AgentConn, sentMachine link.Machine) {
+	_ = a.awaitNetwork(ctx) // its failure is part of the report
+	a.takeStock()
 	report := link.Report{Complete: true}
-	if err := a.await(ctx, func() bool {
+	if a.await(ctx, func() bool {
 		for id := range a.desired.Assignments {
 			if _, known := a.statuses[id]; !known {
 				return false
 			}
 		}
-		report.Instances, report.Network = maps.Clone(a.statuses), new(a.net.status)
+		report.Instances, report.Network, report.Originals = maps.Clone(a.statuses), new(a.net.status), a.originals
 		clear(a.unreported)
 		return true
-	}); err != nil {
-		return err
+	}) != nil {
+		return
 	}
-	for sent := *report.Network; ; {
-		if report.Network != nil || len(report.Instances) > 0 {
-			if err := conn.Send(report); err != nil {
-				return err
-			}
+	for sentNetwork, sentOriginals := *report.Network, report.Originals; ; {
+		if report.Network != nil || report.Machine != nil || report.Originals != nil || len(report.Instances) > 0 {
+			_ = conn.Send(report)
 		}
+		a.update(func() { a.reported = true })
 		select {
 		case <-a.reportBell:
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return
 		}
 		report = link.Report{Instances: map[string]link.Status{}}
 		a.mu.Lock()
@@ -101,24 +146,33 @@ func (a *Agent) report(ctx context.Context, conn *link.AgentConn) error {
 			report.Instances[id] = a.statuses[id]
 		}
 		clear(a.unreported)
-		if !reflect.DeepEqual(sent, a.net.status) {
-			sent, report.Network = a.net.status, new(a.net.status)
+		if !reflect.DeepEqual(sentNetwork, a.net.status) {
+			sentNetwork, report.Network = a.net.status, new(a.net.status)
+		}
+		if !reflect.DeepEqual(sentMachine, a.machine) {
+			sentMachine, report.Machine = a.machine, new(a.machine)
+		}
+		if !slices.Equal(sentOriginals, a.originals) {
+			sentOriginals, report.Originals = a.originals, a.originals
 		}
 		a.mu.Unlock()
 	}
 }
 
-func (a *Agent) describeMachine() (link.Machine, error) {
-	var system unix.Sysinfo_t
-	if err := unix.Sysinfo(&system); err != nil {
-		return link.Machine{}, err
-	}
-	routes, err := network.Routes()
-	return link.Machine{
-		Version: buildinfo.Get().Version, Architecture: runtime.GOARCH, Labels: a.config.Labels, Routes: routes,
-		MilliCPU: int64(runtime.NumCPU()) * 1000, Memory: int64(system.Totalram) * int64(system.Unit),
-	}, err
+// Leader waits for a link, and returns a client of its other end.
+func (a *Agent) Leader(ctx context.Context) (leader *link.Client, err error) {
+	err = a.await(ctx, func() bool {
+		leader = a.leader
+		return leader != nil
+	})
+	return leader, err
 }
 
-// maxLaunches keeps the cores busy through a launch's waits, without starting hundreds of runtimes at once.
-func maxLaunches() int { return 4 * runtime.NumCPU() }
+// AwaitServers waits until the node has reported, and the cluster's servers differ from those given. It returns their addresses.
+func (a *Agent) AwaitServers(ctx context.Context, known []string) (servers []string, err error) {
+	err = a.await(ctx, func() bool {
+		servers = a.servers
+		return a.reported && !slices.Equal(servers, known)
+	})
+	return servers, err
+}

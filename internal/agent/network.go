@@ -14,7 +14,6 @@ import (
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
 	"github.com/hostler/hostler/internal/supervisor"
-	"github.com/hostler/hostler/internal/wake"
 )
 
 const (
@@ -22,7 +21,9 @@ const (
 	networkCheck = 30 * time.Second
 	networkRetry = 2 * time.Second
 	// networkSettle lets someone else's burst of changes end before we look.
-	networkSettle = 50 * time.Millisecond
+	networkSettle = 200 * time.Millisecond
+	// insidesChecked is how many instances each periodic check looks into.
+	insidesChecked = 4
 )
 
 // networkState is under the agent's mu.
@@ -87,44 +88,53 @@ type told struct {
 }
 
 func (a *Agent) keepNetwork(ctx context.Context) {
-	hostChanged := wake.NewBell()
-	defer network.Watch(hostChanged)()
 	if a.await(ctx, func() bool { return a.desired.Full }) != nil {
 		return
 	}
-	check := time.NewTimer(networkCheck)
-	defer check.Stop()
+	periodic := time.NewTicker(networkCheck)
+	defer periodic.Stop()
+	var soon <-chan time.Time
 	for last := new(told); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-hostChanged:
-			check.Reset(networkSettle)
+		case <-a.host.Disturbed:
+			if soon == nil {
+				soon = time.After(networkSettle)
+			}
 			continue
-		case <-check.C:
-			a.host.Suspect()
-			check.Reset(networkCheck)
+		case <-soon:
+			soon = nil
+			a.recheck(0)
+		case <-periodic.C:
+			a.recheck(insidesChecked)
 		case <-a.networkBell:
 		}
-		if status := a.syncNetwork(ctx, last); status.Error != "" || len(status.Blocked) > 0 {
-			check.Reset(networkRetry)
+		if status := a.syncNetwork(ctx, last); soon == nil && (status.Error != "" || len(status.Blocked) > 0) {
+			soon = time.After(networkRetry)
 		}
+	}
+}
+
+func (a *Agent) recheck(insides int) {
+	a.host.Suspect(insides)
+	if machine, err := a.describeMachine(); err == nil {
+		a.update(func() { a.machine = machine })
 	}
 }
 
 func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus {
 	a.mu.Lock()
-	views, wanted := a.views(), a.net.wanted
+	plan, wanted, status := a.plan(), a.net.wanted, link.NetworkStatus{Generation: a.desired.Generation}
 	if a.net.newSupervisor {
 		*last, a.net.newSupervisor = told{}, false
 	}
 	a.mu.Unlock()
 
-	status := link.NetworkStatus{Generations: map[string]int64{}}
 	var err error
-	if status.Blocked, err = a.holdPorts(ctx, views, last); err == nil {
+	if status.Blocked, err = a.holdPorts(ctx, plan.Services, last); err == nil {
 		var zones []dns.Zone
-		if zones, err = a.host.Sync(views); err == nil && !reflect.DeepEqual(zones, last.zones) {
+		if zones, err = a.host.Sync(plan); err == nil && !reflect.DeepEqual(zones, last.zones) {
 			if err = a.supervisor.SetZones(ctx, zones); err == nil {
 				last.zones = zones
 			}
@@ -132,9 +142,6 @@ func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus 
 	}
 	if err != nil {
 		status.Error, *last = err.Error(), told{}
-	}
-	for _, view := range views {
-		status.Generations[view.Tenant] = view.Generation
 	}
 	a.update(func() {
 		if status.Error != a.net.status.Error && err != nil && ctx.Err() == nil {
@@ -146,42 +153,42 @@ func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus 
 	return status
 }
 
-// views is called under mu.
-func (a *Agent) views() (views []network.View) {
-	for _, tenant := range slices.Sorted(maps.Keys(a.desired.Networks)) {
-		view := network.View{Tenant: tenant, Network: *a.desired.Networks[tenant]}
-		for _, key := range slices.Sorted(maps.Keys(a.desired.Services)) {
-			if service := a.desired.Services[key]; service.Tenant == tenant {
-				view.Services = append(view.Services, *service)
-			}
-		}
-		for _, key := range slices.Sorted(maps.Keys(a.desired.Policies)) {
-			if policy := a.desired.Policies[key]; policy.Tenant == tenant {
-				view.Policies = append(view.Policies, *policy)
-			}
-		}
-		for _, id := range slices.Sorted(maps.Keys(a.desired.Endpoints)) {
-			if endpoint := *a.desired.Endpoints[id]; endpoint.Tenant == tenant {
-				if ready, known := a.net.ready[id]; known {
-					endpoint.Ready = ready
-				}
-				view.Endpoints = append(view.Endpoints, endpoint)
-			}
-		}
-		views = append(views, view)
+func inOrder[T any](values map[string]*T) (ordered []T) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		ordered = append(ordered, *values[key])
 	}
-	return views
+	return ordered
+}
+
+func copied[T any](values map[string]*T) map[string]T {
+	copies := make(map[string]T, len(values))
+	for key, value := range values {
+		copies[key] = *value
+	}
+	return copies
+}
+
+// plan is called under mu.
+func (a *Agent) plan() network.Plan {
+	d := &a.desired
+	plan := network.Plan{Self: a.config.Name, Peers: copied(d.Peers), Networks: copied(d.Networks), Services: inOrder(d.Services), Policies: inOrder(d.Policies)}
+	for _, id := range slices.Sorted(maps.Keys(d.Endpoints)) {
+		endpoint := *d.Endpoints[id]
+		if ready, known := a.net.ready[id]; known {
+			endpoint.Ready = ready
+		}
+		plan.Endpoints = append(plan.Endpoints, endpoint)
+	}
+	return plan
 }
 
 // holdPorts reserves the published ports. It takes each that another program
-// has out of the views, so that we never steal its traffic, and says why by workload.
-func (a *Agent) holdPorts(ctx context.Context, views []network.View, last *told) (blocked map[string]string, err error) {
+// has out of the services, so that we never steal its traffic, and says why by workload.
+func (a *Agent) holdPorts(ctx context.Context, services []link.Service, last *told) (blocked map[string]string, err error) {
 	ports := []supervisor.Port{}
-	for _, view := range views {
-		for _, service := range view.Services {
-			for _, publish := range service.Publish {
-				ports = append(ports, supervisor.PortOf(publish))
-			}
+	for _, service := range services {
+		for _, publish := range service.Publish {
+			ports = append(ports, supervisor.PortOf(publish))
 		}
 	}
 	retry := slices.ContainsFunc(last.refusals, func(refusal string) bool { return refusal != "" })
@@ -192,17 +199,15 @@ func (a *Agent) holdPorts(ctx context.Context, views []network.View, last *told)
 		last.ports = ports
 	}
 	refusals, blocked := last.refusals, map[string]string{}
-	for _, view := range views {
-		for i, service := range view.Services {
-			view.Services[i].Publish = nil
-			for _, publish := range service.Publish {
-				if refusals[0] == "" {
-					view.Services[i].Publish = append(view.Services[i].Publish, publish)
-				} else {
-					blocked[service.WorkloadKey()] = refusals[0]
-				}
-				refusals = refusals[1:]
+	for i, service := range services {
+		services[i].Publish = nil
+		for _, publish := range service.Publish {
+			if refusals[0] == "" {
+				services[i].Publish = append(services[i].Publish, publish)
+			} else {
+				blocked[service.WorkloadKey()] = refusals[0]
 			}
+			refusals = refusals[1:]
 		}
 	}
 	if len(blocked) == 0 {

@@ -30,14 +30,7 @@ import (
 func (a *Agent) routes(ctx context.Context) http.Handler {
 	mux := http.NewServeMux()
 	handle := func(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			requestCtx, cancel := context.WithCancel(r.Context())
-			defer cancel()
-			defer context.AfterFunc(ctx, cancel)()
-			if err := handler(w, r.WithContext(requestCtx)); err != nil {
-				link.WriteProblem(w, err)
-			}
-		})
+		mux.HandleFunc(pattern, link.Handler(ctx, handler))
 	}
 	handleInstance := func(method, verb string, handler func(target, http.ResponseWriter, *http.Request) error) {
 		handle(method+" /instances/{id}/"+verb, func(w http.ResponseWriter, r *http.Request) error {
@@ -51,6 +44,12 @@ func (a *Agent) routes(ctx context.Context) http.Handler {
 	handle("POST /images/resolve", a.resolveImage)
 	handle("POST /images/pull", a.pullImage)
 	handle("POST /images/import", a.importImage)
+	handle("POST /images/copy", a.copyImage)
+	handle("POST /blobs", a.serveBlob)
+	handle("POST /survey", a.survey)
+	handle("POST /drops", func(w http.ResponseWriter, r *http.Request) error {
+		return json.NewEncoder(w).Encode(a.host.Drops(r.URL.Query().Get("workload")))
+	})
 	handle("POST /ports/probe", a.probePorts)
 	handleInstance("GET", "logs", target.logs)
 	handleInstance("GET", "exec", target.exec)
@@ -187,7 +186,7 @@ func (t target) forward(w http.ResponseWriter, r *http.Request) error {
 	port, _ := strconv.ParseUint(r.URL.Query().Get("port"), 10, 16)
 	var conn net.Conn
 	var err error
-	for _, address := range []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback(), t.assignment.Address} {
+	for _, address := range []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback(), t.assignment.Interfaces[0].Address} {
 		if conn, err = t.worker.dial(r.Context(), netip.AddrPortFrom(address, uint16(port))); err == nil {
 			break
 		}

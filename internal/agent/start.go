@@ -27,6 +27,9 @@ const sigTerm, sigKill = int(unix.SIGTERM), int(unix.SIGKILL)
 // start launches the main process under the supervisor.
 func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervisor.Process, error) {
 	spec, err := w.fetch(ctx, assignment)
+	if err == nil {
+		err = w.awaitLease(ctx)
+	}
 	if err != nil {
 		return supervisor.Process{}, err
 	}
@@ -42,7 +45,7 @@ func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervi
 	}
 	defer command.Remove()
 	// A launch that has begun is seen through, so that whatever comes next finds its process.
-	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), w.supervised(), command.Args, command.PIDFile())
+	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), w.supervised(), command.Args, command.PIDFile(), w.fence())
 	if err != nil {
 		return process, w.nameFullDisk(errors.New(cmp.Or(command.Failure(), err.Error())))
 	}
@@ -53,7 +56,8 @@ func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervi
 func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec driver.Spec, err error) {
 	a := w.agent
 	a.mu.Lock()
-	network, status := a.desired.Networks[assignment.Tenant], a.statuses[assignment.ID]
+	address := assignment.Interfaces[0].Address
+	network, status := a.desired.Networks[assignment.Interfaces[0].Network], a.statuses[assignment.ID]
 	a.mu.Unlock()
 	if network == nil {
 		return spec, errors.New("the node has not been told of its network")
@@ -64,9 +68,9 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	name := api.InstanceName(assignment.Workload.Workload, assignment.Index)
 	spec = driver.Spec{
 		Template: w.template.Spec, Hostname: name, ResolvConf: dns.ResolvConf(network.Gateway()),
-		Hosts: fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s %s.%s\n", assignment.Address, name, name, assignment.Blueprint),
+		Hosts: fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s %s.%s\n", address, name, name, assignment.Blueprint),
 		Identity: []string{
-			"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name(), "HOSTLER_ADDRESS=" + assignment.Address.String(),
+			"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name(), "HOSTLER_ADDRESS=" + address.String(),
 		},
 	}
 	if w.template.Image.Digest != "" {
@@ -78,6 +82,7 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			return spec, fmt.Errorf("pull %s: %w", spec.Template.Image, err)
 		}
 		spec.StopSignal = cmp.Or(spec.StopSignal, spec.Image.Config.StopSignal)
+		a.noteOriginal(w.template.Image)
 	}
 	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {
 		w.record.StopSignal = sigTerm
@@ -102,7 +107,7 @@ func (w *worker) prepare(ctx context.Context, spec driver.Spec, mode driver.Mode
 		if err := w.agent.awaitNetwork(ctx); err != nil {
 			return err
 		}
-		return w.agent.host.Attach(w.instance.Network, w.record.Network, w.record.Address)
+		return w.agent.host.Attach(w.instance.Network, w.record.Attachments)
 	})
 	steps.Go(func() error {
 		return w.instance.Cgroup.Create(cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)})

@@ -24,7 +24,9 @@ func (w *worker) stop(ctx context.Context) (supervisor.Process, error) {
 		stopping.PID, stopping.Started = process.PID, process.Started
 	}
 	w.report(stopping)
-	w.agent.setReady(ctx, w.instance.ID, false)
+	if w.agent.setReady(ctx, w.instance.ID, false); stopping.PID != 0 && !w.record.Judged.Equal(stopping.Started) {
+		linger(ctx, stopping.PID)
+	}
 	return w.terminate(ctx)
 }
 
@@ -87,7 +89,7 @@ func (w *worker) release() error {
 	if err := w.instance.Cgroup.Destroy(); err != nil {
 		return err
 	}
-	err := w.agent.host.Detach(w.instance.Network, w.record.Network, w.record.Address)
+	err := w.agent.host.Detach(w.instance.Network, w.record.Attachments)
 	// Every driver is asked, because the record that names the kind may be lost.
 	for _, kind := range w.agent.drivers {
 		err = errors.Join(err, kind.Release(w.instance))

@@ -7,12 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/hostler/hostler/internal/network"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
@@ -34,13 +35,12 @@ const (
 
 // A record is what a worker keeps on disk. It is enough to stop and remove the instance with no leader.
 type record struct {
-	Kind       api.Kind     `json:"kind"`
-	Image      string       `json:"image,omitempty"`
-	Network    int          `json:"network"`
-	Address    netip.Addr   `json:"address"`
-	LogSize    api.Size     `json:"log_size"`
-	StopSignal int          `json:"stop_signal"`
-	StopGrace  api.Duration `json:"stop_grace"`
+	Kind        api.Kind             `json:"kind"`
+	Image       string               `json:"image,omitempty"`
+	Attachments []network.Attachment `json:"attachments"`
+	LogSize     api.Size             `json:"log_size"`
+	StopSignal  int                  `json:"stop_signal"`
+	StopGrace   api.Duration         `json:"stop_grace"`
 	// Workload and After are workload keys, and give the order in which to stop.
 	Workload string   `json:"workload,omitempty"`
 	After    []string `json:"after,omitempty"`
@@ -99,10 +99,14 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 		if !errors.Is(err, fs.ErrNotExist) {
 			a.config.Log.Warn("an instance's record is lost; its restart count starts again", "instance", assignment.ID, "error", err)
 		}
-		w.record = record{Generation: assignment.Generation, Address: assignment.Address, StopSignal: sigTerm, StopGrace: api.DefaultStopGrace, LogSize: api.DefaultLogSize}
+		w.record = record{Generation: assignment.Generation, StopSignal: sigTerm, StopGrace: api.DefaultStopGrace, LogSize: api.DefaultLogSize}
 	}
-	if network := a.desired.Networks[assignment.Tenant]; network != nil {
-		w.record.Network = network.Number
+	if len(w.record.Attachments) == 0 {
+		for _, i := range assignment.Interfaces {
+			if on := a.desired.Networks[i.Network]; on != nil {
+				w.record.Attachments = append(w.record.Attachments, network.Attachment{Network: on.Number, Address: i.Address})
+			}
+		}
 	}
 	if service := a.desired.Services[assignment.WorkloadKey()]; service != nil {
 		w.record.Workload, w.record.After = service.WorkloadKey(), nil
@@ -118,7 +122,9 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 	return w
 }
 
-func (w *worker) recordPath() string { return filepath.Join(w.instance.Dir, "record.json") }
+const recordFile = "record.json"
+
+func (w *worker) recordPath() string { return filepath.Join(w.instance.Dir, recordFile) }
 
 func (w *worker) save() error {
 	if err := os.MkdirAll(supervisor.LogDir(w.instance.Dir), 0o700); err != nil {
@@ -147,6 +153,11 @@ func (w *worker) reassign(next link.Assignment) {
 }
 
 func (w *worker) run(ctx context.Context) {
+	if w.fence() != nil {
+		w.agent.exclusives.Add(1)
+		defer w.agent.exclusives.Add(-1)
+		w.agent.beatBell.Ring()
+	}
 	for ctx.Err() == nil {
 		generation, interrupt := context.WithCancel(ctx)
 		w.mu.Lock()
@@ -199,6 +210,10 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 		if err == nil && w.resuming {
 			w.instance.EndCommands(process.PID)
 		}
+		if adopted && w.agent.awaitNetwork(ctx) == nil {
+			_ = w.agent.host.Attach(w.instance.Network, w.record.Attachments) // a failure is tried again, and reported for the node
+		}
+		neverRan := process.PID == 0 && w.record.Restarts == 0
 		if err == nil && !adopted {
 			if !w.judgeExit(ctx, process) {
 				return
@@ -218,10 +233,10 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 		w.failures++
 		w.failing = true
 		if w.template.Spec.Restart == api.RestartNever {
-			w.report(link.Status{State: api.StateFailed, Reason: "cannot start: " + err.Error()})
+			w.report(link.Status{State: api.StateFailed, Refused: neverRan, Reason: "cannot start: " + err.Error()})
 			return
 		}
-		w.report(link.Status{State: api.StateStarting, Reason: "cannot start: " + err.Error()})
+		w.report(link.Status{State: api.StateStarting, Refused: neverRan, Reason: "cannot start: " + err.Error()})
 		wake.Sleep(ctx, w.backoff())
 	}
 }
@@ -236,7 +251,10 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 	if process.PID != 0 {
 		w.agent.setReady(ctx, w.instance.ID, false)
 	}
-	// What a reboot ended did not fail.
+	if process.Fenced && !process.Started.Equal(w.record.Judged) {
+		w.record.Judged, w.record.Restarts = process.Started, w.record.Restarts+1
+	}
+	// What a reboot or a fence ended did not fail.
 	exited := process.Exit != nil && !process.Started.Equal(w.record.Judged) && !process.EarlierBoot()
 	if exited {
 		w.record.Judged, w.record.LastExit = process.Started, w.withCause(*process.Exit)

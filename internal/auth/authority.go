@@ -26,22 +26,33 @@ import (
 // server by whatever address it reaches it. Only this cluster's CA is trusted for it.
 const ServerName = "hostler"
 
+// MemberName is what one etcd member asks for when it dials another's server.
+const MemberName = "etcd.hostler"
+
+// DefaultLife is how long a certificate lasts. Each is renewed half way.
+const DefaultLife = 90 * 24 * time.Hour
+
 const (
-	authorityLife   = 20 * 365 * 24 * time.Hour
-	certificateLife = 90 * 24 * time.Hour
+	authorityLife = 20 * 365 * 24 * time.Hour
 	// clockSlack lets a machine whose clock is behind accept a new certificate.
 	clockSlack = 24 * time.Hour
 	nodeRole   = "node"
+	serverRole = "server"
 )
 
 // An Authority is the cluster's certificate authority.
-type Authority struct{ root tls.Certificate }
+type Authority struct {
+	root   tls.Certificate
+	secret string
+}
 
 // OpenAuthority loads the authority's key and certificate from path, and creates them if it does not exist.
 func OpenAuthority(path string) (*Authority, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if data, err = newRoot(); err == nil {
+		var secret string
+		if secret, err = NewAuthoritySecret(); err == nil {
+			data = []byte(secret)
 			err = atomicfile.Write(path, data, atomicfile.SurvivePowerCut)
 		}
 	}
@@ -50,24 +61,26 @@ func OpenAuthority(path string) (*Authority, error) {
 	}
 	root, err := tls.X509KeyPair(data, data)
 	if err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w; restore it, or remove it to make a new authority, which clients must then be given", path, err)
+		return nil, fmt.Errorf("%s is damaged: %w; restore it, or copy it from another server", path, err)
 	}
-	return &Authority{root: root}, nil
+	return &Authority{root: root, secret: string(data)}, nil
 }
 
-func newRoot() ([]byte, error) {
+// NewAuthoritySecret returns what the file of a new authority holds.
+func NewAuthoritySecret() (string, error) {
 	root, err := sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "Hostler cluster " + rand.Text()[:8]},
 		IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}, authorityLife, nil)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	key, err := x509.MarshalPKCS8PrivateKey(root.PrivateKey)
-	if err != nil {
-		return nil, err
-	}
-	return append(certificatePEM(root), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...), nil
+	return string(certificatePEM(root)) + string(keyPEM(root.PrivateKey)), nil
+}
+
+func keyPEM(key crypto.PrivateKey) []byte {
+	der, _ := x509.MarshalPKCS8PrivateKey(key) // it takes every key that we make
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
 }
 
 func certificatePEM(certificate *tls.Certificate) []byte {
@@ -96,6 +109,12 @@ func sign(template *x509.Certificate, life time.Duration, parent *tls.Certificat
 // PEM returns the certificate that clients must trust.
 func (a *Authority) PEM() string { return string(certificatePEM(&a.root)) }
 
+// Secret returns the authority with its key, for another server.
+func (a *Authority) Secret() string { return a.secret }
+
+// Fingerprint identifies the authority.
+func (a *Authority) Fingerprint() string { return Digest(a.root.Leaf.Raw) }
+
 func (a *Authority) pool() *x509.CertPool {
 	pool := x509.NewCertPool()
 	pool.AddCert(a.root.Leaf)
@@ -110,19 +129,21 @@ func (a *Authority) renewing(template x509.Certificate) func() (*tls.Certificate
 	return func() (_ *tls.Certificate, err error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if current == nil || time.Until(current.Leaf.NotAfter) < certificateLife/2 || time.Now().Before(current.Leaf.NotBefore) {
-			current, err = sign(new(template), certificateLife, &a.root)
+		if current == nil || time.Until(current.Leaf.NotAfter) < DefaultLife/2 || time.Now().Before(current.Leaf.NotBefore) {
+			if current, err = sign(new(template), DefaultLife, &a.root); err == nil {
+				current.Certificate = append(current.Certificate, a.root.Leaf.Raw) // for a joiner, which has only its fingerprint
+			}
 		}
 		return current, err
 	}
 }
 
 // ServerTLS returns the configuration of a server that is known by the given
-// names and addresses. A peer that asks for nodeProtocol must show a certificate of this authority.
+// names and addresses. A peer that asks for nodeProtocol or MemberName must show a certificate of this authority.
 func (a *Authority) ServerTLS(names []string, addresses []net.IP, nodeProtocol string) *tls.Config {
 	certificate := a.renewing(x509.Certificate{
 		Subject:  pkix.Name{CommonName: ServerName},
-		DNSNames: append([]string{ServerName}, names...), IPAddresses: addresses,
+		DNSNames: append([]string{ServerName, MemberName}, names...), IPAddresses: addresses,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	})
 	public := &tls.Config{
@@ -132,34 +153,36 @@ func (a *Authority) ServerTLS(names []string, addresses []net.IP, nodeProtocol s
 	mutual := public.Clone()
 	mutual.MinVersion, mutual.NextProtos = tls.VersionTLS13, []string{nodeProtocol}
 	mutual.ClientAuth, mutual.ClientCAs = tls.RequireAndVerifyClientCert, a.pool()
+	member := mutual.Clone()
+	member.NextProtos = public.NextProtos
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			if slices.Contains(hello.SupportedProtos, nodeProtocol) {
 				return mutual, nil
 			}
+			if hello.ServerName == MemberName {
+				return member, nil
+			}
 			return public, nil
 		},
 	}
 }
 
-// NodeTLS returns the configuration with which the named node dials a server.
-func (a *Authority) NodeTLS(node string) *tls.Config {
-	certificate := a.renewing(x509.Certificate{
-		Subject:     pkix.Name{CommonName: node, OrganizationalUnit: []string{nodeRole}},
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
-	return &tls.Config{
-		MinVersion: tls.VersionTLS13, RootCAs: a.pool(), ServerName: ServerName,
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate() },
+// Issue returns a certificate for a node's key, and after it the authority's, as PEM.
+func (a *Authority) Issue(node Peer, life time.Duration) (string, error) {
+	key, err := x509.ParsePKIXPublicKey(node.PublicKey)
+	if err != nil {
+		return "", fmt.Errorf("read the node's key: %w", err)
 	}
-}
-
-// NodeName returns the node whose certificate the peer has shown.
-func NodeName(connection tls.ConnectionState) (string, bool) {
-	if len(connection.VerifiedChains) == 0 {
-		return "", false
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: node.Name, OrganizationalUnit: []string{nodeRole}},
+		NotBefore: time.Now().Add(-clockSlack), NotAfter: time.Now().Add(life),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
-	subject := connection.VerifiedChains[0][0].Subject
-	return subject.CommonName, slices.Contains(subject.OrganizationalUnit, nodeRole)
+	if node.Server {
+		template.Subject.OrganizationalUnit = append(template.Subject.OrganizationalUnit, serverRole)
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, a.root.Leaf, key, a.root.PrivateKey)
+	return string(certificatePEM(&tls.Certificate{Certificate: [][]byte{der}})) + a.PEM(), err
 }

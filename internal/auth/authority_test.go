@@ -30,6 +30,22 @@ func open(t *testing.T, dir string) *auth.Authority {
 	return authority
 }
 
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func enrol(t *testing.T, authority *auth.Authority, name string, server bool) *auth.Identity {
+	t.Helper()
+	id, err := auth.OpenIdentity(t.TempDir())
+	must(t, err)
+	chain, err := authority.Issue(auth.Peer{Name: name, PublicKey: id.PublicKey, Server: server}, auth.DefaultLife)
+	must(t, errors.Join(err, id.Install(chain)))
+	return id
+}
+
 // A buffered pipe takes each of its peer's writes whole, so that neither side blocks when one gives up half way.
 type buffered struct {
 	net.Conn
@@ -38,8 +54,8 @@ type buffered struct {
 
 func (b buffered) Read(p []byte) (int, error) { return b.reader.Read(p) }
 
-// connect shakes hands over a pipe, and returns the name of the node that the server saw, if any.
-func connect(server, client *tls.Config, protocol string) (string, error) {
+// connect shakes hands over a pipe, and returns the node that the server saw, if any.
+func connect(server, client *tls.Config, protocol string) (auth.Peer, error) {
 	near, far := net.Pipe()
 	client = client.Clone()
 	client.NextProtos = []string{protocol}
@@ -52,8 +68,8 @@ func connect(server, client *tls.Config, protocol string) (string, error) {
 	accepted := tls.Server(near, server)
 	err := accepted.Handshake()
 	near.Close()
-	name, _ := auth.NodeName(accepted.ConnectionState())
-	return name, errors.Join(err, <-dialed)
+	peer, _ := auth.PeerOf(accepted.ConnectionState())
+	return peer, errors.Join(err, <-dialed)
 }
 
 func TestAuthorityIsKept(t *testing.T) {
@@ -85,34 +101,38 @@ func TestHandshakes(t *testing.T) {
 		roots.AppendCertsFromPEM([]byte(ours.PEM()))
 		return &tls.Config{RootCAs: roots, ServerName: serverName}
 	}
+	member := enrol(t, ours, "n2", true).TLS()
+	member.ServerName = auth.MemberName
 	foreign := user(auth.ServerName)
-	foreign.GetClientCertificate = theirs.NodeTLS("n1").GetClientCertificate
+	foreign.GetClientCertificate = enrol(t, theirs, "n1", false).TLS().GetClientCertificate
 	for name, c := range map[string]struct {
 		client                  *tls.Config
 		protocol, node, refusal string
 	}{
-		"node":                       {client: ours.NodeTLS("n1"), protocol: nodeProtocol, node: "n1"},
+		"node":                       {client: enrol(t, ours, "n1", false).TLS(), protocol: nodeProtocol, node: "n1"},
 		"user by the common name":    {client: user(auth.ServerName), protocol: "http/1.1"},
 		"user by name":               {client: user("n1.example"), protocol: "http/1.1"},
 		"user by address":            {client: user("192.0.2.1"), protocol: "http/1.1"},
 		"user by another name":       {client: user("n2.example"), protocol: "http/1.1", refusal: "not n2.example"},
 		"node without a certificate": {client: user(auth.ServerName), protocol: nodeProtocol, refusal: "didn't provide a certificate"},
+		"member":                     {client: member, protocol: "http/1.1", node: "n2"},
+		"user as a member":           {client: user(auth.MemberName), protocol: "http/1.1", refusal: "didn't provide a certificate"},
 		"node of another cluster":    {client: foreign, protocol: nodeProtocol, refusal: "unknown authority"},
-		"server of another cluster":  {client: theirs.NodeTLS("n1"), protocol: nodeProtocol, refusal: "unknown authority"},
+		"server of another cluster":  {client: enrol(t, theirs, "n1", false).TLS(), protocol: nodeProtocol, refusal: "unknown authority"},
 	} {
 		node, err := connect(server, c.client, c.protocol)
-		if node != c.node || (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
-			t.Errorf("%s: got node %q, %v; want %q, %q", name, node, err, c.node, c.refusal)
+		if node.Name != c.node || (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+			t.Errorf("%s: got node %q, %v; want %q, %q", name, node.Name, err, c.node, c.refusal)
 		}
 	}
 }
 
-func TestCertificatesAreRenewed(t *testing.T) {
+func TestServerCertificateIsRenewed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		authority := open(t, t.TempDir())
-		server, node := authority.ServerTLS(nil, nil, nodeProtocol), authority.NodeTLS("n1")
+		server := authority.ServerTLS(nil, nil, nodeProtocol)
 		for month := range 12 {
-			if _, err := connect(server, node, nodeProtocol); err != nil {
+			if _, err := connect(server, enrol(t, authority, "n1", false).TLS(), nodeProtocol); err != nil {
 				t.Fatalf("in month %d: %v", month, err)
 			}
 			wake.Sleep(t.Context(), 30*24*time.Hour) // on synctest's clock

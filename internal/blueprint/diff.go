@@ -54,6 +54,13 @@ func Diff(old, next Version) []api.Change {
 			details = append(details, "no longer allow "+rule)
 		}
 	}
+	for _, name := range unionOfKeys(old.Spec.Networks, next.Spec.Networks) {
+		if is, declared := next.Spec.Networks[name]; !declared {
+			details = append(details, "no longer declare the network "+name)
+		} else if is != old.Spec.Networks[name] {
+			details = append(details, "declare the network "+name+" as "+is.Range)
+		}
+	}
 	if len(details) > 0 {
 		changes = append(changes, api.Change{Action: api.ActionUpdate, Details: details})
 	}
@@ -98,15 +105,10 @@ func brief(value json.RawMessage) string {
 	return string(text)
 }
 
-// DescribeRule spells a rule for people, such as "web to db on 5432".
-func DescribeRule(rule api.Rule) string {
-	return fmt.Sprintf("%s to %s on %s", strings.Join(rule.From, ", "), strings.Join(rule.To, ", "), strings.Join(rule.Ports, ", "))
-}
-
 func describeRules(rules []api.Rule) map[string]bool {
 	described := map[string]bool{}
 	for _, rule := range rules {
-		described[DescribeRule(rule)] = true
+		described[rule.String()] = true
 	}
 	return described
 }

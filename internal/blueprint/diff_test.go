@@ -30,6 +30,11 @@ func TestDiff(t *testing.T) {
 		"others are left alone": {
 			"services: {a: {image: x}, b: {image: x}}", "services: {a: {image: x}, b: {image: y}}", "replace b: image: x -> y",
 		},
+		"cluster defaults spelt out": {web(""), web("networks: default, reschedule_after: 30s, exclusive: false"), ""},
+		"networks": {
+			web("") + "\nnetworks: {a: {range: 10.1.0.0/24}}", web("") + "\nnetworks: {b: {range: 10.2.0.0/24}}",
+			"update : no longer declare the network a; declare the network b as 10.2.0.0/24",
+		},
 		"rules": {
 			web("") + "\nallow: [{from: web, to: outside, ports: 80}, {from: web, to: web, ports: 1}]",
 			web("") + "\nallow: [{from: web, to: web, ports: 1/tcp}, {from: web, to: outside, ports: [443, 53/udp]}]",

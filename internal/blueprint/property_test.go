@@ -42,7 +42,14 @@ func drawBlueprint(t *rapid.T) api.Blueprint {
 			"/binary": {Base64: append(rapid.SliceOf(rapid.Byte()).Draw(t, "binary"), 0xff)},
 		},
 	}
-	return api.Blueprint{Name: "shop", Services: map[string]api.Service{"web": {Template: template}}}.WithDefaults()
+	networks := rapid.Permutation([]string{"back", "true", "no", "null", "10", "1e3"}).Draw(t, "networks")
+	template.Networks, template.Exclusive = networks[:1], rapid.Bool().Draw(t, "exclusive")
+	template.RescheduleAfter = api.Duration(rapid.Int64Range(10e9, 1e15).Draw(t, "reschedule after"))
+	return api.Blueprint{
+		Name: "shop", Services: map[string]api.Service{"web": {Template: template, Floating: networks[1]}},
+		Networks: map[string]api.NetworkSpec{networks[0]: {Range: "10.5.0.0/24"}, networks[1]: {Range: "192.0.2.7", Floating: true}},
+		Allow:    []api.Rule{{From: []string{"web"}, To: []string{"*.example.com", "eng/web:bank/db"}, Ports: []string{"443"}}},
+	}.WithDefaults()
 }
 
 func TestWhatIsRenderedReadsBack(t *testing.T) {

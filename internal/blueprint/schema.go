@@ -29,6 +29,7 @@ var foreignKeys = map[string][]string{
 	"driver": {"kind"}, "type": {"kind"}, "configs": {"files"}, "rules": {"allow"},
 	"test": {"exec"}, "command": {"exec"}, "path": {"http"}, "content": {"text"},
 	"target": {"to"}, "published": {"port"}, "host_ip": {"address"},
+	"cidr": {"range"}, "subnet": {"range"}, "lost_after": {"reschedule_after"},
 }
 
 func (d *decoder) blueprint(root *yaml.Node) (b api.Blueprint) {
@@ -43,7 +44,13 @@ func (d *decoder) blueprint(root *yaml.Node) (b api.Blueprint) {
 			}
 		},
 		"allow": func(v *value) { b.Allow = listOf(v, (*value).rule) },
-		"jobs":  nil, "pools": nil, "volumes": nil, "networks": nil, "assert": nil,
+		"networks": func(v *value) {
+			b.Networks = map[string]api.NetworkSpec{}
+			for _, entry := range v.entries("a mapping from names to networks") {
+				b.Networks[entry.name] = entry.network()
+			}
+		},
+		"jobs": nil, "pools": nil, "volumes": nil, "assert": nil,
 	})
 	d.excuse(d.root.children["jobs"])
 	d.excuse(d.root.children["pools"])
@@ -63,27 +70,48 @@ func (d *decoder) excuse(section *value) {
 
 func (v *value) service() (s api.Service) {
 	v.object("a service, like {image: nginx}", keys{
-		"kind":        func(v *value) { s.Kind = api.Kind(v.text()) },
-		"image":       func(v *value) { s.Image = v.text() },
-		"count":       func(v *value) { s.Count = new(v.count()) },
-		"cpu":         func(v *value) { s.CPU = positive(v, parsed(v, "a number of cores", api.ParseCPU)) },
-		"memory":      func(v *value) { s.Memory = positive(v, v.size()) },
-		"entrypoint":  func(v *value) { s.Entrypoint = v.arguments() },
-		"command":     func(v *value) { s.Command = v.arguments() },
-		"env":         func(v *value) { s.Env = v.env() },
-		"files":       func(v *value) { s.Files = v.files() },
-		"user":        func(v *value) { s.User = v.text() },
-		"workdir":     func(v *value) { s.Workdir = v.text() },
-		"publish":     func(v *value) { s.Publish = listOf(v, (*value).publish) },
-		"health":      func(v *value) { s.Health = new(v.health()) },
-		"after":       func(v *value) { s.After = v.texts() },
-		"restart":     func(v *value) { s.Restart = v.restart() },
-		"stop_signal": func(v *value) { s.StopSignal = v.text() },
-		"stop_grace":  func(v *value) { s.StopGrace = new(v.duration()) },
-		"log_size":    func(v *value) { s.LogSize = positive(v, v.size()) },
-		"spread":      nil, "volumes": nil, "user_data": nil,
+		"kind":             func(v *value) { s.Kind = api.Kind(v.text()) },
+		"image":            func(v *value) { s.Image = v.text() },
+		"count":            func(v *value) { s.Count = new(v.count()) },
+		"cpu":              func(v *value) { s.CPU = positive(v, parsed(v, "a number of cores", api.ParseCPU)) },
+		"memory":           func(v *value) { s.Memory = positive(v, v.size()) },
+		"entrypoint":       func(v *value) { s.Entrypoint = v.arguments() },
+		"command":          func(v *value) { s.Command = v.arguments() },
+		"env":              func(v *value) { s.Env = v.env() },
+		"files":            func(v *value) { s.Files = v.files() },
+		"user":             func(v *value) { s.User = v.text() },
+		"workdir":          func(v *value) { s.Workdir = v.text() },
+		"publish":          func(v *value) { s.Publish = listOf(v, (*value).publish) },
+		"health":           func(v *value) { s.Health = new(v.health()) },
+		"after":            func(v *value) { s.After = v.texts() },
+		"restart":          func(v *value) { s.Restart = v.restart() },
+		"stop_signal":      func(v *value) { s.StopSignal = v.text() },
+		"stop_grace":       func(v *value) { s.StopGrace = new(v.duration()) },
+		"log_size":         func(v *value) { s.LogSize = positive(v, v.size()) },
+		"networks":         func(v *value) { s.Networks = v.texts() },
+		"floating":         func(v *value) { s.Floating = v.floating() },
+		"exclusive":        func(v *value) { s.Exclusive = v.boolean() },
+		"reschedule_after": func(v *value) { s.RescheduleAfter = positive(v, v.duration()) },
+		"spread":           nil, "volumes": nil, "user_data": nil,
 	})
 	return s
+}
+
+func (v *value) network() (n api.NetworkSpec) {
+	v.object("a network, like {range: 10.5.0.0/24}", keys{
+		"range":    func(v *value) { n.Range = v.text() },
+		"floating": func(v *value) { n.Floating = v.boolean() },
+	})
+	return n
+}
+
+// floating refuses the true that a network's key of the same name takes, which would pass for a name here.
+func (v *value) floating() string {
+	if v.node.ShortTag() == "!!bool" {
+		v.fail(`found %s; expected the name of a network that has "floating: true"`, v.node.Value)
+		return ""
+	}
+	return v.text()
 }
 
 func (v *value) count() int {

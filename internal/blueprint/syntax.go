@@ -13,6 +13,7 @@ import (
 // syntaxAdvice turns the parser's messages into something to do.
 var syntaxAdvice = []struct{ fragment, advice string }{
 	{"mapping values are not allowed", `check the indentation, and quote a value that contains ": "`},
+	{"unknown anchor '.", `quote a host name that starts with *, like "*.example.com"`},
 	{"unknown anchor", "define it above with &name, or quote a value that starts with *"},
 	{"cannot start any token", "quote a value that starts with this character"},
 	{"expected ','", "close the bracket, or add the missing comma"},

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -101,9 +102,9 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("This machine", a.up(), a.down(), a.doctor())
-	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart())
+	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart(), a.reach())
 	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward())
-	section("The cluster", a.events(), a.image(), a.operation(), a.version())
+	section("The cluster", a.node(), a.network(), a.tenantCommands(), a.events(), a.image(), a.operation(), a.version())
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {
 		if command.Name() == "completion" {
@@ -164,7 +165,10 @@ func (a *app) connect() (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.Tenant = a.tenant
+	var warned sync.Once
+	c.Tenant, c.Stale = a.tenant, func(reason string) {
+		warned.Do(func() { note("warning: this may be out of date, because %s", reason) })
+	}
 	return c, nil
 }
 

@@ -46,12 +46,17 @@ func (a *app) completeRefs(depth int) cobra.CompletionFunc {
 	})
 }
 
-func (a *app) completeImages() cobra.CompletionFunc {
+// completeNames offers the names of what a list holds.
+func completeNames[T any](a *app, list func(*client.Client, context.Context) ([]T, error), nameOf func(T) string) cobra.CompletionFunc {
 	return a.completing(func(ctx context.Context, c *client.Client) (names []string) {
-		images, _ := c.Images(ctx)
-		for _, image := range images {
-			names = append(names, image.Name)
+		items, _ := list(c, ctx)
+		for _, item := range items {
+			names = append(names, nameOf(item))
 		}
 		return names
 	})
+}
+
+func (a *app) completeImages() cobra.CompletionFunc {
+	return completeNames(a, (*client.Client).Images, func(i api.Image) string { return i.Name })
 }

@@ -19,7 +19,7 @@ import (
 
 func (a *app) image() *cobra.Command {
 	return group("image", "Manage images",
-		&cobra.Command{Use: "ls", Short: "List images", Args: arity(0, 0), RunE: a.connected(a.listImages)},
+		lister(a, "List images", (*client.Client).Images, "NAME DIGEST SIZE SOURCE KEPT-ON AGE USED-BY", imageCells),
 		&cobra.Command{Use: "pull NAME", Short: "Fetch an image from its registry", Args: arity(1, 1), RunE: a.connected(a.pullImage)},
 		&cobra.Command{
 			Use: "import NAME PATH", Short: "Store an OCI or Docker archive, a root directory or its tar; - for standard input",
@@ -36,15 +36,9 @@ func (a *app) image() *cobra.Command {
 		})
 }
 
-func (a *app) listImages(ctx context.Context, c *client.Client, _ []string) error {
-	images, err := c.Images(ctx)
-	if err != nil {
-		return err
-	}
-	return showTable(a, images, "NAME DIGEST SIZE SOURCE AGE USED-BY", func(i api.Image) []string {
-		source := map[bool]string{true: "import", false: "registry"}[i.Imported]
-		return []string{i.Name, shortDigest(i.Digest), api.Size(i.Size).Rounded(), source, age(i.Updated), strings.Join(i.UsedBy, ",")}
-	})
+func imageCells(i api.Image) []string {
+	source := map[bool]string{true: "import", false: "registry"}[i.Imported]
+	return []string{i.Name, shortDigest(i.Digest), api.Size(i.Size).Rounded(), source, strings.Join(i.Nodes, ","), age(i.Updated), strings.Join(i.UsedBy, ",")}
 }
 
 func (a *app) showImage(image api.Image) error {

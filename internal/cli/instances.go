@@ -21,9 +21,9 @@ func optional(args []string) string { return strings.Join(args[:min(len(args), 1
 // localRef returns a reference without its tenant.
 func localRef(ref string) string { return ref[strings.Index(ref, ":")+1:] }
 
-// namesOne reports whether ref is the name or the ID of the only instance that it has found.
+// namesOne reports whether ref is the name or the ID of the first instance that it has found.
 func namesOne(ref string, instances []api.Instance) bool {
-	return len(instances) == 1 && (instances[0].ID == localRef(ref) || instances[0].Name == localRef(ref))
+	return len(instances) > 0 && (instances[0].ID == localRef(ref) || instances[0].Name == localRef(ref))
 }
 
 // pickInstance returns the instance that ref names. Of a service's, it takes the first that is ready, or else running.
@@ -86,6 +86,9 @@ func (a *app) inspect() *cobra.Command {
 					return err
 				}
 				return showDocument(a, instance)
+			}
+			if tenant, _, named := strings.Cut(args[0], ":"); named {
+				c.Tenant = tenant
 			}
 			name, service, _ := strings.Cut(localRef(args[0]), "/")
 			applied, err := c.Blueprint(ctx, name)

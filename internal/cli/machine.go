@@ -2,17 +2,12 @@ package cli
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"log/slog"
 	"math"
-	"net"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,62 +29,6 @@ func (a *app) logger() *slog.Logger {
 		return slog.New(slog.NewJSONHandler(os.Stderr, nil))
 	}
 	return slog.New(slog.NewTextHandler(os.Stderr, nil))
-}
-
-func (a *app) up() *cobra.Command {
-	var config machine.Config
-	var labels []string
-	var cidr string
-	command := &cobra.Command{
-		Use: "up", Short: "Run this machine as a server and a node, in the foreground", Args: arity(0, 0),
-		Long: "Run this machine as a server and a node, in the foreground. Once it can take work, it writes\n" +
-			"DIR/admin.json for clients. Stopping it stops no workload: `hostler down` does that.",
-		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if config.Labels, err = pairs("label", labels); err != nil {
-				return err
-			}
-			if err := checkUpFlags(&config, cidr); err != nil {
-				return badInput(err)
-			}
-			config.Log = a.logger()
-			ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
-			defer stop()
-			context.AfterFunc(ctx, stop) // a second signal ends it at once
-			if err = machine.Up(ctx, config); err == nil {
-				config.Log.Info("stopped; workloads keep running until `hostler down`")
-			}
-			return err
-		},
-	}
-	machineFlags(command, &config)
-	command.Flags().StringVar(&config.Listen, "listen", "0.0.0.0:7460", "the HOST:PORT of the API")
-	command.Flags().StringVar(&config.Name, "name", "", "the node's name, fixed at the first start (default: the host's)")
-	command.Flags().StringArrayVar(&labels, "label", nil, "a KEY=VALUE that describes the node; may be repeated")
-	command.Flags().StringVar(&cidr, "network-range", "", "the CIDR for instances and services (default: a /16 that the host does not route)")
-	return command
-}
-
-func checkUpFlags(config *machine.Config, cidr string) (err error) {
-	if err := api.CheckLabel(config.Name); err != nil && config.Name != "" {
-		return fmt.Errorf("--name: %w", err)
-	}
-	_, port, _ := net.SplitHostPort(config.Listen)
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return fmt.Errorf("--listen %q: write it as HOST:PORT, like 0.0.0.0:7460", config.Listen)
-	}
-	if config.DataDir == "" {
-		return fmt.Errorf("--data-dir is empty; leave it out for %s", client.DefaultDataDir)
-	}
-	if cidr == "" {
-		return nil
-	}
-	if config.Range, err = api.ParseCIDR(cidr); err != nil {
-		return fmt.Errorf("--network-range: %w", err)
-	}
-	if bits := config.Range.Bits(); bits < 8 || bits > 28 || !config.Range.Addr().IsGlobalUnicast() {
-		return fmt.Errorf("--network-range %s: use a unicast range from /8 to /28, like 10.212.0.0/16", cidr)
-	}
-	return nil
 }
 
 func (a *app) down() *cobra.Command {
@@ -122,15 +61,15 @@ func (a *app) down() *cobra.Command {
 func (a *app) doctor() *cobra.Command {
 	var config machine.Config
 	command := &cobra.Command{
-		Use: "doctor", Short: "Check that this machine can be a node, and that the cluster answers", Args: arity(0, 0),
+		Use: "doctor", Short: "Check that this machine can be a node, and that the nodes reach each other", Args: arity(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
 			cluster, err := client.FindConfig()
 			if command.Flags().Changed("data-dir") {
 				cluster, err = client.ReadConfig(filepath.Join(config.DataDir, client.AdminFile))
 			}
 			checks := append(machine.Doctor(config), checkCluster(command.Context(), cluster, err)...)
-			err = showTable(a, checks, "CHECK STATUS DETAIL", func(c machine.Check) []string { return []string{c.Name, string(c.Status), c.Detail} })
-			if slices.ContainsFunc(checks, func(c machine.Check) bool { return c.Status == machine.Failed }) {
+			err = showTable(a, checks, "CHECK STATUS DETAIL", func(c api.Check) []string { return []string{c.Name, string(c.Status), c.Detail} })
+			if slices.ContainsFunc(checks, func(c api.Check) bool { return c.Status == api.CheckFailed }) {
 				return &exit{status: statusFailed, err: err}
 			}
 			return err
@@ -141,29 +80,27 @@ func (a *app) doctor() *cobra.Command {
 }
 
 // checkCluster takes a missing server for a warning, because doctor is what one runs before the first start.
-func checkCluster(ctx context.Context, config client.Config, err error) []machine.Check {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+func checkCluster(ctx context.Context, config client.Config, err error) []api.Check {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	var c *client.Client
-	var nodes []api.Node
+	var checks []api.Check
+	server := api.Check{Name: "server", Status: api.CheckPassed, Detail: "answers"}
 	if err == nil {
 		if c, err = client.New(config); err == nil {
-			nodes, err = c.Nodes(ctx)
+			c.Stale = func(reason string) { server.Status, server.Detail = api.CheckFailed, reason }
+			checks, err = c.Checks(ctx)
 		}
 	}
-	if err != nil {
-		return []machine.Check{{Name: "server", Status: machine.Warning, Detail: err.Error()}}
+	if _, refused := errors.AsType[*api.Problem](err); refused {
+		server.Status, server.Detail = api.CheckFailed, err.Error()
+	} else if err != nil {
+		server.Status, server.Detail = api.CheckWarning, err.Error()
 	}
-	checks := []machine.Check{{Name: "server", Status: machine.Passed, Detail: "answers at " + config.Address}}
-	for _, node := range nodes {
-		check := machine.Check{Name: "node:" + node.Name, Status: machine.Passed, Detail: fmt.Sprintf("%s; %v of %v cores and %s of %s reserved",
-			node.State, node.CPUReserved, node.CPU, node.MemoryReserved.Rounded(), node.Memory.Rounded())}
-		if node.State != api.NodeUp || len(node.Problems) > 0 {
-			check.Status, check.Detail = machine.Failed, strings.Join(append([]string{string(node.State)}, node.Problems...), "; ")
-		}
-		checks = append(checks, check)
+	if server.Status != api.CheckPassed {
+		checks = nil // they would only be its echoes
 	}
-	return checks
+	return append([]api.Check{server}, checks...)
 }
 
 func (a *app) version() *cobra.Command {

@@ -76,7 +76,7 @@ func progressOf(operation *api.Operation) (lines []string) {
 		width = max(width, len(step.Workload))
 	}
 	for _, step := range operation.Steps {
-		line := fmt.Sprintf("%-*s  %d/%d ready", width, step.Workload, step.Ready, step.Count)
+		line := fmt.Sprintf("%-*s  %d/%d %s", width, step.Workload, step.Ready, step.Count, map[bool]string{false: "ready", true: "moved"}[operation.Kind == api.OperationDrain])
 		if operation.Kind == api.OperationDestroy {
 			line = fmt.Sprintf("%-*s  %s", width, step.Workload, map[bool]string{false: "stopping", true: "removed"}[step.Done])
 		} else if step.Waiting != "" && operation.State == api.OperationRunning {
@@ -92,7 +92,7 @@ func outcomeOf(operation api.Operation) string {
 		return operation.Target + " is up to date: no changes"
 	}
 	done := map[api.OperationKind]string{
-		api.OperationApply: "applied", api.OperationDestroy: "destroyed", api.OperationScale: "scaled", api.OperationRestart: "restarted",
+		api.OperationApply: "applied", api.OperationDestroy: "destroyed", api.OperationScale: "scaled", api.OperationRestart: "restarted", api.OperationDrain: "drained",
 	}[operation.Kind]
 	return fmt.Sprintf("%s %s in %s", done, operation.Target, took(operation.Ended.Sub(operation.Started)))
 }
@@ -119,22 +119,13 @@ func failureOf(ctx context.Context, c *client.Client, operation api.Operation) s
 
 func (a *app) operation() *cobra.Command {
 	return group("operation", "See changes in progress, and those that have ended",
-		&cobra.Command{
-			Use: "ls", Short: "List operations, oldest first", Args: arity(0, 0),
-			RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
-				operations, err := c.Operations(ctx)
-				if err != nil {
-					return err
-				}
-				return showTable(a, operations, "ID KIND TARGET STATE AGE TOOK ERROR", func(o api.Operation) []string {
-					duration := ""
-					if !o.Ended.IsZero() {
-						duration = took(o.Ended.Sub(o.Started))
-					}
-					return []string{o.ID, string(o.Kind), o.Target, string(o.State), age(o.Started), duration, o.Error}
-				})
-			}),
-		},
+		lister(a, "List operations, oldest first", (*client.Client).Operations, "ID KIND TARGET STATE AGE TOOK ERROR", func(o api.Operation) []string {
+			duration := ""
+			if !o.Ended.IsZero() {
+				duration = took(o.Ended.Sub(o.Started))
+			}
+			return []string{o.ID, string(o.Kind), o.Target, string(o.State), age(o.Started), duration, o.Error}
+		}),
 		&cobra.Command{
 			Use: "wait ID", Short: "Wait for an operation, as the command that started it would have", Args: arity(1, 1),
 			RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {

@@ -60,7 +60,7 @@ func (a *app) exec() *cobra.Command {
 type runFlags struct {
 	sessionFlags
 	kind, cpu, memory, entrypoint string
-	allow                         []string
+	allow, networks               []string
 }
 
 func (a *app) run() *cobra.Command {
@@ -76,6 +76,7 @@ func (a *app) run() *cobra.Command {
 	command.Flags().StringVar(&flags.cpu, "cpu", "", "cores to reserve (default 0.1)")
 	command.Flags().StringVar(&flags.memory, "memory", "", "memory to reserve and enforce, like 256Mi")
 	command.Flags().StringVar(&flags.entrypoint, "entrypoint", "", "replace the image's ENTRYPOINT; empty to clear it")
+	command.Flags().StringArrayVar(&flags.networks, "network", nil, "be on this network instead of the default one; may be repeated")
 	command.Flags().StringArrayVar(&flags.allow, "allow", nil, "allow connections to TARGET:PORTS, like outside:443,53/udp or shop/db:5432; may be repeated")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		request, err := flags.request(command, args)
@@ -89,7 +90,7 @@ func (a *app) run() *cobra.Command {
 }
 
 func (f *runFlags) request(command *cobra.Command, args []string) (r api.RunRequest, err error) {
-	r.Kind, r.User, r.Workdir, r.Command = api.Kind(f.kind), f.user, f.workdir, args
+	r.Kind, r.User, r.Workdir, r.Networks, r.Command = api.Kind(f.kind), f.user, f.workdir, f.networks, args
 	if dash := command.ArgsLenAtDash(); dash > 0 || dash < 0 && r.Kind != api.KindProcess {
 		r.Image, r.Command = args[0], args[1:]
 	}

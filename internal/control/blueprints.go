@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -22,7 +23,7 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 			return nil
 		} else if !wanted || blueprint.Deleting {
 			removed := *service
-			removed.Deleting, removed.Count, removed.Publish = true, 0, nil
+			removed.Deleting, removed.Count, removed.Publish, removed.Floating = true, 0, nil, nil
 			state.Services.Put(tx, removed)
 		}
 	}
@@ -39,7 +40,7 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 	if !expanded(tx.View, blueprint) {
 		// The rules of a blueprint that is being destroyed stay, so that its instances can stop cleanly.
 		policy := link.Policy{Tenant: blueprint.Spec.Tenant, Blueprint: blueprint.Spec.Name, Rules: blueprint.Spec.Allow}
-		return putPolicy(tx, policy, blueprint.Serial)
+		putPolicy(tx, policy, blueprint.Serial)
 	}
 	return nil
 }
@@ -60,17 +61,20 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 	for _, name := range names {
 		spec := blueprint.Spec.Services[name]
 		service := state.Service{
-			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, After: spec.After},
+			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Port: listensOn(spec), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
 		}
 		old := state.Services.Get(tx.View, service.Key())
+		var was state.Service
 		if old != nil {
-			service.Address, service.Blocked = old.Address, old.Blocked
-		} else {
-			var err error
-			if service.Address, err = c.serviceAddress(tx.View, service.Tenant); err != nil {
-				return err
-			}
+			was = *old
+		}
+		var err error
+		if service.Interfaces, err = c.interfacesFor(tx.View, service.Tenant, spec.Template, servicePool, was.Interfaces); err == nil {
+			service.Floating, err = c.floatingFor(tx.View, service.Tenant, spec, was.Floating)
+		}
+		if service.Blocked = was.Blocked; err != nil {
+			return err
 		}
 		if old != nil && reflect.DeepEqual(*old, service) {
 			continue
@@ -90,17 +94,20 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 	return nil
 }
 
-// putPolicy stores rules under a new generation of their network.
-func putPolicy(tx *store.Tx, policy link.Policy, serial int64) error {
-	network := state.Networks.Get(tx.View, policy.Tenant)
-	if network == nil {
-		return errNoNetwork
+// listensOn returns a port that a service's own keys name, or 0.
+func listensOn(spec api.Service) int {
+	if len(spec.Publish) > 0 {
+		return spec.Publish[0].To
 	}
-	next := *network
-	next.Generation++
-	state.Networks.Put(tx, next)
-	state.Policies.Put(tx, state.Policy{Policy: policy, Serial: serial, NetworkGeneration: next.Generation})
-	return nil
+	if spec.Health != nil {
+		return max(spec.Health.Port, spec.Health.TCP)
+	}
+	return 0
+}
+
+// putPolicy stores rules under a new generation.
+func putPolicy(tx *store.Tx, policy link.Policy, serial int64) {
+	state.Policies.Put(tx, state.Policy{Policy: policy, Serial: serial, NetworkGeneration: nextGeneration(tx)})
 }
 
 // releaseTemplate deletes a template that nothing uses any more.

@@ -6,11 +6,11 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
-	"errors"
 	"log/slog"
 	"net/netip"
 	"time"
 
+	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -29,15 +29,16 @@ type Controller struct {
 	config Config
 	bell   wake.Bell
 
-	blueprints, services, placement, nodes, operations, history loop
+	blueprints, services, placement, departures, nodes, networks, operations, history loop
 
 	// The rest is used only inside transactions, which run one at a time.
 
 	lastEvent uint64
 	// lastAddress holds where allocation stopped in each range.
-	lastAddress map[netip.Prefix]netip.Addr
-	// silentSince holds when each node without a link lost it.
-	silentSince map[string]time.Time
+	lastAddress map[link.Interface]netip.Addr
+	// connected holds the nodes that have a link, and silences since when the others have had none.
+	connected map[string]bool
+	silences  map[string]silence
 }
 
 // A loop reconciles one key at a time. A step that fills its transaction simply
@@ -56,7 +57,7 @@ const everything = "*"
 func New(ctx context.Context, s *store.Store, config Config) (*Controller, error) {
 	c := &Controller{
 		store: s, config: config, bell: wake.NewBell(),
-		lastAddress: map[netip.Prefix]netip.Addr{}, silentSince: map[string]time.Time{},
+		lastAddress: map[link.Interface]netip.Addr{}, connected: map[string]bool{}, silences: map[string]silence{},
 	}
 	newLoop := func(name string, step func(*store.Tx, string) error) loop {
 		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}}
@@ -64,6 +65,8 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c.blueprints = newLoop("blueprints", c.expandBlueprint)
 	c.services = newLoop("services", reconcileService)
 	c.placement = newLoop("placement", c.placePending)
+	c.departures = newLoop("departures", releaseWithdrawn)
+	c.networks = newLoop("networks", collectNetwork)
 	c.nodes = newLoop("nodes", c.judgeNode)
 	c.operations = newLoop("operations", c.advanceOperations)
 	c.history = newLoop("history", pruneHistory)
@@ -72,7 +75,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 			c.lastEvent = event.Sequence
 		}
 	})
-	if err := c.inSteps(ctx, suspectAllNodes); err != nil {
+	if err := c.inSteps(ctx, c.unlinkAllNodes); err != nil {
 		return nil, err
 	}
 	return c, c.inSteps(ctx, endAllRuns)
@@ -87,7 +90,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-c.bell:
 		}
-		for _, l := range []*loop{&c.blueprints, &c.services, &c.placement, &c.nodes, &c.operations, &c.history} {
+		for _, l := range []*loop{&c.blueprints, &c.services, &c.placement, &c.departures, &c.nodes, &c.networks, &c.operations, &c.history} {
 			if err := c.drain(ctx, l); err != nil {
 				return err
 			}
@@ -146,80 +149,6 @@ func (c *Controller) inSteps(ctx context.Context, update func(*store.Tx)) error 
 	return nil
 }
 
-// route wakes the loops that a commit concerns.
-func (c *Controller) route(v *store.View, changes store.Changes) {
-	wakeService := func(service *state.Service) {
-		c.services.queue.Add(service.Key())
-		for _, dependent := range service.Dependents {
-			c.services.queue.Add(service.Sibling(dependent).WorkloadKey())
-		}
-		c.operations.queue.Add(service.BlueprintKey())
-	}
-	roomChanged := false
-	for before, after := range state.Blueprints.Changed(changes) {
-		key := either(before, after).Key()
-		c.blueprints.queue.Add(key)
-		c.operations.queue.Add(key)
-	}
-	for before, after := range state.Policies.Changed(changes) {
-		key := either(before, after).Key()
-		c.operations.queue.Add(key)
-		for _, service := range state.ServicesByBlueprint.Find(v, key) {
-			wakeService(service)
-		}
-	}
-	for before, after := range state.Services.Changed(changes) {
-		wakeService(either(before, after))
-		if after == nil {
-			c.blueprints.queue.Add(before.BlueprintKey())
-		}
-		if before != nil && before.Deleting {
-			for _, earlier := range before.After {
-				c.services.queue.Add(before.Sibling(earlier).WorkloadKey())
-			}
-		}
-	}
-	for before, after := range state.Instances.Changed(changes) {
-		instance := either(before, after)
-		if service := state.Services.Get(v, instance.WorkloadKey()); service != nil {
-			wakeService(service)
-		}
-		roomChanged = roomChanged || after == nil
-		if instance.Node == "" && (before == nil || before.Held) {
-			c.placement.queue.Add(everything)
-		}
-	}
-	for before, after := range state.Nodes.Changed(changes) {
-		c.nodes.queue.Add(either(before, after).Name)
-		roomChanged = true
-	}
-	for _, after := range state.Operations.Changed(changes) {
-		if after != nil {
-			c.operations.queue.Add(after.BlueprintKey())
-		}
-	}
-	if roomChanged {
-		c.placement.queue.Add(everything)
-		for _, service := range state.ServicesBlocked.Find(v, state.Yes) {
-			wakeService(service)
-		}
-		for _, key := range state.OperationsRunning.Values(v) {
-			c.operations.queue.Add(key)
-		}
-	}
-	if historyIsLong(v) {
-		c.history.queue.Add(everything)
-	}
-}
-
-// either returns a changed row as it is now, or as it was before it was deleted.
-func either[T any](before, after *T) *T {
-	if after != nil {
-		return after
-	}
-	return before
-}
-
 // now returns the time as it reads after being stored.
 func now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
 
@@ -228,5 +157,3 @@ func randomHex(bytes int) string {
 	_, _ = rand.Read(id) // it never fails
 	return hex.EncodeToString(id)
 }
-
-var errNoNetwork = errors.New("no node has connected yet")

@@ -46,7 +46,7 @@ func TestARolloutTakesOneInstanceAtATime(t *testing.T) {
 
 		operation = w.apply("shop", map[string]string{"web": "count: 5, cpu: 5"})
 		w.settle()
-		w.expect(operation, api.OperationFailed, "keeps its old version, because the new one has no room")
+		w.expect(operation, api.OperationFailed, "stays as it is, because its replacement has no room")
 		if ready := w.count((*state.Instance).Ready); ready != 5 {
 			w.t.Fatalf("only %d instances are ready", ready)
 		}
@@ -104,7 +104,7 @@ func TestEveryOperationEnds(t *testing.T) {
 		w.expect(second, api.OperationFailed, "timed out after 10m: shop/web-0 is starting")
 
 		third := w.apply("shop", map[string]string{"web": "count: 2"})
-		w.must(w.NodeDisconnected(context.Background(), "n1"))
+		w.disconnect("n1")
 		time.Sleep(time.Minute)
 		w.expect(third, api.OperationFailed, "n1, which has gone silent")
 	})
@@ -125,19 +125,19 @@ func TestHistoryIsBounded(t *testing.T) {
 	})
 }
 
-// Whatever is asked, in whatever order, and wherever the leader is replaced: the cluster ends as last asked, and then empties.
+// Whatever is asked, in whatever order, wherever the leader is replaced and whichever nodes come and go: the cluster ends as last asked, and then empties.
 func TestTheClusterConverges(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			w := newWorld(t, "n1", "n2")
+			w := newWorld(t, threeNodes...)
 			defer func() { w.depose() }()
-			ctx, name := context.Background(), rapid.SampledFrom([]string{"shop", "data"})
-			for range rapid.IntRange(1, 25).Draw(t, "steps") {
+			ctx, name, node := context.Background(), rapid.SampledFrom([]string{"shop", "data"}), rapid.SampledFrom(threeNodes)
+			for range rapid.IntRange(1, 40).Draw(t, "steps") {
 				// A refusal, such as of a name that does not exist, is as good a step as any.
-				switch rapid.IntRange(0, 7).Draw(t, "step") {
+				switch rapid.IntRange(0, 13).Draw(t, "step") {
 				case 0, 1:
 					w.apply(name.Draw(t, "name"), rapid.MapOfN(rapid.SampledFrom([]string{"web", "db"}), rapid.SampledFrom([]string{
-						"count: 0", "count: 3", "count: 2, cpu: 3", "count: 2, command: ['false']", "count: 3, env: {V: 2}",
+						"count: 0", "count: 3", "count: 2, cpu: 3", "count: 2, command: ['false']", "count: 3, env: {V: 2}", "count: 2, exclusive: true",
 					}), 1, 2).Draw(t, "services"))
 				case 2:
 					_, _ = w.Scale(ctx, anyRequest, api.ScaleRequest{Ref: name.Draw(t, "name") + "/web", Count: rapid.IntRange(0, 4).Draw(t, "count")})
@@ -147,9 +147,25 @@ func TestTheClusterConverges(t *testing.T) {
 					_, _ = w.Destroy(ctx, anyRequest, name.Draw(t, "name"))
 				case 5:
 					w.elect()
+				case 6:
+					w.disconnect(node.Draw(t, "node"))
+				case 7:
+					w.connect(node.Draw(t, "node"))
+				case 8:
+					_, _ = w.Drain(ctx, anyRequest, node.Draw(t, "node"))
+				case 9:
+					w.must(w.Restrict(ctx, node.Draw(t, "node"), rapid.Bool().Draw(t, "frozen")))
+				case 10:
+					time.Sleep(rapid.SampledFrom([]time.Duration{4 * time.Second, time.Minute}).Draw(t, "pause"))
 				default:
 					w.act()
 				}
+			}
+			for _, node := range threeNodes {
+				w.connect(node)
+			}
+			if rapid.Bool().Draw(t, "resume first") {
+				w.resumeAll()
 			}
 			w.settle()
 			w.store.Read(func(v *store.View) {
@@ -157,6 +173,7 @@ func TestTheClusterConverges(t *testing.T) {
 					t.Fatalf("an operation does not end: %+v", state.OperationsRunning.Find(v, key)[0])
 				}
 			})
+			w.resumeAll()
 			shop, data := w.apply("shop", map[string]string{"web": "count: 3, after: db", "db": "count: 1"}), w.apply("data", map[string]string{"db": "count: 1"})
 			w.settle()
 			w.expect(shop, api.OperationSucceeded, "")

@@ -1,9 +1,12 @@
 package control
 
 import (
+	"context"
 	"fmt"
-	"net/netip"
+	"maps"
+	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
@@ -11,86 +14,185 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// candidateRanges lists the ranges that the default network may take, best
-// first. They avoid the defaults of Docker, Podman and the common Kubernetes networks.
-func candidateRanges() (ranges []netip.Prefix) {
-	for _, block := range []struct{ first, from, to byte }{{10, 212, 219}, {172, 28, 31}, {100, 112, 119}, {198, 18, 19}} {
-		for second := block.from; second <= block.to; second++ {
-			ranges = append(ranges, netip.PrefixFrom(netip.AddrFrom4([4]byte{block.first, second, 0, 0}), 16))
+// maxNetworks is how many numbers fit in the name of a link.
+const maxNetworks = 0xffff
+
+// CreateNetwork makes a valid network, which stays until it is removed. It can be repeated.
+func (c *Controller) CreateNetwork(ctx context.Context, spec api.Network) error {
+	return c.store.Update(ctx, func(tx *store.Tx) error {
+		if err := state.CheckTenant(tx.View, spec.Tenant); err != nil {
+			return err
 		}
-	}
-	return ranges
+		if conflict := networkConflict(tx.View, spec); conflict != "" {
+			return api.Problemf(http.StatusConflict, "%s", conflict)
+		}
+		return c.putNetwork(tx, spec, true)
+	})
 }
 
-// RoutedOver returns a route of a node that overlaps the range.
-func RoutedOver(v *store.View, cidr netip.Prefix) (node string, route netip.Prefix, found bool) {
+// networkConflict says why a network cannot be as declared, or "".
+func networkConflict(v *store.View, spec api.Network) string {
+	cidr, _ := spec.Prefix()
+	if known := state.Networks.Get(v, link.NetworkKey(spec.Tenant, spec.Name)); known != nil {
+		if known.Range != cidr || known.Floating != spec.Floating {
+			return fmt.Sprintf("the network %s exists as %s, and cannot change; give the new one another name", spec.Name, known.Range)
+		}
+		return ""
+	}
+	if !spec.Floating {
+		return ""
+	}
+	for _, other := range state.Networks.All(v) {
+		if (other.Floating || other.Name == api.DefaultNetwork) && other.Range.Overlaps(cidr) {
+			return fmt.Sprintf("%s overlaps %s, which is in use; floating addresses need a range of their own", cidr, other.Range)
+		}
+	}
 	for _, node := range state.Nodes.All(v) {
-		if at := slices.IndexFunc(node.Machine.Routes, cidr.Overlaps); at >= 0 {
-			return node.Name, node.Machine.Routes[at], true
+		if at := slices.IndexFunc(node.Machine.Addresses, cidr.Contains); at >= 0 {
+			return fmt.Sprintf("%s holds %s, an address of %s; floating addresses need a range of their own", cidr, node.Machine.Addresses[at], node.Name)
 		}
 	}
-	return "", netip.Prefix{}, false
+	return ""
 }
 
-// ensureNetwork creates the default network, and moves it while nothing has an address in it.
-func (c *Controller) ensureNetwork(tx *store.Tx) {
-	network := state.Network{Tenant: api.DefaultTenant, Network: link.Network{Number: 1}}
-	if existing := state.Networks.Get(tx.View, network.Key()); existing != nil {
-		if network = *existing; state.Services.Len(tx.View)+state.Instances.Len(tx.View) > 0 {
-			if c.config.Range.IsValid() && c.config.Range != network.Range {
-				c.config.Log.Warn("the network keeps its range until every blueprint is destroyed", "range", network.Range, "asked", c.config.Range)
+func (c *Controller) putNetwork(tx *store.Tx, spec api.Network, keep bool) error {
+	network := state.Network{Tenant: spec.Tenant, Name: spec.Name}
+	if known := state.Networks.Get(tx.View, network.Key()); known != nil {
+		network = *known
+	} else {
+		cluster := state.ClusterOf(tx.View)
+		var found bool
+		if network.Number, found = nextNumber(&cluster.LastNetwork, maxNetworks, func(number string) bool {
+			return number == "1" || state.NetworksByNumber.Count(tx.View, number) > 0
+		}); !found {
+			return api.Problemf(http.StatusConflict, "the cluster has %d networks, which is its limit", maxNetworks)
+		}
+		state.Clusters.Put(tx, cluster)
+		network.Range, _ = spec.Prefix()
+		network.Floating = spec.Floating
+	}
+	network.Kept = network.Kept || keep
+	state.Networks.Put(tx, network)
+	return nil
+}
+
+// NetworkUsers returns the blueprints that declare a network or have an address in it.
+func NetworkUsers(v *store.View, key string) (names []string) {
+	for _, blueprint := range state.BlueprintsByNetwork.Find(v, key) {
+		names = append(names, blueprint.Spec.Name)
+	}
+	for _, service := range state.ServicesByNetwork.Find(v, key) {
+		names = append(names, service.Blueprint)
+	}
+	for _, instance := range state.InstancesByNetwork.Find(v, key) {
+		names = append(names, instance.Blueprint)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// RemoveNetwork removes a network that nothing uses.
+func (c *Controller) RemoveNetwork(ctx context.Context, tenant, name string) error {
+	return c.store.Update(ctx, func(tx *store.Tx) error {
+		key := link.NetworkKey(tenant, name)
+		switch users := NetworkUsers(tx.View, key); {
+		case name == api.DefaultNetwork:
+			return api.Problemf(http.StatusUnprocessableEntity, "the default network cannot be removed")
+		case state.Networks.Get(tx.View, key) == nil:
+			return api.Problemf(http.StatusNotFound, "there is no network %q; `hostler network ls` lists those that exist", name)
+		case len(users) > 0:
+			return api.Problemf(http.StatusConflict, "the network %s is in use by %s; destroy or change that first", name, strings.Join(users, ", "))
+		}
+		state.Networks.Delete(tx, key)
+		return nil
+	})
+}
+
+// collectNetwork removes a network that blueprints declared, once its last interface has gone.
+func collectNetwork(tx *store.Tx, key string) error {
+	users := state.BlueprintsByNetwork.Count(tx.View, key) + state.ServicesByNetwork.Count(tx.View, key) + state.InstancesByNetwork.Count(tx.View, key)
+	if network := state.Networks.Get(tx.View, key); network != nil && !network.Kept && users == 0 {
+		state.Networks.Delete(tx, key)
+	}
+	return nil
+}
+
+// networkFaults checks a blueprint's networks against those that exist.
+func networkFaults(v *store.View, spec api.Blueprint) (faults []api.FieldError) {
+	fail := func(message string, path ...string) {
+		faults = append(faults, api.FieldError{Path: path, Message: message})
+	}
+	declared := map[string]link.Network{}
+	for _, name := range slices.Sorted(maps.Keys(spec.Networks)) {
+		if conflict := networkConflict(v, api.Network{Name: name, Tenant: spec.Tenant, NetworkSpec: spec.Networks[name]}); conflict != "" {
+			fail(conflict, "networks", name)
+		}
+		cidr, _ := spec.Networks[name].Prefix()
+		for other, network := range declared {
+			if network.Floating && spec.Networks[name].Floating && network.Range.Overlaps(cidr) {
+				fail("it overlaps "+other+"; floating addresses need a range of their own", "networks", name)
 			}
-			return
+		}
+		declared[name] = link.Network{Range: cidr, Floating: spec.Networks[name].Floating}
+	}
+	find := finder(v, spec.Tenant, declared)
+	// What the blueprint needs of each range, beside what others have taken.
+	needs, own := map[string]int{}, state.ServicesByBlueprint.Find(v, link.BlueprintKey(spec.Tenant, spec.Name))
+	for _, name := range slices.Sorted(maps.Keys(spec.Services)) {
+		service := spec.Services[name]
+		if message := interfaceFault(service.Template, find); message != "" {
+			fail(message, "services", name, "networks")
+		}
+		for _, network := range service.NetworkNames() {
+			needs[network]++
+		}
+		if pool, found := find(service.Floating); service.Floating != "" && (!found || !pool.Floating) {
+			fail(fmt.Sprintf("%q is no range of floating addresses; declare it under networks, like {range: 192.0.2.64/28, floating: true}", service.Floating), "services", name, "floating")
+		} else if found {
+			needs[service.Floating] += service.Replicas()
 		}
 	}
-	chosen := c.config.Range
-	if !chosen.IsValid() {
-		candidates := candidateRanges()
-		if network.Range.IsValid() {
-			candidates = slices.Insert(candidates, 0, network.Range)
+	for _, name := range slices.Sorted(maps.Keys(needs)) {
+		key := link.NetworkKey(spec.Tenant, name)
+		for _, other := range state.ServicesByNetwork.Find(v, key) {
+			if !slices.Contains(own, other) {
+				needs[name] += len(slices.DeleteFunc(other.Addresses(), func(i link.Interface) bool { return i.Network != key }))
+			}
 		}
-		// If a node routes them all, the first still works for everything but that route.
-		chosen = candidates[max(0, slices.IndexFunc(candidates, func(cidr netip.Prefix) bool {
-			_, _, routed := RoutedOver(tx.View, cidr)
-			return !routed
-		}))]
+		if network, found := find(name); found && needs[name] > servicePool(network).size() {
+			fail(fmt.Sprintf("the network %s (%s) has %d addresses for services, and this needs %d; use a larger range", name, network.Range, servicePool(network).size(), needs[name]), "services")
+		}
 	}
-	if chosen != network.Range {
-		network.Range = chosen
-		network.Generation++
-		state.Networks.Put(tx, network)
-		c.event(tx, api.Event{Code: "network.ranged", Tenant: network.Tenant, Object: "network:default", Message: "uses " + chosen.String()})
+	return faults
+}
+
+// finder returns a function that finds a tenant's network by name, among those about to be made too.
+func finder(v *store.View, tenant string, declared map[string]link.Network) func(string) (link.Network, bool) {
+	return func(name string) (link.Network, bool) {
+		if known := state.Networks.Get(v, link.NetworkKey(tenant, name)); known != nil {
+			return known.Network, true
+		}
+		network, found := declared[name]
+		return network, found
 	}
 }
 
-func (c *Controller) instanceAddress(v *store.View, tenant string) (netip.Addr, error) {
-	return c.freeAddress(v, tenant, link.Network.Instances, state.InstancesByAddress.Count)
-}
-
-func (c *Controller) serviceAddress(v *store.View, tenant string) (netip.Addr, error) {
-	return c.freeAddress(v, tenant, link.Network.Services, state.ServicesByAddress.Count)
-}
-
-// freeAddress goes round one half of a network, so that an address which a
-// client may have cached is the last to be used again.
-func (c *Controller) freeAddress(v *store.View, tenant string, half func(link.Network) netip.Prefix, owners func(*store.View, string) int) (netip.Addr, error) {
-	network := state.Networks.Get(v, tenant)
-	if network == nil {
-		return netip.Addr{}, errNoNetwork
-	}
-	pool := half(network.Network)
-	first := pool.Addr().Next().Next() // after the network's own address and the gateway
-	address := c.lastAddress[pool]
-	for range poolSize(pool) {
-		if address = address.Next(); !pool.Contains(address.Next()) { // the last is for broadcast
-			address = first
+// interfaceFault says why an instance cannot be on its networks, or "".
+func interfaceFault(spec api.Template, find func(string) (link.Network, bool)) string {
+	names := spec.NetworkNames()
+	for i, name := range names {
+		network, found := find(name)
+		if !found {
+			return fmt.Sprintf("there is no network %q; declare it under networks, or run `hostler network create`", name)
 		}
-		if owners(v, state.AddressKey(tenant, address)) == 0 {
-			c.lastAddress[pool] = address
-			return address, nil
+		if network.Floating {
+			return fmt.Sprintf("%s is a range of floating addresses; name it in \"floating\" instead", name)
+		}
+		for _, earlier := range names[:i] {
+			if other, _ := find(earlier); other.Range.Overlaps(network.Range) {
+				return fmt.Sprintf("the ranges of %s and %s overlap, so one instance cannot be on both", earlier, name)
+			}
 		}
 	}
-	return netip.Addr{}, fmt.Errorf("the network has no free address in %s; remove something, or start with a larger --network-range", pool)
+	return ""
 }
-
-func poolSize(pool netip.Prefix) int { return 1<<(32-pool.Bits()) - 3 }

@@ -13,69 +13,81 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// nodeGrace is how long a node may be without a link before it counts as down.
-const nodeGrace = 30 * time.Second
+// A Credential is what a node's certificate says.
+type Credential struct {
+	Name, Key string
+	// Server says that it holds the cluster's authority, and so needs no token to join.
+	Server bool
+}
 
-// NodeConnected records a node that has opened a link. It is not up until its first complete report.
-func (c *Controller) NodeConnected(ctx context.Context, name string, machine link.Machine) error {
+// ErrRemoved turns a node away for good.
+var ErrRemoved = &link.Refusal{Removed: true, Reason: "this node has been removed from the cluster"}
+
+// Vouch returns a *link.Refusal for a node that may not speak under its name.
+func (c *Controller) Vouch(who Credential) (err error) {
+	c.store.Read(func(v *store.View) { err = vouch(v, who) })
+	return err
+}
+
+func vouch(v *store.View, who Credential) error {
+	switch known := state.Nodes.Get(v, who.Name); {
+	case state.RemovedKeys.Get(v, who.Key) != nil || known == nil && !who.Server:
+		return ErrRemoved
+	case known != nil && known.KeyHash != who.Key:
+		return &link.Refusal{Fatal: true, Reason: "the name " + who.Name + " is already in use by another machine; start with an empty data directory and another --name"}
+	}
+	return nil
+}
+
+// NodeConnected records a node that has opened a link, or refuses it with a *link.Refusal. It takes no work until its first complete report.
+func (c *Controller) NodeConnected(ctx context.Context, who Credential, machine link.Machine) error {
+	if !who.Server {
+		machine.Server = ""
+	}
 	return c.store.Update(ctx, func(tx *store.Tx) error {
-		node := state.Node{Name: name, State: api.NodeSuspect}
-		if known := state.Nodes.Get(tx.View, name); known != nil {
-			node = *known
+		if err := vouch(tx.View, who); err != nil {
+			return err
 		}
-		node.Machine = machine
+		node, err := admit(tx, who.Name, who.Key)
+		if err != nil {
+			return &link.Refusal{Fatal: true, Reason: err.Error()}
+		}
+		if node.Machine.Version == "" {
+			c.nodeEvent(tx, node.Name, api.SeverityInfo, "node.joined", "joined at "+machine.Address.String())
+		}
+		node.Machine, node.Linked = machine, false
 		state.Nodes.Put(tx, node)
+		c.connected[node.Name] = true
 		c.ensureNetwork(tx)
 		return nil
 	})
 }
 
-// NodeDisconnected records that a node has no link any more.
-func (c *Controller) NodeDisconnected(ctx context.Context, name string) error {
+// NodeDisconnected records that a node has no link any more, and when it was last heard.
+func (c *Controller) NodeDisconnected(ctx context.Context, name string, heard time.Time) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
+		delete(c.connected, name)
+		c.silences[name] = silence{since: heard}
 		if node := state.Nodes.Get(tx.View, name); node != nil {
-			suspect(tx, *node)
+			unlink(tx, *node)
 		}
+		c.nodes.queue.Add(name)
 		return nil
 	})
 }
 
-// suspectAllNodes opens a term: what nodes told an earlier leader may no longer hold.
-func suspectAllNodes(tx *store.Tx) {
+// unlinkAllNodes opens a term: what nodes told an earlier leader may no longer hold.
+func (c *Controller) unlinkAllNodes(tx *store.Tx) {
 	for _, node := range state.Nodes.All(tx.View) {
-		if !tx.Full() {
-			suspect(tx, *node)
+		if c.silences[node.Name] = (silence{since: time.Now(), old: node.State == api.NodeDown}); !tx.Full() {
+			unlink(tx, *node)
 		}
 	}
 }
 
-func suspect(tx *store.Tx, node state.Node) {
-	if node.State == api.NodeUp {
-		node.State = api.NodeSuspect
-		state.Nodes.Put(tx, node)
-	}
-}
-
-// judgeNode declares a node down once it has been suspect for too long.
-func (c *Controller) judgeNode(tx *store.Tx, name string) error {
-	node := state.Nodes.Get(tx.View, name)
-	if node == nil || node.State != api.NodeSuspect {
-		delete(c.silentSince, name)
-		c.nodes.cancelAlarm(name)
-		return nil
-	}
-	if c.silentSince[name].IsZero() {
-		c.silentSince[name] = time.Now()
-	}
-	if left := nodeGrace - time.Since(c.silentSince[name]); left > 0 {
-		c.nodes.wakeIn(name, left)
-		return nil
-	}
-	down := *node
-	down.State = api.NodeDown
-	state.Nodes.Put(tx, down)
-	c.nodeEvent(tx, name, api.SeverityWarning, "node.down", "silent for "+nodeGrace.String())
-	return nil
+func unlink(tx *store.Tx, node state.Node) {
+	node.Linked = false
+	state.Nodes.Put(tx, node)
 }
 
 // NodeReported records what a node has observed. It can speak only of its own instances.
@@ -90,7 +102,7 @@ func (c *Controller) NodeReported(ctx context.Context, name string, report link.
 				c.observeInstance(tx, instance, report.Instances[ids[0]])
 			}
 		}
-		if node := state.Nodes.Get(tx.View, name); node != nil {
+		if node := state.Nodes.Get(tx.View, name); node != nil && !node.Removed {
 			c.observeNode(tx, *node, report)
 		}
 	})
@@ -98,10 +110,16 @@ func (c *Controller) NodeReported(ctx context.Context, name string, report link.
 
 func (c *Controller) observeNode(tx *store.Tx, node state.Node, report link.Report) {
 	if report.Complete {
-		if node.State == api.NodeDown {
+		if node.State != api.NodeUp && node.Network.Generation > 0 {
 			c.nodeEvent(tx, node.Name, api.SeverityInfo, "node.up", "is back")
 		}
-		node.State = api.NodeUp
+		node.State, node.Linked = api.NodeUp, true
+	}
+	if report.Machine != nil {
+		node.Machine = *report.Machine
+	}
+	if report.Originals != nil && !slices.Equal(report.Originals, node.Originals) {
+		node.Originals = report.Originals
 	}
 	if network := report.Network; network != nil {
 		if network.Error != "" && network.Error != node.Network.Error {
@@ -145,7 +163,13 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 	case status.Failing && !was.Failing:
 		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.failing", status.Reason)
 	}
+	if status.Refused && !was.Refused && state.Nodes.Len(tx.View) > 1 {
+		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.refused", instance.Node+" cannot start it, so it goes to another node if there is one")
+	}
 	observed := *instance
+	if status.Ready && !was.Ready && !instance.Withdrawing && state.Nodes.Len(tx.View) > 1 {
+		observed.NetworkGeneration = nextGeneration(tx)
+	}
 	observed.Status, observed.Served = status, instance.Served || status.Ready
 	observed.Stop = instance.Stop || instance.Attached && status.State.Finished()
 	state.Instances.Put(tx, observed)

@@ -11,10 +11,10 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// advanceOperations updates a blueprint's running operations, and ends those that can be.
-func (c *Controller) advanceOperations(tx *store.Tx, blueprintKey string) error {
+// advanceOperations updates a subject's running operations, and ends those that can be.
+func (c *Controller) advanceOperations(tx *store.Tx, subject string) error {
 	var deadlines []time.Time
-	for _, running := range state.OperationsRunning.Find(tx.View, blueprintKey) {
+	for _, running := range state.OperationsRunning.Find(tx.View, subject) {
 		if tx.Full() {
 			return nil
 		}
@@ -36,8 +36,8 @@ func (c *Controller) advanceOperations(tx *store.Tx, blueprintKey string) error 
 			state.Operations.Put(tx, operation)
 		}
 	}
-	if c.operations.cancelAlarm(blueprintKey); len(deadlines) > 0 {
-		c.operations.wakeIn(blueprintKey, time.Until(slices.MinFunc(deadlines, time.Time.Compare)))
+	if c.operations.cancelAlarm(subject); len(deadlines) > 0 {
+		c.operations.wakeIn(subject, time.Until(slices.MinFunc(deadlines, time.Time.Compare)))
 	}
 	return nil
 }
@@ -72,8 +72,10 @@ type progress struct {
 }
 
 func assess(v *store.View, operation *state.Operation) (p progress) {
-	blueprint := state.Blueprints.Get(v, operation.BlueprintKey())
+	blueprint := state.Blueprints.Get(v, operation.Subject())
 	switch {
+	case operation.Kind == api.OperationDrain:
+		return assessDrain(v, operation)
 	case blueprint == nil && operation.Kind == api.OperationDestroy:
 		for _, step := range operation.Steps {
 			p.steps = append(p.steps, api.Step{Workload: step.Workload, Done: true})
@@ -85,41 +87,54 @@ func assess(v *store.View, operation *state.Operation) (p progress) {
 		return progress{steps: operation.Steps, waiting: obstacle{cause: "the blueprint is being recorded"}}
 	}
 	var noRoom, idle obstacle
+	generation := state.Policies.Get(v, blueprint.Key()).NetworkGeneration
 	for _, service := range state.ServicesByBlueprint.Find(v, blueprint.Key()) {
 		if operation.Workload != "" && operation.Workload != service.Workload.Workload {
 			continue
 		}
 		s := assessService(v, service, blueprint, operation.Instance)
-		p.steps = append(p.steps, s.step)
+		p.steps, generation = append(p.steps, s.step), max(generation, s.generation)
 		p.waiting, p.failure = cmp.Or(p.waiting, s.busy), cmp.Or(p.failure, s.failure)
 		noRoom, idle = cmp.Or(noRoom, s.noRoom), cmp.Or(idle, s.held)
 	}
-	// Lack of room is final only when nothing that is under way could make some.
-	if p.waiting.cause == "" && state.InstancesStopping.Count(v, state.Yes) == 0 && !anySuspect(v) {
+	if p.waiting.cause == "" && roomIsFinal(v) {
 		p.failure = cmp.Or(p.failure, noRoom)
 	}
 	if blueprint.Deleting {
 		idle = obstacle{cause: "the blueprint is being removed"}
 	}
-	waiting, failure := assessNetwork(v, blueprint, operation.Workload)
+	waiting, failure := assessNetwork(v, blueprint, operation.Workload, generation)
 	p.waiting, p.failure = cmp.Or(p.waiting, noRoom, idle, waiting), cmp.Or(p.failure, failure)
 	return p
 }
 
-func anySuspect(v *store.View) bool {
-	return slices.ContainsFunc(state.Nodes.All(v), func(node *state.Node) bool { return node.State == api.NodeSuspect })
+// roomIsFinal reports that nothing which is under way could make more room.
+func roomIsFinal(v *store.View) bool {
+	return state.InstancesStopping.Count(v, state.Yes) == 0 &&
+		!slices.ContainsFunc(state.NodesUnlinked.Find(v, state.Yes), func(node *state.Node) bool { return node.State != api.NodeDown })
+}
+
+// isStranded reports whether an instance on a node that is down will not be placed elsewhere soon.
+func isStranded(v *store.View, instance *state.Instance, node *state.Node) bool {
+	return node.State == api.NodeDown && !node.Removed && (patienceFor(v, instance, node) > 2*downAfter ||
+		!instance.Stop && (instance.Status.State.Finished() || misfit(snapshot(v), requestOf(v, instance)) != ""))
 }
 
 // serviceProgress sorts a service's obstacles by whether they pass by themselves.
 type serviceProgress struct {
 	step                        api.Step
 	busy, held, noRoom, failure obstacle
+	// generation is the first that has all its ready instances in the balancer.
+	generation int64
 }
 
 // assessService looks at a service's instances, or at only one if its ID is given.
 func assessService(v *store.View, service *state.Service, blueprint *state.Blueprint, only string) (s serviceProgress) {
 	s.step = api.Step{Workload: service.Workload.Workload, Count: service.Count}
 	instances := state.ByName(state.InstancesByWorkload.Find(v, service.Key()))
+	instances = slices.DeleteFunc(instances, func(instance *state.Instance) bool {
+		return instance.Lost || instance.Leaving && !instance.Stop && only == ""
+	})
 	if only != "" {
 		instances = slices.DeleteFunc(instances, func(instance *state.Instance) bool { return instance.ID != only })
 		if s.step.Count = len(instances); len(instances) == 0 {
@@ -130,10 +145,10 @@ func assessService(v *store.View, service *state.Service, blueprint *state.Bluep
 	for _, instance := range instances {
 		node := state.Nodes.Get(v, instance.Node)
 		switch {
-		case node != nil && node.State == api.NodeDown:
+		case node != nil && isStranded(v, instance, node):
 			s.failure = cmp.Or(s.failure, obstacleAt(instance, "is on %s, which has gone silent; check that `hostler up` runs there", node.Name))
-		case node != nil && node.State != api.NodeUp:
-			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is on %s, which has not reported yet", node.Name))
+		case node != nil && !node.Linked:
+			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is on %s, which is silent", node.Name))
 		case instance.Stop || instance.Index >= service.Count:
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is stopping%s", because(instance.Stop && instance.Status.State == api.StateStopping, instance.Status.Reason)))
 		case !current(instance, service) && only == "":
@@ -145,6 +160,9 @@ func assessService(v *store.View, service *state.Service, blueprint *state.Bluep
 			}
 		case instance.Settled():
 			s.step.Ready++
+			s.generation = max(s.generation, instance.NetworkGeneration)
+		case canHandBack(v, instance, service):
+			s.busy = cmp.Or(s.busy, obstacleAt(instance, "goes to another node: %s", instance.Status.Reason))
 		case instance.Held:
 			s.held = cmp.Or(s.held, obstacleAt(instance, "is %s", instance.Status.Reason))
 		case instance.Node == "":
@@ -199,15 +217,14 @@ func (s *serviceProgress) assessOutdated(v *store.View, instance *state.Instance
 	}
 }
 
-// assessNetwork checks that every node has the blueprint's rules and ports in force.
-func assessNetwork(v *store.View, blueprint *state.Blueprint, onlyWorkload string) (waiting, failure obstacle) {
-	generation := state.Policies.Get(v, blueprint.Key()).NetworkGeneration
+// assessNetwork checks that every node that is not silent has the blueprint's rules and ports in force.
+func assessNetwork(v *store.View, blueprint *state.Blueprint, onlyWorkload string, generation int64) (waiting, failure obstacle) {
 	for _, node := range state.Nodes.All(v) {
 		switch {
-		case node.State == api.NodeDown:
-		case node.State == api.NodeUp && node.Network.Error != "" && !blueprint.Deleting:
+		case node.State != api.NodeUp:
+		case node.Linked && node.Network.Error != "" && !blueprint.Deleting && hostsAny(v, node, blueprint):
 			failure.cause = fmt.Sprintf("node %s cannot set up the network: %s", node.Name, node.Network.Error)
-		case node.State != api.NodeUp || node.Network.Generations[blueprint.Spec.Tenant] < generation:
+		case !node.Linked || node.Network.Generation < generation:
 			waiting.cause = fmt.Sprintf("node %s has not applied the traffic rules yet", node.Name)
 		case len(node.Network.Blocked) > 0:
 			for _, service := range state.ServicesByBlueprint.Find(v, blueprint.Key()) {
@@ -219,4 +236,11 @@ func assessNetwork(v *store.View, blueprint *state.Blueprint, onlyWorkload strin
 		}
 	}
 	return waiting, failure
+}
+
+// hostsAny reports whether a node has one of a blueprint's instances, and will keep it.
+func hostsAny(v *store.View, node *state.Node, blueprint *state.Blueprint) bool {
+	return slices.ContainsFunc(state.InstancesByBlueprint.Find(v, blueprint.Key()), func(instance *state.Instance) bool {
+		return instance.Node == node.Name && instance.Served && !instance.Stop
+	})
 }

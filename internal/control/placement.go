@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -12,7 +13,8 @@ import (
 // placePending gives nodes to the instances that have none, oldest first.
 func (c *Controller) placePending(tx *store.Tx, _ string) error {
 	waiting := state.ByName(state.InstancesToPlace.Find(tx.View, state.Yes))
-	if len(waiting) == 0 {
+	// After an election the nodes come back one by one, and the first must not get everything.
+	if len(waiting) == 0 || slices.ContainsFunc(state.NodesUnlinked.Find(tx.View, state.Yes), func(node *state.Node) bool { return node.State == api.NodeUp }) {
 		return nil
 	}
 	slices.SortStableFunc(waiting, func(a, b *state.Instance) int { return a.Created.Compare(b.Created) })
@@ -39,26 +41,33 @@ const maxPendingEvents = 100
 // place chooses and reserves an instance's node and address in one step, or says why it cannot.
 func (c *Controller) place(tx *store.Tx, cluster *schedule.Cluster, instance state.Instance) (misfit string) {
 	request := requestOf(tx.View, &instance)
-	if instance.Node = cluster.Choose(request); instance.Node == "" {
+	choosy := request
+	if service := state.Services.Get(tx.View, instance.WorkloadKey()); service != nil {
+		choosy.Avoid = service.Avoid
+	}
+	if instance.Node = cluster.Choose(choosy); instance.Node == "" {
+		instance.Node = cluster.Choose(request)
+	}
+	if instance.Node == "" {
 		return cluster.Explain(request)
 	}
 	var err error
-	if instance.Address, err = c.instanceAddress(tx.View, instance.Tenant); err != nil {
+	if instance.Interfaces, err = c.interfacesFor(tx.View, instance.Tenant, state.Templates.Get(tx.View, instance.Template).Spec, instancePool, nil); err != nil {
 		return err.Error()
 	}
 	cluster.Reserve(instance.Node, request)
 	instance.Status.State, instance.Status.Reason = api.StateStarting, ""
 	state.Instances.Put(tx, instance)
-	c.instanceEvent(tx, &instance, api.SeverityInfo, "instance.placed", "placed on "+instance.Node+" at "+instance.Address.String())
+	c.instanceEvent(tx, &instance, api.SeverityInfo, "instance.placed", "placed on "+instance.Node+" at "+link.FirstAddress(instance.Interfaces))
 	return ""
 }
 
 // snapshot returns the scheduler's picture of the cluster.
 func snapshot(v *store.View) *schedule.Cluster {
 	var nodes []schedule.Node
-	for _, node := range state.Nodes.All(v) {
+	for _, node := range state.Members(v) {
 		capacity := schedule.Resources{MilliCPU: node.Machine.MilliCPU, Memory: api.Size(node.Machine.Memory)}
-		nodes = append(nodes, schedule.Node{Name: node.Name, State: node.State, Capacity: capacity})
+		nodes = append(nodes, schedule.Node{Name: node.Name, State: node.Condition(), Capacity: capacity})
 	}
 	cluster := schedule.NewCluster(nodes)
 	for _, node := range nodes {
@@ -97,13 +106,13 @@ func misfit(cluster *schedule.Cluster, request schedule.Request) string {
 
 // replacementMisfit keeps a serving instance from being stopped for a replacement that would have no room.
 func replacementMisfit(v *store.View, old *state.Instance, service *state.Service) string {
-	if old.Template == service.Template {
+	if old.Template == service.Template && !mustMove(v, old) {
 		return ""
 	}
 	cluster := snapshot(v)
 	cluster.Release(old.Node, requestOf(v, old))
 	if why := misfit(cluster, requestFor(service.Key(), state.Templates.Get(v, service.Template).Spec)); why != "" {
-		return old.Name() + " keeps its old version, because the new one has no room: " + why
+		return old.Name() + " stays as it is, because its replacement has no room: " + why
 	}
 	return ""
 }

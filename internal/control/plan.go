@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
 	"slices"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/blueprint"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/policy"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -42,11 +44,11 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	if old == nil || old.Deleting {
 		old = &state.Blueprint{}
 	}
-	if faults := portConflicts(v, next); len(faults) > 0 {
-		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
-	}
-	if err := checkServiceAddresses(v, next); err != nil {
+	if err := state.CheckTenant(v, next.Spec.Tenant); err != nil {
 		return api.Plan{}, err
+	}
+	if faults := append(portConflicts(v, next), networkFaults(v, next.Spec)...); len(faults) > 0 {
+		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, idleRules(v, next.Spec))
 	return api.Plan{Blueprint: next.Spec.Name, Changes: diff(old, &next), Warnings: warnings}, nil
@@ -82,6 +84,10 @@ func portConflicts(v *store.View, next state.Blueprint) (faults []api.FieldError
 	}
 	for _, name := range slices.Sorted(maps.Keys(next.Spec.Services)) {
 		for i, publish := range next.Spec.Services[name].Publish {
+			if address, err := netip.ParseAddr(publish.Address); err == nil && !address.IsLoopback() &&
+				!slices.ContainsFunc(state.Members(v), func(node *state.Node) bool { return slices.Contains(node.Machine.Addresses, address) }) {
+				faults = append(faults, api.FieldError{Path: []string{"services", name, "publish", fmt.Sprint(i)}, Message: "no node has the address " + publish.Address})
+			}
 			for _, c := range claims[publish.Port] {
 				if c.Overlaps(publish) {
 					faults = append(faults, api.FieldError{
@@ -95,39 +101,24 @@ func portConflicts(v *store.View, next state.Blueprint) (faults []api.FieldError
 	return faults
 }
 
-func checkServiceAddresses(v *store.View, next state.Blueprint) error {
-	network := state.Networks.Get(v, next.Spec.Tenant)
-	if network == nil {
-		return api.Problemf(http.StatusServiceUnavailable, "%v; try again in a moment", errNoNetwork)
-	}
-	needed := state.Services.Len(v)
-	for name := range next.Spec.Services {
-		if state.Services.Get(v, next.Workload(name).WorkloadKey()) == nil {
-			needed++
-		}
-	}
-	if room := poolSize(network.Services()); needed > room {
-		return api.Problemf(http.StatusConflict, "the network %s has addresses for %d services, and this would make %d; remove some", network.Range, room, needed)
-	}
-	return nil
-}
-
 // idleRules warns of rules that are valid and yet allow nothing.
 func idleRules(v *store.View, spec api.Blueprint) (warnings []string) {
 	for i, rule := range spec.Allow {
 		fromBeyond := false
 		for at, text := range slices.Concat(rule.From, rule.To) {
 			end, _ := api.ParseEnd(text, spec.Name)
+			other, service := policy.WorkloadOf(end, spec.Tenant), spec.Services[end.Workload]
 			switch {
 			case !end.IsWorkload():
 				fromBeyond = fromBeyond || at < len(rule.From)
-			case end.Blueprint != spec.Name:
-				other := link.Workload{Tenant: spec.Tenant, Blueprint: end.Blueprint, Workload: end.Workload}
-				if state.Services.Get(v, other.WorkloadKey()) == nil {
-					warnings = append(warnings, fmt.Sprintf("allow.%d: %s does not exist; the rule takes effect when it does", i, text))
+			case other.BlueprintKey() == link.BlueprintKey(spec.Tenant, spec.Name):
+				if fromBeyond && len(service.Publish) == 0 && service.Floating == "" {
+					warnings = append(warnings, fmt.Sprintf("allow.%d: traffic from beyond the cluster arrives only at published ports and floating addresses, and %s has none", i, text))
 				}
-			case fromBeyond && len(spec.Services[end.Workload].Publish) == 0:
-				warnings = append(warnings, fmt.Sprintf("allow.%d: traffic from beyond the cluster arrives only at published ports, and %s has none; add \"publish\"", i, text))
+			case other.Tenant != spec.Tenant:
+				warnings = append(warnings, fmt.Sprintf("allow.%d: %s is another tenant's, so the rule holds only as far as its blueprint declares it too", i, text))
+			case state.Services.Get(v, other.WorkloadKey()) == nil:
+				warnings = append(warnings, fmt.Sprintf("allow.%d: %s does not exist; the rule takes effect when it does", i, text))
 			}
 		}
 	}
@@ -141,7 +132,7 @@ func misfits(v *store.View, next state.Blueprint) (reasons []string) {
 	for _, instance := range state.InstancesByBlueprint.Find(v, next.Key()) {
 		name := instance.Workload.Workload
 		service, wanted := next.Spec.Services[name]
-		if wanted && instance.Node != "" && !instance.Stop && instance.Index < service.Replicas() && instance.Template == next.Templates[name] {
+		if wanted && instance.Node != "" && !instance.Stop && !instance.Leaving && instance.Index < service.Replicas() && instance.Template == next.Templates[name] {
 			staying[name]++
 		} else {
 			cluster.Release(instance.Node, requestOf(v, instance))

@@ -62,9 +62,9 @@ func putBlueprint(tx *store.Tx, blueprint state.Blueprint) {
 
 // supersede ends the operations that wait for a version of the blueprint that is no longer wanted.
 func (c *Controller) supersede(tx *store.Tx, by *state.Operation) {
-	for _, operation := range state.OperationsRunning.Find(tx.View, by.BlueprintKey()) {
+	for _, operation := range state.OperationsRunning.Find(tx.View, by.Subject()) {
 		// A new count overrules only an earlier one of the same service.
-		if !tx.Full() && (by.Kind != api.OperationScale || operation.Kind == by.Kind && operation.Target == by.Target) {
+		if !tx.HalfFull() && (by.Kind != api.OperationScale || operation.Kind == by.Kind && operation.Target == by.Target) {
 			c.endOperation(tx, *operation, api.OperationSuperseded, fmt.Sprintf("a newer %s (%s) has taken over", by.Kind, by.ID))
 		}
 	}
@@ -90,6 +90,11 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 			c.supersede(tx, operation)
 			next.Version, next.Updated = next.Version+1, now()
 			putBlueprint(tx, next)
+			for _, name := range slices.Sorted(maps.Keys(next.Spec.Networks)) {
+				if err := c.putNetwork(tx, api.Network{Name: name, Tenant: request.Tenant, NetworkSpec: next.Spec.Networks[name]}, false); err != nil {
+					return err
+				}
+			}
 			c.event(tx, api.Event{Code: "blueprint.applied", Tenant: request.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied", next.Version)})
 		case slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed):
 			putBlueprint(tx, next)
@@ -156,6 +161,9 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 		service.Count = &scale.Count
 		next.Spec.Services = maps.Clone(old.Spec.Services)
 		next.Spec.Services[operation.Workload] = service
+		if faults := networkFaults(tx.View, next.Spec); len(faults) > 0 {
+			return api.Problemf(http.StatusConflict, "%s", faults[0].Message)
+		}
 		if operation.Changes = diff(&old, &next); len(operation.Changes) > 0 {
 			c.supersede(tx, operation)
 			next.Version, next.Updated = next.Version+1, now()
@@ -173,10 +181,8 @@ func (c *Controller) Restart(ctx context.Context, request Request, ref string) (
 			return err
 		}
 		if target.Instance != nil {
-			restarted := *target.Instance
-			restarted.Generation, restarted.Attempt = restarted.Generation+1, blueprint.Attempt
-			state.Instances.Put(tx, restarted)
-			operation.Instance = restarted.ID
+			restart(tx, target.Instance, target.Instance.Epoch, blueprint.Attempt)
+			operation.Instance = target.Instance.ID
 			return nil
 		}
 		epochs := map[string]int{}

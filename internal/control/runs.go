@@ -18,9 +18,10 @@ func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunReq
 		id = newInstanceID(tx.View)
 		workload := link.Workload{Tenant: tenant, Blueprint: "run-" + id, Workload: api.RunWorkload}
 		state.Templates.Put(tx, template)
-		if err := putPolicy(tx, link.Policy{Tenant: tenant, Blueprint: workload.Blueprint, Rules: run.Rules()}, 0); err != nil {
-			return api.Problemf(http.StatusServiceUnavailable, "%v; try again in a moment", err)
+		if fault := interfaceFault(run.Template, finder(tx.View, tenant, nil)); fault != "" {
+			return api.Problemf(http.StatusUnprocessableEntity, "%s", fault)
 		}
+		putPolicy(tx, link.Policy{Tenant: tenant, Blueprint: workload.Blueprint, Rules: run.Rules()}, 0)
 		instance := state.Instance{Created: now(), Assignment: link.Assignment{
 			Workload: workload, ID: id, Template: template.Hash, Generation: 1, Attached: true,
 		}}

@@ -11,7 +11,7 @@ import (
 )
 
 // reconcileService makes a service's instances match its record. An index has
-// one instance at a time: the old one is gone before its replacement is made.
+// one holder at a time, which is gone or leaving before its replacement is made.
 func reconcileService(tx *store.Tx, key string) error {
 	service := state.Services.Get(tx.View, key)
 	if service == nil {
@@ -30,50 +30,103 @@ func reconcileService(tx *store.Tx, key string) error {
 	if service.Deleting && hasLeavingDependents(tx.View, service) {
 		return nil // they may need it while they stop
 	}
-	waiting := waitingFor(tx.View, service)
-	taken, steady := map[int]bool{}, 0
-	var next *state.Instance // the outdated instance whose turn it is
+	p := pass{tx: tx, service: *service, blueprint: blueprint, waiting: waitingFor(tx.View, service), holders: map[int]*state.Instance{}}
 	for _, instance := range instances {
-		taken[instance.Index] = true
-		switch {
-		case tx.Full():
-			return nil
-		case instance.Stop:
-		case instance.Index >= service.Count:
-			retire(tx, instance)
-		case instance.Node == "" && instance.Template == service.Template:
-			state.Instances.Put(tx, pending(*instance, service, blueprint, waiting))
-		case !current(instance, service) && !instance.Ready() && (!instance.Served || instance.Template == service.Template):
-			renew(tx, instance, service, blueprint) // nothing is lost by it, so it need not wait its turn
-		case !current(instance, service):
-			instance = askForImage(tx, instance, service, blueprint)
-			if steady++; next == nil || next.Ready() && !instance.Ready() {
-				next = instance
-			}
-		case instance.Failing() && instance.Attempt < blueprint.Attempt && instance.Status.State != api.StateRunning:
-			renew(tx, instance, service, blueprint) // a new apply tries again at once
-		case askForImage(tx, instance, service, blueprint).Settled():
-			steady++
+		if !tx.Full() {
+			p.visit(instance)
 		}
 	}
 	for index := 0; index < service.Count && !tx.Full(); index++ {
-		if !taken[index] {
+		if p.holders[index] == nil {
 			instance := state.Instance{Created: now(), Assignment: link.Assignment{
 				Workload: service.Workload, ID: newInstanceID(tx.View), Index: index, Template: service.Template, Generation: 1,
 			}}
-			state.Instances.Put(tx, pending(instance, service, blueprint, waiting))
+			state.Instances.Put(tx, pending(instance, service, blueprint, p.waiting))
 		}
 	}
-	updated := *service
-	updated.Blocked = ""
+	p.service.Blocked = ""
 	// One at a time, and only while all of the new version serve, so that a bad version costs one instance.
-	if next != nil && steady == service.Count && waiting == "" && next.Status.Next == (link.Prefetched{Prefetch: next.Next}) && !tx.Full() {
-		if updated.Blocked = replacementMisfit(tx.View, next, service); updated.Blocked == "" {
-			renew(tx, next, service, blueprint)
+	if next := p.next; next != nil && p.steady == service.Count && p.waiting == "" && next.Status.Next == (link.Prefetched{Prefetch: next.Next}) && !tx.Full() {
+		if p.service.Blocked = replacementMisfit(tx.View, next, service); p.service.Blocked == "" {
+			p.renew(next)
 		}
 	}
-	state.Services.Put(tx, updated)
+	state.Services.Put(tx, p.service)
 	return nil
+}
+
+// A pass is one look at a service's instances.
+type pass struct {
+	tx        *store.Tx
+	service   state.Service
+	blueprint *state.Blueprint
+	// waiting says which services it must start after.
+	waiting string
+	// holders is by index.
+	holders map[int]*state.Instance
+	// steady counts the indexes that let a rollout go on, and next is the instance whose turn it is.
+	steady int
+	next   *state.Instance
+}
+
+// visit is called in the order of names, and so for the holder of an index before those that are leaving it.
+func (p *pass) visit(instance *state.Instance) {
+	tx, service := p.tx, &p.service
+	if instance.Leaving {
+		if instance.Lost && service.Deleting {
+			forget(tx, instance)
+		} else if holder := p.holders[instance.Index]; !instance.Stop {
+			if holder != nil {
+				holder = state.Instances.Get(tx.View, holder.ID)
+			}
+			handOver(tx, instance, holder, service)
+			if after := state.Instances.Get(tx.View, instance.ID); !after.Leaving {
+				p.holders[instance.Index] = after
+			}
+		}
+		return
+	}
+	p.holders[instance.Index] = instance
+	moving := mustMove(tx.View, instance)
+	outdated := moving || !current(instance, service)
+	switch {
+	case instance.Stop:
+	case instance.Index >= service.Count:
+		retire(tx, instance)
+	case instance.Node == "" && instance.Template == service.Template:
+		state.Instances.Put(tx, pending(*instance, service, p.blueprint, p.waiting))
+	case moving && !isExclusive(tx.View, instance):
+		leaving := *instance
+		leaving.Leaving = true
+		state.Instances.Put(tx, leaving)
+		delete(p.holders, instance.Index)
+	case outdated && !instance.Ready() && (!instance.Served || instance.Template == service.Template && !moving):
+		p.renew(instance) // nothing is lost by it, so it need not wait its turn
+	case onSilentNode(tx.View, instance):
+	case outdated:
+		instance = askForImage(tx, instance, service, p.blueprint)
+		if p.steady++; p.next == nil || p.next.Ready() && !instance.Ready() {
+			p.next = instance
+		}
+	case canHandBack(tx.View, instance, service):
+		if !slices.Contains(service.Avoid, instance.Node) {
+			service.Avoid = append(slices.Clone(service.Avoid), instance.Node)
+		}
+		retire(tx, instance)
+	case instance.Failing() && instance.Attempt < p.blueprint.Attempt && instance.Status.State != api.StateRunning:
+		p.renew(instance) // a new apply tries again at once
+	case askForImage(tx, instance, service, p.blueprint).Settled():
+		p.steady++
+	}
+}
+
+// renew replaces an instance if its template has changed or it must move, and else restarts it in place.
+func (p *pass) renew(instance *state.Instance) {
+	if instance.Template != p.service.Template || mustMove(p.tx.View, instance) {
+		retire(p.tx, instance)
+	} else {
+		restart(p.tx, instance, p.service.Epoch, p.blueprint.Attempt)
+	}
 }
 
 func hasLeavingDependents(v *store.View, service *state.Service) bool {
@@ -129,43 +182,11 @@ func waitingFor(v *store.View, service *state.Service) string {
 
 func countSettled(v *store.View, service *state.Service) (count int) {
 	for _, instance := range state.InstancesByWorkload.Find(v, service.Key()) {
-		if instance.Index < service.Count && current(instance, service) && instance.Settled() {
+		if instance.Index < service.Count && !instance.Leaving && current(instance, service) && instance.Settled() {
 			count++
 		}
 	}
 	return count
-}
-
-// renew replaces an instance if its template has changed, and else restarts it in place.
-func renew(tx *store.Tx, instance *state.Instance, service *state.Service, blueprint *state.Blueprint) {
-	if instance.Template != service.Template {
-		retire(tx, instance)
-		return
-	}
-	restarted := *instance
-	restarted.Generation++
-	restarted.Epoch, restarted.Attempt = service.Epoch, blueprint.Attempt
-	state.Instances.Put(tx, restarted)
-}
-
-// retire has an instance stopped and removed.
-func retire(tx *store.Tx, instance *state.Instance) {
-	if instance.Node == "" {
-		forget(tx, instance)
-		return
-	}
-	stopping := *instance
-	stopping.Stop = true
-	state.Instances.Put(tx, stopping)
-}
-
-// forget deletes the record of an instance that is on no node.
-func forget(tx *store.Tx, instance *state.Instance) {
-	state.Instances.Delete(tx, instance.ID)
-	releaseTemplate(tx, instance.Template)
-	if instance.Attached {
-		state.Policies.Delete(tx, instance.BlueprintKey())
-	}
 }
 
 func newInstanceID(v *store.View) string {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/blueprint"
@@ -45,7 +46,7 @@ type world struct {
 const nodeCores = 4
 
 func newWorld(t tester, nodes ...string) *world {
-	w := &world{t: t, nodes: nodes, depose: func() {}}
+	w := &world{t: t, nodes: slices.Clone(nodes), depose: func() {}}
 	w.elect()
 	return w
 }
@@ -89,8 +90,26 @@ func (w *world) elect() {
 }
 
 func (w *world) connect(node string) {
-	w.must(w.NodeConnected(context.Background(), node, link.Machine{MilliCPU: nodeCores * 1000, Memory: 1 << 40}))
+	w.must(w.NodeConnected(context.Background(), Credential{Name: node, Key: node, Server: true}, link.Machine{MilliCPU: nodeCores * 1000, Memory: 1 << 40}))
 	w.must(w.NodeReported(context.Background(), node, link.Report{Complete: true}))
+	if !slices.Contains(w.nodes, node) {
+		w.nodes = append(w.nodes, node)
+	}
+}
+
+func (w *world) disconnect(node string) {
+	if at := slices.Index(w.nodes, node); at >= 0 {
+		w.nodes = slices.Delete(slices.Clone(w.nodes), at, at+1)
+		w.must(w.NodeDisconnected(context.Background(), node, time.Now()))
+	}
+}
+
+// pass lets time go by, with the nodes acting every second.
+func (w *world) pass(d time.Duration) {
+	w.t.Helper()
+	for end := time.Now().Add(d); time.Now().Before(end); w.settle() {
+		time.Sleep(min(time.Second, time.Until(end)))
+	}
 }
 
 // audit checks what must hold after every commit.
@@ -103,17 +122,24 @@ func (w *world) audit(v *store.View) {
 		owners[what] = owner
 	}
 	for _, instance := range state.Instances.All(v) {
-		own(instance.Name(), instance.ID)
-		if instance.Node != "" {
-			own(instance.Address.String(), instance.ID)
+		if !instance.Leaving {
+			own(instance.Name(), instance.ID)
+		}
+		for _, i := range instance.Interfaces {
+			own(state.AddressKey(i), instance.ID)
 		}
 		if state.Templates.Get(v, instance.Template) == nil {
 			w.fault("%s has no template", instance.Name())
 			return
 		}
+		if isExclusive(v, instance) && instance.Node != "" && !instance.Lost {
+			own("the right to run as "+instance.Name(), instance.ID)
+		}
 	}
 	for _, service := range state.Services.All(v) {
-		own(service.Address.String(), service.Key())
+		for _, i := range service.Addresses() {
+			own(state.AddressKey(i), service.Key())
+		}
 	}
 	for _, node := range state.Nodes.All(v) {
 		if Reserved(v, node.Name).MilliCPU > node.Machine.MilliCPU {
@@ -130,12 +156,12 @@ func (w *world) act() (acted bool) {
 		w.store.Read(func(v *store.View) {
 			for _, instance := range state.InstancesByNode.Find(v, node) {
 				fails := slices.Contains(state.Templates.Get(v, instance.Template).Spec.Command, "false")
-				if instance.Stop || !instance.Heard() {
+				if (instance.Stop || !instance.Heard()) && !instance.Withdrawing {
 					report.Instances[instance.ID] = link.Status{Generation: instance.Generation, State: api.StateRunning, Ready: !fails, Failing: fails, Reason: "it fails", Gone: instance.Stop}
 				}
 			}
-			if generation := state.Networks.Get(v, api.DefaultTenant).Generation; state.Nodes.Get(v, node).Network.Generations[api.DefaultTenant] != generation {
-				report.Network = &link.NetworkStatus{Generations: map[string]int64{api.DefaultTenant: generation}}
+			if generation := state.ClusterOf(v).Generation; state.Nodes.Get(v, node).Network.Generation != generation {
+				report.Network = &link.NetworkStatus{Generation: generation}
 			}
 		})
 		acted = acted || len(report.Instances) > 0 || report.Network != nil
@@ -187,6 +213,18 @@ func (w *world) instances() (all []*state.Instance) {
 	synctest.Wait()
 	w.store.Read(func(v *store.View) { all = state.ByName(state.Instances.All(v)) })
 	return all
+}
+
+// on returns how many of the instances that hold an index are on a node.
+func (w *world) on(node string) int {
+	return w.count(func(i *state.Instance) bool { return i.Node == node && !i.Leaving })
+}
+
+func (w *world) want(what string, got, want int) {
+	w.t.Helper()
+	if got != want {
+		w.t.Fatalf("%s: got %d, want %d", what, got, want)
+	}
 }
 
 func (w *world) count(condition func(*state.Instance) bool) (count int) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -20,30 +19,10 @@ import (
 const (
 	// HostResolvConf names the resolvers that the host itself uses.
 	HostResolvConf = "/etc/resolv.conf"
-	// ttl is short because an instance's name moves to its replacement.
-	ttl            = 5
+	udpSize        = 1232
 	forwardTimeout = 2 * time.Second
 	maxForwarding  = 512
 )
-
-// A Zone is all that the server knows of a network.
-type Zone struct {
-	// Namespace is the path of the network's namespace, and Address is where to listen in it.
-	Namespace string       `json:"namespace"`
-	Address   netip.Addr   `json:"address"`
-	Range     netip.Prefix `json:"range"`
-	// Names holds full names, such as db.shop and db-0.shop.
-	Names   map[string]netip.Addr `json:"names"`
-	Clients map[netip.Addr]Client `json:"clients"`
-}
-
-// A Client is an instance that may ask.
-type Client struct {
-	// Blueprint completes the client's short names.
-	Blueprint string `json:"blueprint"`
-	// Forward is set if its rules let it leave the cluster. Without that, queries would be a way out.
-	Forward bool `json:"forward,omitempty"`
-}
 
 // A Server answers over UDP and TCP.
 type Server struct {
@@ -52,6 +31,7 @@ type Server struct {
 	udp        net.PacketConn
 	tcp        net.Listener
 	forwarding chan struct{}
+	admitter   admitter
 }
 
 // Listen starts a server for the zone. It listens inside the zone's namespace,
@@ -72,7 +52,7 @@ func Listen(zone Zone) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, server := range []*dns.Server{{PacketConn: s.udp, Handler: s, UDPSize: 1232}, {Listener: s.tcp, Handler: s}} {
+	for _, server := range []*dns.Server{{PacketConn: s.udp, Handler: s, UDPSize: udpSize}, {Listener: s.tcp, Handler: s}} {
 		go func() { _ = server.ActivateAndServe() }() // it returns when Close closes its socket
 	}
 	return s, nil
@@ -91,55 +71,21 @@ func (s *Server) Update(zone Zone) bool {
 func (s *Server) Close() {
 	_ = s.udp.Close()
 	_ = s.tcp.Close()
+	s.admitter.close()
 }
 
 // ServeDNS implements dns.Handler.
 func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	from, _ := netip.ParseAddrPort(w.RemoteAddr().String())
-	reply := s.zone.Load().answer(from.Addr().Unmap(), query)
+	zone, client := s.zone.Load(), from.Addr().Unmap()
+	reply, sets := zone.answer(client, query)
 	if reply == nil {
-		reply = s.forward(query, w.RemoteAddr().Network())
+		if reply = s.forward(query, w.RemoteAddr().Network()); s.admitter.admit(zone, client, reply, sets) != nil {
+			reply = new(dns.Msg).SetRcode(query, dns.RcodeServerFailure) // better than an address that is dropped
+		}
 	}
-	reply.Compress = true
+	fit(reply, query, w.RemoteAddr())
 	_ = w.WriteMsg(reply) // a client that is gone asks again, or does not care
-}
-
-// answer returns nil for a query that should be forwarded.
-func (z *Zone) answer(from netip.Addr, query *dns.Msg) *dns.Msg {
-	reply := new(dns.Msg).SetReply(query)
-	reply.RecursionAvailable = true
-	client, known := z.Clients[from]
-	if !known || len(query.Question) != 1 || query.Opcode != dns.OpcodeQuery {
-		reply.Rcode = dns.RcodeRefused
-		return reply
-	}
-	question := query.Question[0]
-	name := strings.TrimSuffix(strings.ToLower(question.Name), ".")
-	if !strings.Contains(name, ".") {
-		name += "." + client.Blueprint
-	}
-	address, ours := z.Names[name]
-	switch {
-	case ours && (question.Qtype == dns.TypeA || question.Qtype == dns.TypeANY):
-		header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: ttl}
-		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: address.AsSlice()}}
-	case ours:
-	case client.Forward && !z.Range.Contains(reversed(name)):
-		return nil
-	default:
-		reply.Rcode = dns.RcodeNameError
-	}
-	reply.Authoritative = true
-	return reply
-}
-
-// reversed returns the address that a name in in-addr.arpa stands for.
-func reversed(name string) netip.Addr {
-	digits, _ := strings.CutSuffix(name, ".in-addr.arpa")
-	parts := strings.Split(digits, ".")
-	slices.Reverse(parts)
-	address, _ := netip.ParseAddr(strings.Join(parts, "."))
-	return address
 }
 
 // forward asks the host's resolvers in turn. They are read each time, because they change with the host's links.

@@ -1,8 +1,8 @@
 // Package link is the one connection between an agent and the leader.
 //
 // The agent dials it over mutual TLS, and yamux multiplexes it. The first
-// stream carries Deltas down and Reports up, as JSON. The leader opens further
-// streams to send HTTP requests to the agent, for logs, exec and the like.
+// stream carries Deltas down and Reports up, as JSON. Either end opens further
+// streams to send the other HTTP requests, for logs, exec, images and the like.
 package link
 
 import (
@@ -13,6 +13,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -21,11 +23,20 @@ import (
 // Protocol is the ALPN name that tells a link from an API request on the same port.
 const Protocol = "hostler-link/1"
 
+const (
+	// BeatEvery is how often an agent sends a Beat, and so how often it is answered.
+	BeatEvery = time.Second
+	// silenceLimit ends a link on which nothing arrives.
+	silenceLimit = 4 * time.Second
+	dialTimeout  = 2 * time.Second
+)
+
 // A Conn is one end of a link. It sends Out and receives In.
 type Conn[Out, In Delta | Report] struct {
 	session *yamux.Session
-	encoder *json.Encoder
 	decoder *json.Decoder
+	sending sync.Mutex
+	encoder *json.Encoder
 }
 
 // AgentConn is the agent's end of a link.
@@ -36,7 +47,7 @@ type ServerConn = Conn[Delta, Report]
 
 func muxConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
-	config.KeepAliveInterval = 5 * time.Second
+	config.EnableKeepAlive = false
 	config.MaxStreamWindowSize = 1 << 20
 	// Its default would discard the end of a stream whose reader is slow, such as a pager.
 	config.StreamCloseTimeout = 0
@@ -48,7 +59,7 @@ func muxConfig() *yamux.Config {
 func Dial(ctx context.Context, address string, config *tls.Config) (*AgentConn, error) {
 	config = config.Clone()
 	config.NextProtos = []string{Protocol}
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: 5 * time.Second}, Config: config}
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("reach the server at %s: %w", address, err)
@@ -57,7 +68,7 @@ func Dial(ctx context.Context, address string, config *tls.Config) (*AgentConn, 
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return over[Report, Delta](session, session.Open)
+	return over[Report, Delta](session, session.OpenStream)
 }
 
 // Accept takes over a connection on which an agent has shown its certificate.
@@ -66,42 +77,42 @@ func Accept(conn net.Conn) (*ServerConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return over[Delta, Report](session, session.Accept)
+	ctx, cancel := context.WithTimeout(context.Background(), silenceLimit)
+	defer cancel()
+	return over[Delta, Report](session, func() (*yamux.Stream, error) { return session.AcceptStreamWithContext(ctx) })
 }
 
-func over[Out, In Delta | Report](session *yamux.Session, first func() (net.Conn, error)) (*Conn[Out, In], error) {
+func over[Out, In Delta | Report](session *yamux.Session, first func() (*yamux.Stream, error)) (*Conn[Out, In], error) {
 	stream, err := first()
 	if err != nil {
 		return nil, errors.Join(err, session.Close())
 	}
-	return &Conn[Out, In]{session: session, encoder: json.NewEncoder(stream), decoder: json.NewDecoder(stream)}, nil
+	return &Conn[Out, In]{session: session, encoder: json.NewEncoder(stream), decoder: json.NewDecoder(impatient{stream})}, nil
 }
 
-// Send must not be called from two goroutines at once.
-func (c *Conn[Out, In]) Send(message Out) error { return c.encoder.Encode(message) }
+// An impatient reader fails when nothing arrives, however long a message may take in all.
+type impatient struct{ net.Conn }
+
+func (r impatient) Read(p []byte) (int, error) {
+	_ = r.SetReadDeadline(time.Now().Add(silenceLimit))
+	count, err := r.Conn.Read(p)
+	if errors.Is(err, yamux.ErrTimeout) {
+		err = fmt.Errorf("nothing was heard for %s: %w", silenceLimit, os.ErrDeadlineExceeded)
+	}
+	return count, err
+}
+
+// Send is safe for concurrent use.
+func (c *Conn[Out, In]) Send(message Out) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	return c.encoder.Encode(message)
+}
 
 // Receive must not be called from two goroutines at once.
 func (c *Conn[Out, In]) Receive() (message In, err error) {
 	err = c.decoder.Decode(&message)
 	return message, err
-}
-
-// Open starts a stream to the other end.
-func (c *Conn[Out, In]) Open() (net.Conn, error) {
-	stream, err := c.session.Open()
-	if err != nil {
-		return nil, err
-	}
-	return drainingStream{stream}, nil
-}
-
-// A drainingStream reads on after Close, which in yamux closes only the sending
-// half. Otherwise the other end could wait for ever to finish a write.
-type drainingStream struct{ net.Conn }
-
-func (s drainingStream) Close() error {
-	go func() { _, _ = io.Copy(io.Discard, s.Conn) }()
-	return s.Conn.Close()
 }
 
 // Streams accepts the streams that the other end opens.

@@ -33,7 +33,15 @@ func (w Workload) Sibling(name string) Workload {
 // A Delta carries desired state down to a node. In each map, nil removes the key.
 type Delta struct {
 	// Full replaces all that the node was told before.
-	Full        bool                   `json:"full,omitempty"`
+	Full bool `json:"full,omitempty"`
+	// Refusal comes in place of the first delta, or ends the link.
+	Refusal *Refusal `json:"refusal,omitempty"`
+	// Beat answers a Beat. Lease is its Clock, if the leader has made sure since then that it still leads.
+	Beat  bool          `json:"beat,omitempty"`
+	Lease time.Duration `json:"lease,omitempty"`
+	// Generation grows with each change to the network that something waits for.
+	Generation  int64                  `json:"generation,omitempty"`
+	Peers       map[string]*Peer       `json:"peers,omitempty"`
 	Assignments map[string]*Assignment `json:"assignments,omitempty"`
 	Templates   map[string]*Template   `json:"templates,omitempty"`
 	Networks    map[string]*Network    `json:"networks,omitempty"`
@@ -44,18 +52,48 @@ type Delta struct {
 	Images map[string]*Image `json:"images,omitempty"`
 }
 
+// ChangesNetwork reports whether the delta bears on links, rules or names.
+func (d Delta) ChangesNetwork() bool {
+	return d.Full || d.Generation != 0 || len(d.Peers)+len(d.Networks)+len(d.Services)+len(d.Endpoints)+len(d.Policies) > 0
+}
+
 // Empty reports whether the delta says nothing.
 func (d Delta) Empty() bool {
-	return !d.Full && len(d.Assignments)+len(d.Templates)+len(d.Networks)+len(d.Services)+len(d.Endpoints)+len(d.Policies)+len(d.Images) == 0
+	return !d.ChangesNetwork() && !d.Beat && d.Lease == 0 && len(d.Assignments)+len(d.Templates)+len(d.Images) == 0
+}
+
+// A Refusal says why a server keeps no link with a node.
+type Refusal struct {
+	Reason string `json:"reason"`
+	// Leader is the HOST:PORT to try instead.
+	Leader string `json:"leader,omitempty"`
+	// Fatal says that trying again is no use. Removed says so too, and that the node's instances run elsewhere.
+	Fatal   bool `json:"fatal,omitempty"`
+	Removed bool `json:"removed,omitempty"`
+}
+
+func (r *Refusal) Error() string { return r.Reason }
+
+// MaxNodes is how many addresses there are for the nodes themselves on a network.
+const MaxNodes = 16_000
+
+// A Beat says that a node is alive. It is never stored.
+type Beat struct {
+	// Clock is the time since the machine started. It is set if the node needs a lease for exclusive instances.
+	Clock    time.Duration `json:"clock,omitempty"`
+	Time     time.Time     `json:"time"`
+	DiskFree int64         `json:"disk_free"`
+	// DiskSpare is what images may still take.
+	DiskSpare int64 `json:"disk_spare"`
 }
 
 // An Assignment tells a node to run an instance.
 type Assignment struct {
 	Workload
-	ID       string     `json:"id"`
-	Index    int        `json:"index"`
-	Template string     `json:"template"`
-	Address  netip.Addr `json:"address,omitzero"`
+	ID         string      `json:"id"`
+	Index      int         `json:"index"`
+	Template   string      `json:"template"`
+	Interfaces []Interface `json:"interfaces,omitempty"`
 	// Generation grows each time the instance is to be started afresh.
 	Generation int64 `json:"generation"`
 	// Stop asks for the instance to be stopped and removed.
@@ -96,55 +134,15 @@ type Image struct {
 	Repository string `json:"repository,omitempty"`
 }
 
-// A Network is a tenant's address range. Its key is the tenant.
-type Network struct {
-	// Number is unique in the cluster, and names the network's links.
-	Number int          `json:"number"`
-	Range  netip.Prefix `json:"range"`
-	// Generation grows with each change to the network's services and rules.
-	Generation int64 `json:"generation"`
-}
-
-// Instances returns the lower half of the range, which is on the bridge.
-func (n Network) Instances() netip.Prefix { return netip.PrefixFrom(n.Range.Addr(), n.Range.Bits()+1) }
-
-// Services returns the upper half of the range, which holds the balanced addresses.
-func (n Network) Services() netip.Prefix {
-	bytes, bit := n.Range.Addr().As4(), n.Range.Bits()
-	bytes[bit/8] |= 0x80 >> (bit % 8)
-	return netip.PrefixFrom(netip.AddrFrom4(bytes), bit+1)
-}
-
-// Gateway returns the address that routes and answers DNS, the same on every node.
-func (n Network) Gateway() netip.Addr { return n.Range.Addr().Next() }
-
-// A Service is a workload as the network sees it.
-type Service struct {
-	Workload
-	Address netip.Addr    `json:"address"`
-	Publish []api.Publish `json:"publish,omitempty"`
-	After   []string      `json:"after,omitempty"`
-}
-
-// An Endpoint is an instance as the network sees it. Its key is the instance's ID.
-type Endpoint struct {
-	Workload
-	Index   int        `json:"index"`
-	Address netip.Addr `json:"address"`
-	Ready   bool       `json:"ready,omitempty"`
-}
-
-// A Policy is the traffic rules of one blueprint.
-type Policy struct {
-	Tenant    string     `json:"tenant"`
-	Blueprint string     `json:"blueprint"`
-	Rules     []api.Rule `json:"rules,omitempty"`
-}
-
 // A Report carries observed state up to the leader. What is absent is unchanged.
 type Report struct {
 	// Machine opens each connection.
 	Machine *Machine `json:"machine,omitempty"`
+	// Process tells this run of the agent from another with the same certificate. It comes with Machine.
+	Process string `json:"process,omitempty"`
+	Beat    *Beat  `json:"beat,omitempty"`
+	// Originals holds the digests of the imported images that the node can give to others.
+	Originals []string `json:"originals,omitzero"`
 	// Complete marks the report that follows a full delta and covers every assignment.
 	Complete  bool              `json:"complete,omitempty"`
 	Instances map[string]Status `json:"instances,omitempty"`
@@ -153,11 +151,15 @@ type Report struct {
 
 // A Machine is what a node says of itself.
 type Machine struct {
-	Version      string            `json:"version"`
-	Architecture string            `json:"architecture"`
+	Place
+	// MilliCPU and Memory are what instances may have.
 	MilliCPU     int64             `json:"milli_cpu"`
 	Memory       int64             `json:"memory"`
+	Disk         int64             `json:"disk"`
+	Version      string            `json:"version"`
+	Architecture string            `json:"architecture"`
 	Labels       map[string]string `json:"labels,omitempty"`
+	Traits       map[string]string `json:"traits,omitempty"`
 	// Routes holds the ranges that the host already routes, which networks avoid.
 	Routes []netip.Prefix `json:"routes,omitempty"`
 }
@@ -176,18 +178,10 @@ type Status struct {
 	Started  time.Time  `json:"started,omitzero"`
 	LastExit *api.Exit  `json:"last_exit,omitempty"`
 	Next     Prefetched `json:"next,omitzero"`
+	// Refused says that the node has never been able to start it, so another may do better.
+	Refused bool `json:"refused,omitempty"`
 	// Gone says that nothing of a stopped instance is left on the node.
 	Gone bool `json:"gone,omitempty"`
-}
-
-// NetworkStatus says how far a node's rules have come.
-type NetworkStatus struct {
-	// Generations holds the generation in force for each network.
-	Generations map[string]int64 `json:"generations,omitempty"`
-	// Error says why the newest rules are not in force.
-	Error string `json:"error,omitempty"`
-	// Blocked says, by workload key, why a published port is not being served.
-	Blocked map[string]string `json:"blocked,omitempty"`
 }
 
 // ResolvedImage is a node's answer about an image.

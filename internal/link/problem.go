@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -17,4 +18,16 @@ func WriteProblem(w http.ResponseWriter, err error) {
 	w.Header().Set("Content-Type", problem.ContentType(""))
 	w.WriteHeader(problem.Status)
 	_ = json.NewEncoder(w).Encode(problem) // there is nobody left to tell
+}
+
+// Handler adapts a function that may fail. Its requests end with ctx, which is the link's.
+func Handler(ctx context.Context, handle func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		requestCtx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		if err := handle(w, r.WithContext(requestCtx)); err != nil {
+			WriteProblem(w, err)
+		}
+	}
 }

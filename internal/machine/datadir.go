@@ -112,29 +112,33 @@ func (d *dataDir) take(ctx context.Context, patience time.Duration) error {
 type identity struct {
 	Name string `json:"name"`
 	// Served says that the node has been part of a cluster, whose state must therefore exist.
-	Served bool `json:"served,omitempty"`
+	Served       bool `json:"served,omitempty"`
+	Server       bool `json:"server,omitempty"`
+	ExternalEtcd bool `json:"external_etcd,omitempty"`
+	// Servers holds the HOST:PORT of each server, as last heard.
+	Servers []string `json:"servers,omitempty"`
+	// JoinedWith is the ID of its token, which does not bring it back once it has been Removed.
+	JoinedWith string `json:"joined_with,omitempty"`
+	Removed    bool   `json:"removed,omitempty"`
 }
 
 func (d *dataDir) saveIdentity(id identity) error {
 	return atomicfile.Save(d.file(identityFile), id, atomicfile.SurvivePowerCut)
 }
 
-// errStateLost keeps a node from taking an empty cluster's word that all its instances and images are unwanted.
-func (d *dataDir) errStateLost() error {
-	return fmt.Errorf("the cluster's state is missing from %s; put it back, or to start afresh and lose the instances' files, run `hostler down` and delete %s",
-		d.file(etcdDir), d.path)
-}
-
-// identify returns the stored identity, and stores one at the first start.
-func (d *dataDir) identify(name string) (identity, error) {
+// identify returns the stored identity. Until the node is in a cluster, it takes the name that is asked for.
+func (d *dataDir) identify(name string, enrolled bool) (identity, error) {
 	stored, err := atomicfile.Load[identity](d.file(identityFile))
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, fs.ErrNotExist) && !enrolled:
 		hostname, _ := os.Hostname()
 		stored.Name = cmp.Or(name, labelFrom(hostname))
 		return stored, d.saveIdentity(stored)
-	case err == nil && name != "" && name != stored.Name:
+	case err != nil || name == "" || name == stored.Name:
+	case enrolled && !stored.Removed:
 		err = fmt.Errorf("the node in %s is named %s, and a node cannot be renamed; leave --name out, or choose another --data-dir", d.path, stored.Name)
+	default:
+		stored.Name = name
 	}
 	return stored, err
 }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/hostler/hostler/api"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/cgroup"
@@ -18,22 +20,26 @@ import (
 )
 
 // Doctor checks that this machine can be a node. It tries things in scratch places, and leaves nothing behind.
-func Doctor(config Config) []Check {
+func Doctor(config Config) []api.Check {
 	dir := nearestExisting(config.DataDir)
-	checks := []Check{checkKernel(), checkRuntime(config.Runtime), checkCgroups(), checkSpace(dir)}
+	checks := []api.Check{checkKernel(), checkRuntime(config.Runtime), checkCgroups(), checkSpace(dir)}
 	if os.Geteuid() != 0 {
-		return append(checks, Check{"root", Warning, "overlayfs and the network were not tried, because that needs root, as `hostler up` does"})
+		return append(checks, finding("root", api.CheckWarning, "overlayfs and the network were not tried, because that needs root, as `hostler up` does"))
 	}
 	return append(checks,
 		verdict("overlayfs", "mounts in "+dir, container.CheckOverlay(dir)),
-		verdict("network", "namespaces, bridges, veth, nftables with NAT, and br_netfilter", network.CheckKernel()))
+		verdict("network", "namespaces, bridges, veth, VXLAN, nftables with NAT, and br_netfilter", network.CheckKernel()))
 }
 
-func verdict(name, detail string, err error) Check {
+func finding(name string, status api.CheckStatus, detail string) api.Check {
+	return api.Check{Name: name, Status: status, Detail: detail}
+}
+
+func verdict(name, detail string, err error) api.Check {
 	if err != nil {
-		return Check{name, Failed, err.Error()}
+		return finding(name, api.CheckFailed, err.Error())
 	}
-	return Check{name, Passed, detail}
+	return finding(name, api.CheckPassed, detail)
 }
 
 func nearestExisting(path string) string {
@@ -44,19 +50,19 @@ func nearestExisting(path string) string {
 	}
 }
 
-func checkKernel() Check {
+func checkKernel() api.Check {
 	var name unix.Utsname
 	_ = unix.Uname(&name)
 	release := unix.ByteSliceToString(name.Release[:])
 	var major, minor int
 	// openat2 is the newest call that we need.
 	if _, _ = fmt.Sscanf(release, "%d.%d", &major, &minor); major*1000+minor < 5006 {
-		return Check{"kernel", Failed, "Linux " + release + " is too old; upgrade to 5.6 or later"}
+		return finding("kernel", api.CheckFailed, "Linux "+release+" is too old; upgrade to 5.6 or later")
 	}
-	return Check{"kernel", Passed, "Linux " + release}
+	return finding("kernel", api.CheckPassed, "Linux "+release)
 }
 
-func checkRuntime(runtime string) Check {
+func checkRuntime(runtime string) api.Check {
 	path, err := container.Driver{Runtime: runtime}.FindRuntime()
 	if err != nil {
 		return verdict("runtime", "", err)
@@ -69,30 +75,30 @@ func checkRuntime(runtime string) Check {
 	return verdict("runtime", version+" at "+path, err)
 }
 
-func checkCgroups() Check {
+func checkCgroups() api.Check {
 	version := "v1"
 	if cgroup.Unified() {
 		version = "v2"
 	}
 	switch {
 	case !cgroup.Has("cpu"):
-		return Check{"cgroups", Failed, "there is no cpu controller under /sys/fs/cgroup; mount the cgroup filesystem"}
+		return finding("cgroups", api.CheckFailed, "there is no cpu controller under /sys/fs/cgroup; mount the cgroup filesystem")
 	case !cgroup.Has("memory"):
-		return Check{"cgroups", Warning, version + " without the memory controller, so `memory` cannot be enforced; boot with cgroup_enable=memory"}
+		return finding("cgroups", api.CheckWarning, version+" without the memory controller, so `memory` cannot be enforced; boot with cgroup_enable=memory")
 	}
-	return Check{"cgroups", Passed, version + " with cpu and memory"}
+	return finding("cgroups", api.CheckPassed, version+" with cpu and memory")
 }
 
-func checkSpace(dir string) Check {
+func checkSpace(dir string) api.Check {
 	disk, err := image.DiskOf(dir)
 	detail := fmt.Sprintf("%s of %s free in %s", disk.Free.Rounded(), disk.Total.Rounded(), dir)
 	switch {
 	case err != nil:
 		return verdict("disk", "", err)
 	case disk.Free < disk.Floor():
-		return Check{"disk", Failed, "the disk is full: " + detail + "; free some space"}
+		return finding("disk", api.CheckFailed, "the disk is full: "+detail+"; free some space")
 	case disk.Low():
-		return Check{"disk", Warning, detail + "; unused layers are being removed to make room"}
+		return finding("disk", api.CheckWarning, detail+"; unused layers are being removed to make room")
 	}
-	return Check{"disk", Passed, detail}
+	return finding("disk", api.CheckPassed, detail)
 }

@@ -3,8 +3,13 @@
 package machine
 
 import (
+	"crypto/tls"
 	"log/slog"
 	"net/netip"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/auth"
 )
 
 // Config describes this machine's part in the cluster.
@@ -12,28 +17,22 @@ type Config struct {
 	DataDir string
 	// Listen is the HOST:PORT of the API and the agents' links.
 	Listen string
-	// Name is the node's name. It is fixed at the first start; the default comes from the host's name.
+	// Name is the node's name. It is fixed once the node is in a cluster; the default comes from the host's name.
 	Name    string
 	Labels  map[string]string
 	Runtime string
 	// Range is the network's address range. If it is zero, one is chosen.
 	Range netip.Prefix
-	Log   *slog.Logger
+	// Advertise is the address at which other nodes reach this one. If it is zero, one is found.
+	Advertise netip.Addr
+	// KeepCPU and KeepMemory are kept back for the host.
+	KeepCPU    float64
+	KeepMemory api.Size
+	// Join is nil for a node that has a cluster, or founds one.
+	Join            *auth.JoinToken
+	CertificateLife time.Duration
+	// Etcd holds the URLs of an external etcd, and EtcdTLS how to reach them.
+	Etcd    []string
+	EtcdTLS *tls.Config
+	Log     *slog.Logger
 }
-
-// A Check is one of Doctor's findings.
-type Check struct {
-	Name   string `json:"name"`
-	Status Status `json:"status"`
-	Detail string `json:"detail"`
-}
-
-// Status grades a Check.
-type Status string
-
-// The grades. With a warning, Hostler works within the limit that the detail names.
-const (
-	Passed  Status = "ok"
-	Warning Status = "warning"
-	Failed  Status = "failed"
-)

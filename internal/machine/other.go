@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/hostler/hostler/api"
 )
 
 var errNotLinux = errors.New("a node must run Linux; from here, set HOSTLER_CONFIG to a copy of a server's admin.json and use the other commands")
@@ -17,7 +19,7 @@ func Up(context.Context, Config) error { return errNotLinux }
 func Down(context.Context, Config, time.Duration) (int, error) { return 0, errNotLinux }
 
 // Doctor has nothing to check on a machine that cannot be a node.
-func Doctor(Config) []Check { return nil }
+func Doctor(Config) []api.Check { return nil }
 
 // RunInternal has nothing to run on a machine that cannot be a node.
 func RunInternal([]string) (status int, ran bool) { return 0, false }

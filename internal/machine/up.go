@@ -4,12 +4,13 @@ package machine
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
+	"reflect"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -17,30 +18,30 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
-	"github.com/hostler/hostler/client"
 	"github.com/hostler/hostler/internal/agent"
-	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/auth"
-	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
-	"github.com/hostler/hostler/internal/server"
-	"github.com/hostler/hostler/internal/state"
-	"github.com/hostler/hostler/internal/store"
+	"github.com/hostler/hostler/internal/network"
 	"github.com/hostler/hostler/internal/wake"
 )
 
-// A running machine is what lasts across terms of leadership.
+// A running machine is one run of `hostler up`.
 type running struct {
 	Config
-	dir       *dataDir
-	identity  identity
-	authority *auth.Authority
-	// address is where this machine itself reaches the server.
-	address string
-	front   server.Front
+	dir         *dataDir
+	credentials *auth.Identity
+	agent       *agent.Agent
+
+	// These are set on a server. It reaches itself at local, and others reach it at address.
+	listener       net.Listener
+	local, address string
+	authority      *auth.Authority
+
+	mu       sync.Mutex
+	identity identity
 }
 
-// Up runs the server and the agent until ctx ends. Workloads go on after it has returned.
+// Up runs the agent, and on a server the server too, until ctx ends. Workloads go on after it has returned.
 func Up(ctx context.Context, config Config) error {
 	if err := requireRoot("up"); err != nil {
 		return err
@@ -54,6 +55,12 @@ func Up(ctx context.Context, config Config) error {
 	if err = dir.take(ctx, 500*time.Millisecond); err == nil {
 		err = (&running{Config: config, dir: dir}).run(ctx)
 	}
+	if refusal, ok := errors.AsType[*link.Refusal](err); ok && refusal.Removed {
+		err = leave(ctx, dir, config)
+		if errors.Is(err, errRemoved) && config.Join != nil { // it has only now learnt why it was given a token
+			err = (&running{Config: config, dir: dir}).run(ctx)
+		}
+	}
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -61,145 +68,198 @@ func Up(ctx context.Context, config Config) error {
 }
 
 func (r *running) run(ctx context.Context) (err error) {
-	// The port comes first, so that a client which is early waits instead of being refused.
-	listener, err := net.Listen("tcp", r.Listen)
-	if errors.Is(err, unix.EADDRINUSE) {
-		return fmt.Errorf("the address %s is already in use by another program; stop that, or choose another with --listen", r.Listen)
-	}
-	if err != nil {
-		return fmt.Errorf("%w; check --listen", err)
-	}
-	defer listener.Close()
-	r.address = localAddress(listener)
 	_ = r.dir.checkDisk() // a full disk is no reason not to start
-	if r.identity, err = r.dir.identify(r.Name); err != nil {
+	if r.credentials, err = auth.OpenIdentity(r.dir.path); err != nil {
 		return err
 	}
-	if entries, _ := os.ReadDir(r.dir.file(etcdDir)); len(entries) == 0 && r.identity.Served {
-		return r.dir.errStateLost()
+	if r.identity, err = r.dir.identify(r.Name, r.credentials.Enrolled()); err != nil {
+		return err
 	}
 	r.Name = r.identity.Name
-	if r.authority, err = auth.OpenAuthority(r.dir.file(authorityFile)); err != nil {
-		return err
-	}
-	nodeTLS := r.authority.NodeTLS(r.Name)
-	node, err := agent.Open(agent.Config{
-		Dir: r.dir.path, Labels: r.Labels, Runtime: r.Runtime, Log: r.Log,
-		Dial: func(ctx context.Context) (*link.AgentConn, error) { return link.Dial(ctx, r.address, nodeTLS) },
-	})
+	joining, err := r.mustJoin()
 	if err != nil {
 		return err
 	}
+	if joining {
+		r.identity.Server = r.Join.Server
+	} else if !r.credentials.Enrolled() {
+		r.identity.Server = true
+	}
+	// The port comes first, so that a client which is early waits instead of being refused.
+	if err := r.findPlace(); err != nil {
+		return err
+	}
+	if r.listener != nil {
+		defer r.listener.Close()
+	}
+	var members []link.Member
+	if joining {
+		if members, err = r.join(ctx); err != nil {
+			return err
+		}
+	}
+	ctx, stop := context.WithCancel(ctx)
 	group, ctx := errgroup.WithContext(ctx)
-	names, addresses := hostIdentities()
-	group.Go(func() error {
-		return r.front.Serve(ctx, listener, r.authority.ServerTLS(names, addresses, link.Protocol))
-	})
-	group.Go(func() error { return r.keepLeading(ctx) })
-	group.Go(func() error { node.Run(ctx); return nil })
+	if err = r.start(ctx, group, members); err != nil {
+		stop()
+		_ = group.Wait()
+		return err
+	}
+	defer stop()
 	return group.Wait()
 }
 
-func localAddress(listener net.Listener) string {
-	bound, _ := netip.ParseAddrPort(listener.Addr().String())
-	if bound.Addr().IsUnspecified() {
-		bound = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), bound.Port())
-	}
-	return bound.String()
-}
-
-// hostIdentities returns what the certificate must name for tools such as curl to accept it.
-func hostIdentities() (names []string, addresses []net.IP) {
-	names = []string{"localhost"}
-	if hostname, err := os.Hostname(); err == nil {
-		names = append(names, hostname)
-	}
-	own, _ := net.InterfaceAddrs()
-	for _, address := range own {
-		if cidr, ok := address.(*net.IPNet); ok {
-			addresses = append(addresses, cidr.IP)
-		}
-	}
-	return names, addresses
-}
-
-// keepLeading begins a new term whenever a commit fails, since only loading again tells what that commit did.
-func (r *running) keepLeading(ctx context.Context) error {
-	etcd, err := store.StartEtcd(ctx, store.EtcdConfig{Dir: r.dir.file(etcdDir), Log: r.Log, Fatal: func(err error) {
-		r.Log.Error("stopping; workloads keep running", "error", nameFullDisk(r.dir.path, err))
-		os.Exit(1)
-	}})
-	if err != nil {
-		return err
-	}
-	defer etcd.Close()
-	for served := false; ; {
-		err := r.lead(ctx, etcd, func() { served = true })
-		if !served || !wake.Sleep(ctx, time.Second) {
+func (r *running) start(ctx context.Context, group *errgroup.Group, members []link.Member) (err error) {
+	if r.identity.Server {
+		if err := r.startServer(ctx, group, members); err != nil {
 			return err
 		}
-		r.Log.Error("reloading the cluster's state", "error", nameFullDisk(r.dir.path, err))
 	}
+	nodeTLS := r.credentials.TLS()
+	if r.agent, err = agent.Open(agent.Config{
+		Dir: r.dir.path, Name: r.Name, Labels: r.Labels, Runtime: r.Runtime, Log: r.Log, Address: r.Advertise, Server: r.address,
+		KeepMilliCPU: api.MilliCPU(r.KeepCPU), KeepMemory: int64(r.KeepMemory), Servers: r.servers,
+		Dial: func(ctx context.Context, address string) (*link.AgentConn, error) {
+			return link.Dial(ctx, address, nodeTLS)
+		},
+	}); err != nil {
+		return err
+	}
+	group.Go(func() error { return r.agent.Run(ctx) })
+	group.Go(func() error { return r.followServers(ctx) })
+	group.Go(func() error { return r.keepCertificate(ctx) })
+	return nil
 }
 
-func (r *running) lead(ctx context.Context, etcd *store.Etcd, opened func()) error {
-	term, err := etcd.Lead(ctx, r.Name)
-	if err != nil {
-		return err
-	}
-	tables, err := store.Open(ctx, state.Schema, term)
-	if err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return tables.Run(ctx) })
-	group.Go(func() error {
-		controller, err := control.New(ctx, tables, control.Config{Log: r.Log, Range: r.Range})
+// findPlace settles the node's address, and makes a server listen.
+func (r *running) findPlace() (err error) {
+	if r.identity.Server {
+		r.listener, err = net.Listen("tcp", r.Listen)
+		if errors.Is(err, unix.EADDRINUSE) {
+			return fmt.Errorf("the address %s is already in use by another program; stop that, or choose another with --listen", r.Listen)
+		}
 		if err != nil {
-			return err
+			return fmt.Errorf("%w; check --listen", err)
 		}
-		group.Go(func() error { return controller.Run(ctx) })
-		r.front.Seat(server.NewLeader(ctx, server.Config{Store: tables, Control: controller, Log: r.Log, CheckDisk: r.dir.checkDisk}))
-		if err := tables.Changed.Until(ctx, func() bool { return r.nodeIsUp(tables) }); err != nil {
-			return err
+	}
+	if listen, _ := netip.ParseAddrPort(r.Listen); !r.Advertise.IsValid() && listen.Addr().Is4() && !listen.Addr().IsUnspecified() {
+		r.Advertise = listen.Addr()
+	}
+	place, _, err := network.Survey(r.Advertise)
+	if r.Advertise.IsValid() && !r.Advertise.IsLoopback() && !slices.Contains(place.Addresses, r.Advertise) {
+		return fmt.Errorf("this machine does not have the address %s; check --advertise and --listen", r.Advertise)
+	}
+	if !r.Advertise.IsValid() {
+		r.Advertise = r.addressTowardsServers(place)
+	}
+	if r.listener != nil {
+		bound, _ := netip.ParseAddrPort(r.listener.Addr().String())
+		if r.local, r.address = bound.String(), netip.AddrPortFrom(r.Advertise, bound.Port()).String(); bound.Addr().IsUnspecified() {
+			r.local = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), bound.Port()).String()
 		}
-		if !r.identity.Served {
-			r.identity.Served = true
-			if err := r.dir.saveIdentity(r.identity); err != nil {
-				return err
-			}
-		}
-		r.front.Open()
-		if err := r.writeAdminFile(ctx, controller); err != nil {
-			return err
-		}
-		opened()
-		r.Log.Info("ready", "node", r.Name, "address", "https://"+r.address, "config", r.dir.file(client.AdminFile))
-		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // it does nothing outside systemd
-		return nil
-	})
-	return group.Wait()
+	}
+	return err
 }
 
-func (r *running) nodeIsUp(tables *store.Store) (up bool) {
-	tables.Read(func(v *store.View) {
-		node := state.Nodes.Get(v, r.Name)
-		up = node != nil && node.State == api.NodeUp
-	})
-	return up
+// addressTowardsServers returns the address from which the machine reaches the other servers, since that is the network that the cluster is on.
+func (r *running) addressTowardsServers(place link.Place) netip.Addr {
+	servers := r.identity.Servers
+	if r.Join != nil {
+		servers = slices.Concat(servers, r.Join.Servers)
+	}
+	for _, server := range servers {
+		conn, err := net.Dial("udp4", server) // it sends nothing
+		if err != nil {
+			continue
+		}
+		source, _ := netip.ParseAddrPort(conn.LocalAddr().String())
+		if _ = conn.Close(); slices.Contains(place.Addresses, source.Addr()) {
+			return source.Addr()
+		}
+	}
+	return place.Address
 }
 
-// writeAdminFile keeps the token that the file has. Deleting the file is therefore how the token is replaced.
-func (r *running) writeAdminFile(ctx context.Context, controller *control.Controller) (err error) {
-	path := r.dir.file(client.AdminFile)
-	old, _ := client.ReadConfig(path)
-	config := client.Config{Address: "https://" + r.address, CA: r.authority.PEM()}
-	if config.Token, err = controller.EnsureToken(ctx, "admin", old.Token); err != nil {
+// servers returns where the agent may find the leader.
+func (r *running) servers() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	others := slices.DeleteFunc(slices.Clone(r.identity.Servers), func(server string) bool { return server == r.address })
+	if r.local != "" {
+		return append([]string{r.local}, others...)
+	}
+	return others
+}
+
+func (r *running) remember(change func(*identity)) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	before := r.identity
+	if change(&r.identity); reflect.DeepEqual(before, r.identity) {
+		return nil // and so it needs no free space
+	}
+	return r.dir.saveIdentity(r.identity)
+}
+
+// followServers announces that the node is ready, and from then on keeps its list of servers up to date.
+func (r *running) followServers(ctx context.Context) (err error) {
+	// Without a quorum the node has done all that it can, and systemd must not restart it for being slow.
+	defer time.AfterFunc(10*time.Second, tellSystemd).Stop()
+	for known, first := []string(nil), true; ; first = false {
+		if known, err = r.agent.AwaitServers(ctx, known); err != nil {
+			return err
+		}
+		err = r.remember(func(id *identity) { id.Served, id.Servers = true, known })
+		if err == nil && r.identity.Server {
+			err = r.writeAdminFile(ctx, known)
+		}
+		switch {
+		case err != nil && first:
+			return err
+		case err != nil:
+			r.Log.Warn("cannot record the servers' addresses", "error", err)
+		case first && r.identity.Server:
+			r.Log.Info("ready", "node", r.Name, "address", "https://"+r.address, "config", r.adminPath())
+		case first:
+			r.Log.Info("ready", "node", r.Name, "address", r.Advertise, "servers", known)
+		}
+		tellSystemd()
+	}
+}
+
+// tellSystemd does nothing outside systemd.
+func tellSystemd() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) }
+
+// keepCertificate renews the node's certificate half way through its life.
+func (r *running) keepCertificate(ctx context.Context) error {
+	for wake.Sleep(ctx, min(max(time.Until(r.credentials.RenewAt()), time.Second), time.Hour)) {
+		if time.Now().Before(r.credentials.RenewAt()) {
+			continue
+		}
+		if err := r.renewCertificate(ctx); err != nil && ctx.Err() == nil {
+			r.Log.Warn("cannot renew the node's certificate", "expires", r.credentials.Expiry(), "error", err)
+		}
+		if time.Now().After(r.credentials.Expiry()) {
+			return r.errExpired()
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (r *running) renewCertificate(ctx context.Context) (err error) {
+	var chain string
+	if r.authority != nil {
+		chain, err = r.authority.Issue(auth.Peer{Name: r.Name, PublicKey: r.credentials.PublicKey, Server: true}, r.CertificateLife)
+	} else {
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		var leader *link.Client
+		if leader, err = r.agent.Leader(ctx); err == nil {
+			chain, err = link.Ask[string](ctx, leader, "/certificate", nil)
+		}
+	}
+	if err != nil {
 		return err
 	}
-	if config == old {
-		return os.Chtimes(path, time.Time{}, time.Now()) // for those who watch it, and it needs no free space
-	}
-	content, _ := json.MarshalIndent(config, "", "  ")
-	return atomicfile.Write(path, append(content, '\n'), atomicfile.SurvivePowerCut)
+	return r.credentials.Install(chain)
 }

@@ -24,13 +24,16 @@ func CheckKernel() error {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("create a network namespace: %w", err)
 		}
-		p := compile(View{Network: link.Network{Range: netip.MustParsePrefix("192.0.2.0/24")}}, nil)
+		p := gather(Plan{Networks: map[string]link.Network{"": {Range: netip.MustParsePrefix("192.0.2.0/24")}}}, nil).layout("")
 		scratch := &space{links: &netlink.Handle{}}
-		if err := scratch.ensureBridge(p.Network, 1500); err != nil {
+		if err := scratch.ensureBridge(p.Network, ethernetMTU); err != nil {
 			return err
 		}
-		if err := scratch.links.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: uplinkName}, PeerName: instanceLink}); err != nil {
+		if err := scratch.links.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: uplinkName}, PeerName: "peer"}); err != nil {
 			return fmt.Errorf("create a veth pair: %w", err)
+		}
+		if err := scratch.links.LinkAdd(&netlink.Vxlan{LinkAttrs: netlink.LinkAttrs{Name: overlayName}, VxlanId: 1, Port: link.OverlayPort}); err != nil {
+			return fmt.Errorf("create a VXLAN link: %w", err)
 		}
 		rules, err := openRuleset(0)
 		if err != nil {

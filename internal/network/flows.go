@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/hostler/hostler/internal/policy"
+
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
@@ -21,6 +23,7 @@ import (
 type flow struct {
 	protocol api.Protocol
 	from     netip.Addr
+	mark     uint32
 	// asked is where the client sent it, and reached is where it went after translation.
 	asked, reached netip.AddrPort
 }
@@ -30,15 +33,10 @@ type staleFlows func(flow) bool
 
 func (stale staleFlows) MatchConntrackFlow(tracked *netlink.ConntrackFlow) bool {
 	f := flow{
+		protocol: protocolOf(tracked.Forward.Protocol), mark: tracked.Mark,
 		from:    addrOf(tracked.Forward.SrcIP),
 		asked:   netip.AddrPortFrom(addrOf(tracked.Forward.DstIP), tracked.Forward.DstPort),
 		reached: netip.AddrPortFrom(addrOf(tracked.Reverse.SrcIP), tracked.Reverse.SrcPort),
-	}
-	switch tracked.Forward.Protocol {
-	case unix.IPPROTO_TCP:
-		f.protocol = api.TCP
-	case unix.IPPROTO_UDP:
-		f.protocol = api.UDP
 	}
 	return stale(f)
 }
@@ -58,51 +56,68 @@ func deleteFlows(flows *netlink.Handle, stale staleFlows) error {
 	return nil
 }
 
-// staleInside judges a flow in the network's namespace.
-func (p *policy) staleInside(f flow) bool {
-	target, known := p.byAddress[f.reached.Addr()]
+// staleInside judges a flow in the network's namespace. It is the twin of the forward chain.
+func (l *layout) staleInside(f flow) bool {
+	to, port := f.reached.Addr(), policy.Port{Protocol: f.protocol, Number: int(f.reached.Port())}
+	target, known := l.byAddress[to]
+	sender, isInstance := l.byAddress[f.from]
+	holder, floats := l.floating[f.asked.Addr()]
 	switch {
-	case f.reached.Addr() == p.Gateway():
+	case to == l.Gateway() || relayBlock.Contains(to):
 		return false
-	case f.protocol == api.UDP && f.asked != f.reached && !target.Ready:
+	case floats && !isInstance:
+		return holder.address != to || policy.First(l.rules.To[holder.WorkloadKey()], port, func(r *policy.Rule) bool { return r.From.Covers(f.from, l.nodes) }) == nil
+	case f.protocol == api.UDP && f.asked != f.reached && !target.serving:
 		return true // UDP never closes, so it would stay with an instance that has left the balancer
-	case p.Range.Contains(f.from):
-		return !p.allows(f.from, f.reached.Addr(), f.protocol, int(f.reached.Port()))
+	case !l.Range.Contains(f.from):
+		// One whose floating address has moved on may finish, as far as its packets still come here.
+		return !known
+	case !isInstance:
+		return true
+	case l.Range.Contains(to):
+		return !known || l.rules.Between(sender.WorkloadKey(), target.WorkloadKey(), port) == nil
 	}
-	return !known
+	return policy.First(l.rules.From[sender.WorkloadKey()], port, func(r *policy.Rule) bool {
+		return r.To.Covers(to, l.nodes) || slices.ContainsFunc(r.To.Hosts, func(pattern string) bool { return hash32(pattern) == f.mark })
+	}) == nil
 }
 
 // staleOnHost judges a flow in the host's namespace.
 func (n attached) staleOnHost(f flow) bool {
 	if f.reached.Addr() == n.inside {
 		return !slices.ContainsFunc(n.published, func(pub publication) bool {
-			return pub.inner == int(f.reached.Port()) && pub.admits(f.from, n.nodes)
+			return pub.inner == int(f.reached.Port()) && (pub.open || pub.sources.Covers(f.from, n.nodes))
 		})
 	}
 	// A UDP client that began before its port was published would never be translated.
-	toNode := loopback.Contains(f.asked.Addr()) || slices.Contains(n.nodes, f.asked.Addr())
+	toNode := policy.Loopback.Contains(f.asked.Addr()) || slices.Contains(n.nodes, f.asked.Addr())
 	return f.protocol == api.UDP && toNode && f.asked == f.reached && slices.ContainsFunc(n.published, func(pub publication) bool {
 		return pub.Protocol == api.UDP && pub.Port == int(f.asked.Port())
 	})
 }
 
-// withdraws reports whether p takes away anything that old allowed, since listing flows is not free.
-func (p *policy) withdraws(old *policy) bool {
-	if old == nil || !slices.Equal(old.nodes, p.nodes) {
+// withdraws reports whether l takes away anything that old allowed, since listing flows is not free.
+func (l *layout) withdraws(old *layout) bool {
+	if old == nil || !slices.Equal(old.nodes, l.nodes) {
 		return true
 	}
-	for _, was := range old.Endpoints {
-		if is := p.byAddress[was.Address]; is.Workload != was.Workload || was.Ready && !is.Ready {
+	for _, was := range old.endpoints {
+		if is := l.byAddress[was.address]; is.Workload != was.Workload || was.serving && !is.serving {
+			return true
+		}
+	}
+	for floating, was := range old.floating {
+		if l.floating[floating].address != was.address {
 			return true
 		}
 	}
 	kept := map[string]bool{}
-	for _, r := range p.rules {
-		kept[r.name] = true
+	for _, r := range l.rules.Rules {
+		kept[r.ID] = true
 	}
-	return slices.ContainsFunc(old.rules, func(r *rule) bool { return !kept[r.name] })
+	return slices.ContainsFunc(old.rules.Rules, func(r *policy.Rule) bool { return !kept[r.ID] })
 }
 
-func (p *policy) republishes(old *policy) bool {
-	return old == nil || !reflect.DeepEqual(old.published, p.published)
+func (l *layout) republishes(old *layout) bool {
+	return old == nil || !reflect.DeepEqual(old.published, l.published)
 }

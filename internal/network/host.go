@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -15,34 +16,30 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/hostler/hostler/internal/dns"
-	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/namespace"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 // A Host keeps one node's networks in the kernel. All that it makes outlives it,
 // and a new Host adopts what it finds.
 type Host struct {
+	// Disturbed rings when something that the host keeps may have been changed.
+	Disturbed wake.Bell
+
 	dir, key, boot string
 	links, flows   *netlink.Handle
 	rules          *ruleset
+	stopWatching   func()
 
 	mu       sync.Mutex
 	networks map[int]*segment
+	// attached is by the path of an instance's namespace.
+	attached map[string][]Attachment
 	machine  machine
 	opened   []string
-	// checked is false until links and the host's own firewall have been looked at.
+	// checked is false until links and the host's own firewall have been looked at. Then insides instances are too.
 	checked bool
-}
-
-// A segment is this node's part of one network.
-type segment struct {
-	*space
-	link.Network
-	uplink uplink
-	rules  *ruleset
-	flows  *netlink.Handle
-	// inForce is the policy against which flows were last judged.
-	inForce *policy
+	insides int
 }
 
 // Open returns the host of the node whose names contain key. It keeps its files
@@ -60,7 +57,21 @@ func Open(dir, key, boot string) (*Host, error) {
 		rules.close()
 		return nil, err
 	}
-	return &Host{dir: dir, key: key, boot: boot, links: &netlink.Handle{}, flows: flows, rules: rules, networks: map[int]*segment{}}, nil
+	h := &Host{
+		Disturbed: wake.NewBell(), dir: dir, key: key, boot: boot, links: &netlink.Handle{}, flows: flows, rules: rules,
+		networks: map[int]*segment{}, attached: map[string][]Attachment{},
+	}
+	h.stopWatching = h.watch(rules, h.tableName())
+	return h, nil
+}
+
+func (h *Host) watch(rules *ruleset, table string) (stop func()) {
+	return watch(rules, table, func(tampered bool) {
+		if tampered {
+			rules.tampered.Store(true)
+		}
+		h.Disturbed.Ring()
+	})
 }
 
 // Close releases sockets, and changes nothing in the kernel.
@@ -71,34 +82,37 @@ func (h *Host) Close() {
 		s.close()
 		delete(h.networks, number)
 	}
+	h.stopWatching()
 	h.rules.close()
 	h.flows.Close()
 }
 
-func (h *Host) tableName() string  { return "hostler-" + h.key }
-func (h *Host) linkPrefix() string { return uplinkPrefix + h.key }
+func (h *Host) tableName() string            { return "hostler-" + h.key }
+func (h *Host) linkPrefix() string           { return uplinkPrefix + h.key }
+func (h *Host) uplinkName(number int) string { return fmt.Sprintf("%s%x", h.linkPrefix(), number) }
 
 func (h *Host) namespacePath(number int) string {
 	return filepath.Join(h.dir, fmt.Sprintf("%d.netns", number))
 }
 
 // Suspect makes the next Sync look at what is really there, and put back what is missing.
-func (h *Host) Suspect() {
+// The kernel announces no change inside an instance, so it also looks into that many, picked at random.
+func (h *Host) Suspect(insides int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.checked = false
+	h.checked, h.insides = false, insides
 }
 
-// Sync puts the views in force, and returns the names that DNS should answer.
-func (h *Host) Sync(views []View) ([]dns.Zone, error) {
+// Sync puts a plan in force, and returns the names that DNS should answer.
+func (h *Host) Sync(plan Plan) ([]dns.Zone, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	zones, err := h.sync(views)
-	h.checked = err == nil
+	zones, err := h.sync(plan)
+	h.checked, h.insides = err == nil, 0
 	return zones, err
 }
 
-func (h *Host) sync(views []View) (zones []dns.Zone, err error) {
+func (h *Host) sync(plan Plan) (zones []dns.Zone, err error) {
 	if !h.checked {
 		if h.machine, err = readMachine(h.links); err != nil {
 			return nil, err
@@ -108,30 +122,26 @@ func (h *Host) sync(views []View) (zones []dns.Zone, err error) {
 		}
 		h.rules.verify()
 	}
+	f := gather(plan, h.machine.addresses())
 	var networks []attached
-	for _, view := range views {
-		p := compile(view, h.machine.addresses)
-		s, err := h.syncSegment(p)
+	for _, l := range f.layouts() {
+		s, err := h.syncSegment(l)
 		if err != nil {
 			return nil, err
 		}
-		networks, zones = append(networks, attached{p, s.uplink}), append(zones, p.zone(s.path))
+		networks, zones = append(networks, attached{l, s.uplink}), append(zones, l.zone(s.path))
 	}
-	if err := h.rules.apply(hostTable(h.tableName(), networks, h.machine.addresses, h.opened)); err != nil {
+	if err := h.rules.apply(hostTable(h.tableName(), f, networks, h.opened)); err != nil {
 		return nil, err
 	}
 	if !h.checked {
-		// Only now, because the table is what keeps an opened link from routing for others.
-		if err := errors.Join(h.openLinks(), h.setPassage(true)); err != nil {
-			return nil, err
-		}
+		// Only now, because the table is what keeps an opened link from routing for others, and strangers' VXLAN out.
+		err = errors.Join(h.openLinks(), h.setPassage(true), h.reattach(h.insides))
 	}
 	for _, n := range networks {
-		if err := h.endStaleFlows(n); err != nil {
-			return nil, err
-		}
+		err = errors.Join(err, h.networks[n.Number].syncOverlay(h.links, n.layout, h.checked), h.endStaleFlows(n))
 	}
-	return zones, nil
+	return zones, errors.Join(err, h.syncFloating(f.self.Address, networks), h.removeUnused(networks))
 }
 
 func (h *Host) endStaleFlows(n attached) (err error) {
@@ -143,110 +153,62 @@ func (h *Host) endStaleFlows(n attached) (err error) {
 		err = deleteFlows(h.flows, n.staleOnHost)
 	}
 	if err == nil {
-		s.inForce = n.policy
+		s.inForce = n.layout
 	}
 	return err
 }
 
-func (h *Host) syncSegment(p *policy) (*segment, error) {
-	s, known := h.networks[p.Number]
-	if known && (s.Range != p.Range || !h.checked && namespace.Identity(s.path) == 0) {
-		s.close()
-		delete(h.networks, p.Number)
-		known = false
+// removeUnused removes the networks that the node has no part in any more, those of an earlier agent too.
+func (h *Host) removeUnused(used []attached) (err error) {
+	if h.checked && len(used) == len(h.networks) {
+		return nil
 	}
-	if !known {
-		var err error
-		if s, err = h.openSegment(p.Network); err != nil {
-			return nil, err
+	entries, _ := os.ReadDir(h.dir)
+	for _, entry := range entries {
+		var number int
+		if _, unnamed := fmt.Sscanf(entry.Name(), "%d.netns", &number); unnamed != nil || slices.ContainsFunc(used, func(n attached) bool { return n.Number == number }) {
+			continue
 		}
-		h.networks[p.Number] = s
-	}
-	if !h.checked {
-		s.rules.verify()
-	}
-	// Rules come before links, so that no packet passes unjudged.
-	err := s.rules.apply(p.antiSpoofing(), p.traffic())
-	if err == nil && (!known || !h.checked) {
-		if err = s.ensureBridge(p.Network, h.machine.mtu); err == nil {
-			s.uplink, err = s.ensureUplink(h.links, fmt.Sprintf("%s%x", h.linkPrefix(), p.Number), h.machine)
+		if s := h.networks[number]; s != nil {
+			err = errors.Join(err, removeLink(s.links, overlayName)) // now, so that its identifier is free for the network's return
+			s.close()
+			delete(h.networks, number)
 		}
+		err = errors.Join(err, h.removeUplink(h.uplinkName(number)), namespace.RemoveNet(h.namespacePath(number)))
 	}
-	return s, err
+	return err
 }
 
-func (h *Host) openSegment(network link.Network) (s *segment, err error) {
-	if err := ensureBridgeFilter(); err != nil {
-		return nil, err
-	}
-	s = &segment{Network: network}
-	if s.space, err = openSpace(h.namespacePath(network.Number), networkSysctls); err != nil {
-		return nil, err
-	}
-	if s.holdsOtherRange(network) {
-		err = removeLink(s.links, bridgeName)
-	}
-	if err == nil {
-		s.rules, err = openRuleset(int(s.fd))
-	}
-	if err == nil {
-		if s.flows, err = openFlows(s.fd); err != nil {
-			s.rules.close()
-		}
-	}
-	if err != nil {
-		s.space.close()
-		return nil, err
-	}
-	return s, nil
-}
-
-func (s *segment) close() {
-	s.rules.close()
-	s.flows.Close()
-	s.space.close()
-}
-
-// Attach gives an instance a network namespace at path, with its address in a
-// network that Sync has set up. It changes nothing if the instance has one.
-func (h *Host) Attach(path string, network int, address netip.Addr) error {
-	s := h.segment(network)
-	if s == nil {
-		return errors.New("the node's network is not set up")
-	}
-	return s.attach(path, s.Network, address)
-}
-
-// Detach undoes Attach.
-func (h *Host) Detach(path string, network int, address netip.Addr) error {
-	// The kernel frees a namespace in its own time, and the address may be reused before that.
-	if s := h.segment(network); s != nil && address.IsValid() {
-		if err := removeLink(s.links, portName(address)); err != nil {
-			return err
-		}
-	}
-	return namespace.RemoveNet(path)
-}
-
-func (h *Host) segment(number int) *segment {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.networks[number]
+func (h *Host) removeUplink(name string) error {
+	inside := h.machine.transit[name].Next()
+	delete(h.machine.transit, name)
+	return errors.Join(removeLink(h.links, name), deleteFlows(h.flows, func(f flow) bool { return f.reached.Addr() == inside }))
 }
 
 // Teardown removes the node's links, rules and namespaces, and undoes its changes to the host.
-func (h *Host) Teardown() error {
+func (h *Host) Teardown() (err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.closeLinks()
-	m, err := readMachine(h.links)
+	h.machine, err = readMachine(h.links)
 	devices, listErr := h.links.LinkList()
-	err = errors.Join(err, listErr, h.setPassage(false))
-	for _, device := range devices {
-		if name := device.Attrs().Name; strings.HasPrefix(name, h.linkPrefix()) {
-			inside := m.transit[name].Next()
-			err = errors.Join(err, removeLink(h.links, name), deleteFlows(h.flows, func(f flow) bool { return f.reached.Addr() == inside }))
+	for floating, through := range h.machine.floating {
+		if strings.HasPrefix(through, h.linkPrefix()) {
+			h.dropFloating(floating)
 		}
 	}
-	return errors.Join(err, h.rules.remove(hostTable(h.tableName(), nil, nil, nil)), namespace.UnmountBelow(h.dir))
+	err = errors.Join(err, listErr, h.setPassage(false))
+	paths, _ := os.ReadDir(h.dir)
+	for _, entry := range paths {
+		// The kernel frees a namespace in its own time, and the overlay's socket on the host with it.
+		if path := filepath.Join(h.dir, entry.Name()); namespace.Identity(path) != 0 {
+			err = errors.Join(err, namespace.InNet(path, func() error { return removeLink(&netlink.Handle{}, overlayName) }))
+		}
+	}
+	for _, device := range devices {
+		if name := device.Attrs().Name; strings.HasPrefix(name, h.linkPrefix()) {
+			err = errors.Join(err, h.removeUplink(name))
+		}
+	}
+	return errors.Join(err, h.rules.remove(hostTable(h.tableName(), gather(Plan{}, []netip.Addr{}), nil, nil)), namespace.UnmountBelow(h.dir))
 }

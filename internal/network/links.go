@@ -20,11 +20,10 @@ import (
 	"github.com/hostler/hostler/internal/namespace"
 )
 
-// Links inside a network's namespace, and inside an instance's.
+// Links inside a network's namespace.
 const (
-	bridgeName   = "bridge"
-	uplinkName   = "uplink"
-	instanceLink = "eth0"
+	bridgeName = "bridge"
+	uplinkName = "uplink"
 )
 
 // transitBlock holds the addresses of the uplinks. It is link-local, so no site routes it.
@@ -156,7 +155,7 @@ func configure(links *netlink.Handle, name string, address netip.Prefix, gateway
 }
 
 // addVeth makes a pair of links, with the peer in another namespace.
-func addVeth(links *netlink.Handle, name string, mtu int, peer *space, peerName string, peerMAC net.HardwareAddr) (netlink.Link, error) {
+func addVeth(links *netlink.Handle, name string, mtu int, peer *space, peerName string, peerMAC net.HardwareAddr) error {
 	attributes := netlink.NewLinkAttrs()
 	attributes.Name, attributes.MTU = name, mtu
 	// One queue each: a veth gains nothing from more, and each costs sysfs entries.
@@ -164,9 +163,9 @@ func addVeth(links *netlink.Handle, name string, mtu int, peer *space, peerName 
 	veth := netlink.NewVeth(attributes)
 	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = peerName, peerMAC, netlink.NsFd(peer.fd)
 	if err := links.LinkAdd(veth); err != nil {
-		return nil, fmt.Errorf("create the link %s: %w", name, err)
+		return fmt.Errorf("create the link %s: %w", name, err)
 	}
-	return veth, nil
+	return nil
 }
 
 // removeLink deletes a link, and with it its peer, if it exists.
@@ -202,6 +201,7 @@ func (s *space) ensureBridge(network link.Network, mtu int) error {
 		}
 	}
 	return errors.Join(
+		ensureMTU(s.links, bridgeName, mtu),
 		configure(s.links, "lo", netip.Prefix{}, netip.Addr{}),
 		configure(s.links, bridgeName, netip.PrefixFrom(network.Gateway(), network.Instances().Bits()), netip.Addr{}))
 }
@@ -214,7 +214,7 @@ func (s *space) holdsOtherRange(network link.Network) bool {
 	}
 	addresses, _ := s.links.AddrList(bridge, unix.AF_INET)
 	return slices.ContainsFunc(addresses, func(a netlink.Addr) bool {
-		return prefixOf(a.IPNet) != netip.PrefixFrom(network.Gateway(), network.Instances().Bits())
+		return !relayBlock.Contains(addrOf(a.IP)) && prefixOf(a.IPNet) != netip.PrefixFrom(network.Gateway(), network.Instances().Bits())
 	})
 }
 
@@ -224,12 +224,12 @@ func prefixOf(cidr *net.IPNet) netip.Prefix {
 }
 
 // ensureUplink joins the namespace to the host. A link that exists keeps its addresses.
-func (s *space) ensureUplink(host *netlink.Handle, name string, machine machine) (uplink, error) {
+func (s *space) ensureUplink(host *netlink.Handle, name string, mtu int, machine machine) (uplink, error) {
 	if linkIndex(s.links, uplinkName) == 0 || linkIndex(host, name) == 0 {
 		if err := errors.Join(removeLink(host, name), removeLink(s.links, uplinkName)); err != nil {
 			return uplink{}, err
 		}
-		if _, err := addVeth(host, name, machine.mtu, s, uplinkName, nil); err != nil {
+		if err := addVeth(host, name, mtu, s, uplinkName, nil); err != nil {
 			return uplink{}, err
 		}
 	}
@@ -239,9 +239,13 @@ func (s *space) ensureUplink(host *netlink.Handle, name string, machine machine)
 			u.host = u.host.Next().Next().Next().Next()
 		}
 	}
-	u.inside = u.host.Next()
+	if !transitBlock.Contains(u.host) {
+		return u, errors.New("the node is on 256 networks, which is its limit")
+	}
+	u.inside, machine.transit[name] = u.host.Next(), u.host
 	_ = setSysctl("ipv6/conf/"+name+"/disable_ipv6", "1")
 	return u, errors.Join(
+		ensureMTU(host, name, mtu), ensureMTU(s.links, uplinkName, mtu),
 		ensureSysctlOn("ipv4/conf/"+name+"/forwarding"),
 		// For published ports on 127.0.0.1. The namespace forwards nothing else to that range.
 		ensureSysctlOn("ipv4/conf/"+name+"/route_localnet"),
@@ -256,35 +260,28 @@ func ensureSysctlOn(name string) error {
 	return setSysctl(name, "1")
 }
 
-// attach gives the namespace at path a link to the bridge. It finishes one that was half made.
-func (s *space) attach(path string, network link.Network, address netip.Addr) error {
-	instance, err := openSpace(path, instanceSysctls)
+func ensureMTU(links *netlink.Handle, name string, mtu int) error {
+	device, err := links.LinkByName(name)
+	if err == nil && device.Attrs().MTU != mtu {
+		err = links.LinkSetMTU(device, mtu)
+	}
+	return err
+}
+
+// joinBridge makes a link a port of the bridge, and brings it up once tune has been called with it.
+func (s *space) joinBridge(name string, mtu int, tune func(netlink.Link) error) error {
+	device, err := s.links.LinkByName(name)
 	if err != nil {
-		return err
+		return fmt.Errorf("find the link %s: %w", name, err)
 	}
-	defer instance.close()
-	bridge, err := s.links.LinkByName(bridgeName)
-	if err != nil {
-		return fmt.Errorf("find the bridge: %w", err)
+	bridge, found := linkIndex(s.links, bridgeName), device.Attrs()
+	if found.MasterIndex == bridge && found.Flags&net.FlagUp != 0 && found.MTU == mtu {
+		return nil
 	}
-	name := portName(address)
-	port, err := s.links.LinkByName(name)
-	if err != nil || linkIndex(instance.links, instanceLink) == 0 {
-		if err := errors.Join(removeLink(s.links, name), removeLink(instance.links, instanceLink)); err != nil {
-			return err
-		}
-		if port, err = addVeth(s.links, name, bridge.Attrs().MTU, instance, instanceLink, macOf(address)); err != nil {
-			return err
-		}
-	}
-	if err := s.links.LinkSetMaster(port, bridge); errors.Is(err, unix.EXFULL) {
-		return errors.New("the network has 1,023 instances on this node, which is all that a Linux bridge takes")
+	if err := s.links.LinkSetMasterByIndex(device, bridge); errors.Is(err, unix.EXFULL) {
+		return errors.New("the network has 1,022 instances on this node, which is all that a Linux bridge takes")
 	} else if err != nil {
 		return fmt.Errorf("add %s to the bridge: %w", name, err)
 	}
-	return errors.Join(
-		s.links.LinkSetHairpin(port, true), // for an instance that is balanced to itself
-		s.links.LinkSetUp(port),
-		configure(instance.links, "lo", netip.Prefix{}, netip.Addr{}),
-		configure(instance.links, instanceLink, netip.PrefixFrom(address, network.Instances().Bits()), network.Gateway()))
+	return errors.Join(tune(device), ensureMTU(s.links, name, mtu), s.links.LinkSetUp(device))
 }

@@ -5,28 +5,52 @@ package network
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/policy"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-
-	"github.com/hostler/hostler/internal/wake"
 )
 
 // A machine is what the host's own network looks like.
 type machine struct {
-	// links and addresses are the host's own, without any Hostler's uplinks.
-	links     []string
-	addresses []netip.Addr
-	// transit holds the host's address on each uplink.
-	transit map[string]netip.Addr
-	routes  []netip.Prefix
-	// mtu is that of the default route, so that instances need not discover it.
-	mtu int
+	// links and own are the host's own, without any Hostler's uplinks.
+	links []string
+	own   []ownAddress
+	// transit holds the host's address on each uplink, and floating the uplink to which each floating address is routed.
+	transit  map[string]netip.Addr
+	floating map[netip.Addr]string
+	routes   []netip.Prefix
+	// exit is the link of the default route, or nil.
+	exit *netlink.LinkAttrs
+}
+
+type ownAddress struct {
+	cidr   netip.Prefix
+	device *netlink.LinkAttrs
+}
+
+func (m machine) addresses() (all []netip.Addr) {
+	for _, own := range m.own {
+		all = append(all, own.cidr.Addr())
+	}
+	return all
+}
+
+// linkFor returns the host's address on the link whose subnet holds the first of the addresses that any does.
+func (m machine) linkFor(addresses ...netip.Addr) (ownAddress, bool) {
+	for _, address := range addresses {
+		if at := slices.IndexFunc(m.own, func(own ownAddress) bool { return own.cidr.Contains(address) }); at >= 0 {
+			return m.own[at], true
+		}
+	}
+	return ownAddress{}, false
 }
 
 // uplinkPrefix starts the name of every Hostler's uplinks.
@@ -43,7 +67,7 @@ func readMachine(host *netlink.Handle) (machine, error) {
 }
 
 func readMachineOnce(host *netlink.Handle) (machine, error) {
-	m := machine{transit: map[string]netip.Addr{}, mtu: 1500}
+	m := machine{transit: map[string]netip.Addr{}, floating: map[netip.Addr]string{}}
 	links, linksErr := host.LinkList()
 	addresses, addressesErr := host.AddrList(nil, unix.AF_INET)
 	routes, routesErr := host.RouteListFiltered(unix.AF_INET, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
@@ -61,66 +85,56 @@ func readMachineOnce(host *netlink.Handle) (machine, error) {
 	for _, address := range addresses {
 		if device := byIndex[address.LinkIndex]; device != nil && strings.HasPrefix(device.Name, uplinkPrefix) {
 			m.transit[device.Name] = addrOf(address.IP)
-		} else {
-			m.addresses = append(m.addresses, addrOf(address.IP))
+		} else if device != nil {
+			m.own = append(m.own, ownAddress{prefixOf(address.IPNet), device})
 		}
 	}
 	for _, route := range routes {
-		// VPNs take over the default route with two halves, which say as little as it does.
-		if route.Dst != nil && prefixOf(route.Dst).Bits() > 1 {
+		switch device := byIndex[route.LinkIndex]; {
+		case device != nil && strings.HasPrefix(device.Name, uplinkPrefix):
+			if route.Gw != nil && route.Dst != nil {
+				m.floating[prefixOf(route.Dst).Addr()] = device.Name
+			}
+		case route.Dst != nil && prefixOf(route.Dst).Bits() > 1: // VPNs take over the default route with two halves, which say as little as it does
 			m.routes = append(m.routes, prefixOf(route.Dst))
-		} else if device := byIndex[route.LinkIndex]; device != nil {
-			m.mtu = min(m.mtu, device.MTU)
+		case device != nil && m.exit == nil:
+			m.exit = device
 		}
 	}
 	return m, nil
 }
 
-// uses reports whether the host has a route into a part of the link-local range.
+// uses reports whether the host has a route or an uplink in a part of the link-local range.
 func (m machine) uses(block netip.Prefix) bool {
-	return slices.ContainsFunc(m.routes, func(route netip.Prefix) bool {
-		return route.Bits() > linkLocal.Bits() && route.Overlaps(block)
+	return slices.ContainsFunc(slices.Collect(maps.Values(m.transit)), block.Contains) || slices.ContainsFunc(m.routes, func(route netip.Prefix) bool {
+		return route.Bits() > policy.LinkLocal.Bits() && route.Overlaps(block)
 	})
 }
 
-// Routes returns the ranges that the host routes, other than its loopback and link-local ones.
-func Routes() ([]netip.Prefix, error) {
+// Survey returns where the host is, and the ranges that it routes other than loopback and link-local ones. If
+// advertised is not given, the address is that on the link of the default route, else the first, else 127.0.0.1.
+func Survey(advertised netip.Addr) (place link.Place, routes []netip.Prefix, err error) {
 	m, err := readMachine(&netlink.Handle{})
-	routes := slices.DeleteFunc(m.routes, func(route netip.Prefix) bool { return route.Overlaps(loopback) || route.Overlaps(linkLocal) })
+	global := slices.DeleteFunc(slices.Clone(m.own), func(own ownAddress) bool { return !own.cidr.Addr().IsGlobalUnicast() })
+	place.Address, place.MTU = advertised, ethernetMTU
+	if !advertised.IsValid() {
+		if place.Address = netip.AddrFrom4([4]byte{127, 0, 0, 1}); len(global) > 0 {
+			place.Address = global[max(0, slices.IndexFunc(global, func(own ownAddress) bool { return own.device == m.exit }))].cidr.Addr()
+		}
+	}
+	for _, own := range global {
+		if place.Addresses = append(place.Addresses, own.cidr.Addr()); own.cidr.Addr() == place.Address {
+			place.MTU = own.device.MTU
+		}
+	}
+	if m.exit != nil && m.exit.MTU < place.MTU && m.exit.MTU < ethernetMTU { // so that instances need not discover a tunnel's
+		place.MTU = m.exit.MTU
+	}
 	// A router's full table would make a node's record huge. Networks are chosen from private ranges.
-	routes = slices.DeleteFunc(routes, func(route netip.Prefix) bool {
-		return len(m.routes) > 1000 && !route.Addr().IsPrivate()
+	huge := len(m.routes) > 1000
+	routes = slices.DeleteFunc(m.routes, func(route netip.Prefix) bool {
+		return route.Overlaps(policy.Loopback) || route.Overlaps(policy.LinkLocal) || huge && !route.Addr().IsPrivate()
 	})
 	slices.SortFunc(routes, netip.Prefix.Compare)
-	return slices.Compact(routes), err
-}
-
-// Watch rings the bell when the host's links, addresses, forwarding or nftables rules change, until stop is called.
-func Watch(bell wake.Bell) (stop func()) {
-	var sockets []*os.File
-	for protocol, groups := range map[int]uint32{
-		unix.NETLINK_ROUTE:     1<<(unix.RTNLGRP_LINK-1) | 1<<(unix.RTNLGRP_IPV4_IFADDR-1) | 1<<(unix.RTNLGRP_IPV4_NETCONF-1),
-		unix.NETLINK_NETFILTER: 1 << (unix.NFNLGRP_NFTABLES - 1),
-	} {
-		// Without a socket, the periodic check still finds the change.
-		fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
-		if err != nil {
-			continue
-		}
-		_ = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups})
-		socket := os.NewFile(uintptr(fd), "netlink")
-		sockets = append(sockets, socket)
-		go func() {
-			for buffer := make([]byte, 64); ; bell.Ring() {
-				if _, err := socket.Read(buffer); err != nil && !errors.Is(err, unix.ENOBUFS) {
-					return
-				}
-			}
-		}()
-	}
-	return func() {
-		for _, socket := range sockets {
-			_ = socket.Close()
-		}
-	}
+	return place, slices.Compact(routes), err
 }

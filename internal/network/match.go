@@ -8,6 +8,9 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/policy"
+
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
@@ -101,9 +104,9 @@ func dispatch(name string, fields ...field) clause {
 	return append(concatenate(fields), &expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: name, IsDestRegSet: true})
 }
 
-// outside is the twin of isOutside.
+// outside is the twin of policy.IsOutside.
 func outside(f field) clause {
-	return slices.Concat(f.beyond(linkLocal), f.beyond(loopback), notInSet(nodesSet, f))
+	return slices.Concat(f.beyond(policy.LinkLocal), f.beyond(policy.Loopback), notInSet(nodesSet, f))
 }
 
 func linkName(name string) []byte {
@@ -117,6 +120,17 @@ func protocolNumber(protocol api.Protocol) byte {
 		return unix.IPPROTO_UDP
 	}
 	return unix.IPPROTO_TCP
+}
+
+func protocolOf(number byte) api.Protocol {
+	return map[byte]api.Protocol{unix.IPPROTO_TCP: api.TCP, unix.IPPROTO_UDP: api.UDP}[number]
+}
+
+// isOverlay matches VXLAN with one of our identifiers.
+var isOverlay = append(toPort(api.UDP, link.OverlayPort), payload(expr.PayloadBaseTransportHeader, 12, 1).is([]byte{overlayMark})...)
+
+func markFlow(mark uint32) clause {
+	return clause{&expr.Immediate{Register: 1, Data: binary.NativeEndian.AppendUint32(nil, mark)}, &expr.Ct{Key: expr.CtKeyMARK, Register: 1, SourceRegister: true}}
 }
 
 func toPorts(ports api.PortRange) clause {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"sync/atomic"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
@@ -43,6 +44,9 @@ type set struct {
 	key      []nftables.SetDatatype
 	value    nftables.SetDatatype
 	elements map[string]string
+	// filled is the size of a set whose elements come from elsewhere, and expire: from DNS, or byPackets.
+	filled    uint32
+	byPackets bool
 }
 
 func newTable(family nftables.TableFamily, name string) *table {
@@ -101,19 +105,23 @@ type ruleset struct {
 	conn *nftables.Conn
 	// applied is what the kernel is believed to hold. A table that is missing here is written whole.
 	applied map[string]*table
+	// port tells our own changes from others' among the kernel's notices, and tampered says that there were others.
+	port     uint32
+	tampered atomic.Bool
 }
 
 // openRuleset connects to the namespace with the given descriptor, or to ours if it is 0.
 func openRuleset(namespaceFD int) (*ruleset, error) {
-	conn, err := nftables.New(nftables.AsLasting(), nftables.WithNetNSFd(namespaceFD), nftables.WithSockOptions(growBuffers))
-	if err != nil {
+	r := &ruleset{applied: map[string]*table{}}
+	var err error
+	if r.conn, err = nftables.New(nftables.AsLasting(), nftables.WithNetNSFd(namespaceFD), nftables.WithSockOptions(r.prepareSocket)); err != nil {
 		return nil, fmt.Errorf("connect to nftables: %w", err)
 	}
-	return &ruleset{conn: conn, applied: map[string]*table{}}, nil
+	return r, nil
 }
 
-// growBuffers lets a large transaction and all of its answers fit. The sizes are limits, not allocations.
-func growBuffers(conn *netlink.Conn) error {
+// prepareSocket lets a large transaction and all of its answers fit. The sizes are limits, not allocations.
+func (r *ruleset) prepareSocket(conn *netlink.Conn) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err
@@ -121,6 +129,10 @@ func growBuffers(conn *netlink.Conn) error {
 	return raw.Control(func(fd uintptr) {
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 256<<20)
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 512<<20)
+		name, _ := unix.Getsockname(int(fd))
+		if address, ok := name.(*unix.SockaddrNetlink); ok {
+			r.port = address.Pid
+		}
 	})
 }
 
@@ -147,8 +159,11 @@ func (r *ruleset) remove(t *table) error {
 	return r.conn.Flush()
 }
 
-// verify forgets each table that someone else has flushed or deleted, so that apply writes it again.
+// verify forgets each table that someone else has changed, so that apply writes it again.
 func (r *ruleset) verify() {
+	if r.tampered.Swap(false) {
+		clear(r.applied)
+	}
 	for name, t := range r.applied {
 		for chainName, c := range t.chains {
 			if c.hook == nil {
@@ -167,9 +182,7 @@ func (t *table) handle() *nftables.Table { return &nftables.Table{Family: t.fami
 func (r *ruleset) stage(old, next *table) (err error) {
 	handle := next.handle()
 	if old == nil {
-		r.conn.DelTable(r.conn.AddTable(handle))
-		r.conn.AddTable(handle)
-		old = &table{}
+		old = r.stageClearing(next)
 	}
 	for name, c := range next.chains {
 		if old.chains[name] == nil {
@@ -210,6 +223,36 @@ func (r *ruleset) stage(old, next *table) (err error) {
 		r.conn.DelChain(c)
 	}
 	return err
+}
+
+// stageClearing queues the removal of all that the kernel's table holds, but for the sets that
+// others fill and next still has. It returns what is then left.
+func (r *ruleset) stageClearing(next *table) *table {
+	handle, left := next.handle(), newTable(next.family, next.name)
+	sets, _ := r.conn.GetSets(handle)
+	for _, s := range sets {
+		if wanted := next.sets[s.Name]; wanted != nil && wanted.filled > 0 {
+			left.sets[s.Name] = wanted
+		}
+	}
+	chains, err := r.conn.ListChainsOfTableFamily(next.family)
+	if len(left.sets) == 0 || err != nil {
+		r.conn.DelTable(r.conn.AddTable(handle))
+		r.conn.AddTable(handle)
+		return &table{}
+	}
+	r.conn.FlushTable(handle)
+	for _, s := range sets {
+		if left.sets[s.Name] == nil && !s.Anonymous {
+			r.conn.DelSet(&nftables.Set{Table: handle, Name: s.Name})
+		}
+	}
+	for _, c := range chains {
+		if c.Table.Name == next.name {
+			r.conn.DelChain(&nftables.Chain{Table: handle, Name: c.Name})
+		}
+	}
+	return left
 }
 
 func (r *ruleset) stageSet(handle *nftables.Set, old, next *set) (err error) {
@@ -257,6 +300,7 @@ func (c *chain) handle(t *nftables.Table, name string) *nftables.Chain {
 
 func (s *set) handle(t *nftables.Table, name string, id uint32) *nftables.Set {
 	handle := &nftables.Set{Table: t, Name: name, ID: id, KeyType: s.key[0], DataType: s.value, IsMap: s.value != nftables.SetDatatype{}}
+	handle.Size, handle.HasTimeout, handle.Dynamic = s.filled, s.filled > 0, s.byPackets
 	if len(s.key) > 1 {
 		handle.KeyType = nftables.MustConcatSetType(s.key...)
 	} else if s.key[0] == nftables.TypeMark {

@@ -16,7 +16,7 @@ type filter interface {
 	explain(refused []*node, request Request) string
 }
 
-var filters = []filter{isUp{}, hasMemory{}, hasCPU{}}
+var filters = []filter{isNot(api.NodeDraining), isNot(api.NodeFrozen), isUp{}, isNotAvoided{}, hasMemory{}, hasCPU{}}
 
 // firstRefusal returns the position of the first filter that rules n out, or -1.
 func firstRefusal(n *node, request Request) int {
@@ -52,6 +52,22 @@ func agree(nodes []*node, one, many string) string {
 	}
 	return many
 }
+
+type isNot api.NodeState
+
+func (f isNot) admits(n *node, _ Request) bool { return n.State != api.NodeState(f) }
+
+func (f isNot) explain(refused []*node, _ Request) string {
+	return agree(refused, "is ", "are ") + string(f)
+}
+
+type isNotAvoided struct{}
+
+func (isNotAvoided) admits(n *node, request Request) bool {
+	return !slices.Contains(request.Avoid, n.Name)
+}
+
+func (isNotAvoided) explain([]*node, Request) string { return "could not start it" }
 
 type isUp struct{}
 

@@ -33,6 +33,16 @@ func TestExplain(t *testing.T) {
 	}
 }
 
+func TestExplainNamesNodesThatTakeNoWork(t *testing.T) {
+	cluster := schedule.NewCluster([]schedule.Node{
+		{Name: "n0", State: api.NodeDraining}, {Name: "n1", State: api.NodeDraining}, {Name: "n2", State: api.NodeFrozen}, {Name: "n3", State: api.NodeUp},
+	})
+	request := schedule.Request{Avoid: []string{"n3"}}
+	if got := cluster.Choose(request) + cluster.Explain(request); got != "0 of 4 nodes fit. 2 are draining, 1 is frozen, 1 could not start it" {
+		t.Error(got)
+	}
+}
+
 func TestExplainShowsNothingNegativeOnAnOverfullNode(t *testing.T) {
 	cluster := schedule.NewCluster([]schedule.Node{{Name: "n0", State: api.NodeUp}})
 	request := schedule.Request{Needs: schedule.Resources{Memory: api.GiB}}

@@ -27,6 +27,8 @@ type Request struct {
 	// Workload groups the instances that should be spread over nodes.
 	Workload string
 	Needs    Resources
+	// Avoid holds nodes that it must not go to.
+	Avoid []string
 }
 
 // A Cluster is nodes and what has been reserved on them.

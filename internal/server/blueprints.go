@@ -1,13 +1,13 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/control"
@@ -23,11 +23,11 @@ type Changing struct {
 	Timeout        string `query:"timeout" default:"10m" doc:"How long the operation may take."`
 }
 
-func (c Changing) check() error {
+func (c Changing) check(l *Leader) error {
 	if _, err := api.ParseDuration(c.Timeout); err != nil {
 		return api.Problemf(http.StatusUnprocessableEntity, "timeout: %v", err)
 	}
-	return c.Scope.check()
+	return c.Scope.check(l)
 }
 
 func (c Changing) request() control.Request {
@@ -80,7 +80,7 @@ func (l *Leader) addBlueprintRoutes() {
 
 func (l *Leader) listBlueprints(_ context.Context, in *listRequest) (api.Page[api.AppliedBlueprint], error) {
 	return read(l, func(v *store.View) (api.Page[api.AppliedBlueprint], error) {
-		return page(in.Paging, state.Blueprints.All(v), (*state.Blueprint).Key, func(b *state.Blueprint) api.AppliedBlueprint { return blueprintOf(v, b) })
+		return page(in.Paging, owned(in.Scope, state.Blueprints.All(v), func(b *state.Blueprint) string { return b.Spec.Tenant }), (*state.Blueprint).Key, func(b *state.Blueprint) api.AppliedBlueprint { return blueprintOf(v, b) })
 	})
 }
 
@@ -101,7 +101,10 @@ func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 	for name, spec := range b.Spec.Services {
 		key, status := b.Workload(name).WorkloadKey(), api.ServiceStatus{Count: spec.Replicas(), Digest: b.Images[name].Digest}
 		if service := state.Services.Get(v, key); service != nil {
-			status.Address = service.Address.String()
+			status.Address = link.FirstAddress(service.Interfaces)
+			for _, floating := range service.Floating {
+				status.Floating = append(status.Floating, floating.Address.String())
+			}
 		}
 		for _, instance := range state.InstancesByWorkload.Find(v, key) {
 			if instance.Ready() {
@@ -120,7 +123,7 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint)
 	if faults := spec.Validate(); len(faults) > 0 {
 		return control.Proposal{}, nil, api.Invalid("the blueprint", faults)
 	}
-	if err := state.CheckTenant(spec.Tenant); err != nil {
+	if err := (Scope{spec.Tenant}).check(l); err != nil {
 		return control.Proposal{}, nil, err
 	}
 	found, err := l.resolveImages(ctx, spec)
@@ -183,12 +186,15 @@ func (l *Leader) takenPorts(ctx context.Context, spec api.Blueprint) (taken []ap
 		return nil
 	}
 	question, _ := json.Marshal(ports)
-	for _, node := range l.linked() {
-		// A node that cannot say now reports a taken port during the operation.
-		refusals, _ := ask[[]string](ctx, node, "/ports/probe", bytes.NewReader(question))
+	// A node that cannot say in time reports a taken port during the operation.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	nodes := l.linked()
+	answers, _ := askAll[[]string](ctx, nodes, "/ports/probe", question)
+	for n, refusals := range answers {
 		for i, refusal := range refusals[:min(len(refusals), len(ports))] {
 			if refusal != "" {
-				taken = append(taken, api.ProblemDetail{Location: "services." + owners[i] + ".publish", Message: "on " + node.name + ", " + refusal})
+				taken = append(taken, api.ProblemDetail{Location: "services." + owners[i] + ".publish", Message: "on " + nodes[n].peer.Name + ", " + refusal})
 			}
 		}
 	}

@@ -5,6 +5,9 @@ import (
 	"context"
 	"reflect"
 	"sync"
+	"time"
+
+	"github.com/hostler/hostler/api"
 
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
@@ -57,6 +60,12 @@ func (f *feed) observe(v *store.View, changes store.Changes) {
 	d := &f.pending
 	project(&d.Assignments, state.Instances, changes, f.assignment)
 	project(&d.Endpoints, state.Instances, changes, endpointOf)
+	project(&d.Peers, state.Nodes, changes, peerOf)
+	for before, after := range state.Clusters.Changed(changes) {
+		if before == nil || before.Generation != after.Generation {
+			d.Generation = after.Generation
+		}
+	}
 	project(&d.Networks, state.Networks, changes, func(n *state.Network) *link.Network { return &n.Network })
 	project(&d.Services, state.Services, changes, func(s *state.Service) *link.Service { return &s.Service })
 	project(&d.Policies, state.Policies, changes, func(p *state.Policy) *link.Policy { return &p.Policy })
@@ -88,14 +97,35 @@ func (f *feed) assignment(instance *state.Instance) *link.Assignment {
 	if instance.Node != f.node {
 		return nil
 	}
-	return &instance.Assignment
+	assignment := instance.Assignment
+	if instance.Withdrawing {
+		assignment.Stop, assignment.Generation = false, instance.Status.Generation
+	}
+	return &assignment
 }
 
 func endpointOf(instance *state.Instance) *link.Endpoint {
-	if !instance.Address.IsValid() {
+	if instance.Node == "" || instance.Lost {
 		return nil
 	}
-	return &link.Endpoint{Workload: instance.Workload, Index: instance.Index, Address: instance.Address, Ready: instance.Ready()}
+	return &link.Endpoint{
+		Workload: instance.Workload, Index: instance.Index, Node: instance.Node, Interfaces: instance.Interfaces, Ready: instance.Ready(), Leaving: instance.Leaving,
+	}
+}
+
+func peerOf(node *state.Node) *link.Peer {
+	if node.Removed {
+		return nil
+	}
+	return &link.Peer{Place: node.Machine.Place, Number: node.Number, Silent: node.State != api.NodeUp}
+}
+
+// answer answers a beat, with a lease unless that is 0.
+func (f *feed) answer(lease time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pending.Beat, f.pending.Lease = true, max(f.pending.Lease, lease)
+	f.changed.Ring()
 }
 
 func (f *feed) take() (delta link.Delta) {

@@ -36,7 +36,7 @@ func (l *Leader) addHistoryRoutes() {
 	answer(l, route("GET /v1/operations", "list-operations", "List operations, oldest first"),
 		func(_ context.Context, in *listRequest) (api.Page[api.Operation], error) {
 			return read(l, func(v *store.View) (api.Page[api.Operation], error) {
-				return page(in.Paging, state.Operations.All(v), (*state.Operation).Key, func(o *state.Operation) api.Operation { return o.Operation })
+				return page(in.Paging, owned(in.Scope, state.Operations.All(v), func(o *state.Operation) string { return o.Tenant }), (*state.Operation).Key, func(o *state.Operation) api.Operation { return o.Operation })
 			})
 		})
 	answer(l, route("GET /v1/operations/{id}", "get-operation", "An operation"), func(_ context.Context, in *ByID) (api.Operation, error) {
@@ -50,21 +50,24 @@ func (l *Leader) addHistoryRoutes() {
 }
 
 // concerns goes by names, so that it works for objects that are gone.
-func concerns(event *state.Event, ref string) bool {
-	ref = strings.TrimPrefix(ref, event.Tenant+":")
+func (a About) concerns(event *state.Event) bool {
+	ref, isNamed := strings.CutPrefix(a.Ref, event.Tenant+":")
+	if !isNamed && event.Tenant != "" && event.Tenant != a.Tenant {
+		return false
+	}
 	workload, _, _ := api.SplitInstanceName(event.Object)
 	return ref == "" || ref == event.Object || ref == event.Instance || strings.HasPrefix(event.Object, ref+"/") ||
 		event.Instance != "" && ref == workload
 }
 
-func eventsAbout(v *store.View, ref string) []*state.Event {
-	return slices.DeleteFunc(state.Events.All(v), func(event *state.Event) bool { return !concerns(event, ref) })
+func eventsAbout(v *store.View, about About) []*state.Event {
+	return slices.DeleteFunc(state.Events.All(v), func(event *state.Event) bool { return !about.concerns(event) })
 }
 
 func (l *Leader) listEvents(_ context.Context, in *eventsRequest) (api.Page[api.Event], error) {
 	return read(l, func(v *store.View) (api.Page[api.Event], error) {
-		events := eventsAbout(v, in.Ref)
-		if len(events) == 0 && in.Ref != "" {
+		events := eventsAbout(v, in.About)
+		if len(events) == 0 && in.Ref != "" && !strings.HasPrefix(in.Ref, "node:") {
 			if _, err := state.Resolve(v, in.Tenant, in.Ref); err != nil {
 				return api.Page[api.Event]{}, err
 			}
@@ -95,7 +98,7 @@ func (l *Leader) followEvents(ctx context.Context, in *followEventsRequest) (htt
 			var news []*state.Event
 			l.Store.Read(func(v *store.View) { news = eventsAfter(v, last) })
 			for _, event := range news {
-				if last = event.Sequence; concerns(event, in.Ref) {
+				if last = event.Sequence; in.concerns(event) {
 					events.send(strconv.FormatUint(last, 10), event.Event)
 				}
 			}

@@ -1,11 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -23,11 +25,11 @@ type Naming struct {
 	Name string `query:"name" required:"true" doc:"Such as nginx:1.27."`
 }
 
-func (n Naming) check() error {
+func (n Naming) check(l *Leader) error {
 	if err := api.CheckImageName(n.Name); err != nil {
 		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 	}
-	return n.Scope.check()
+	return n.Scope.check(l)
 }
 
 type importRequest struct {
@@ -51,33 +53,51 @@ func (l *Leader) addImageRoutes() {
 	l.api.OpenAPI().Paths[importing.Path].Post.RequestBody = &huma.RequestBody{Required: true, Content: tarContent()}
 }
 
-func imageOf(image *state.Image, users map[string][]string) api.Image {
+func imageOf(v *store.View, image *state.Image, users map[string][]string) api.Image {
+	var holders []string
+	for _, node := range state.NodesByOriginal.Find(v, image.Digest) {
+		if node.State != api.NodeDown {
+			holders = append(holders, node.Name)
+		}
+	}
 	return api.Image{
-		Name: image.Name, Digest: image.Digest, Size: image.Size, Imported: image.Repository == "", UsedBy: users[image.Key()], Updated: image.Updated,
+		Nodes: holders,
+		Name:  image.Name, Digest: image.Digest, Size: image.Size, Imported: image.Repository == "", UsedBy: users[image.Key()], Updated: image.Updated,
 	}
 }
 
 func (l *Leader) listImages(_ context.Context, in *listRequest) (api.Page[api.Image], error) {
 	return read(l, func(v *store.View) (api.Page[api.Image], error) {
 		users := control.ImageUsers(v)
-		return page(in.Paging, state.Images.All(v), (*state.Image).Key, func(image *state.Image) api.Image { return imageOf(image, users) })
+		return page(in.Paging, owned(in.Scope, state.Images.All(v), func(i *state.Image) string { return i.Tenant }), (*state.Image).Key, func(image *state.Image) api.Image { return imageOf(v, image, users) })
 	})
 }
 
 func (l *Leader) nameImage(ctx context.Context, in Naming, resolved link.ResolvedImage) (api.Image, error) {
 	image, err := l.Control.NameImage(ctx, in.Tenant, in.Name, resolved)
-	return read(l, func(v *store.View) (api.Image, error) { return imageOf(&image, control.ImageUsers(v)), err })
+	if err == nil && resolved.Repository == "" {
+		l.makeCopies(ctx, "") // before the answer, so that losing one node loses no import
+	}
+	return read(l, func(v *store.View) (api.Image, error) { return imageOf(v, &image, control.ImageUsers(v)), err })
 }
 
 func (l *Leader) importImage(ctx context.Context, in *importRequest) (api.Image, error) {
 	if strings.Contains(in.Name, "@") {
 		return api.Image{}, api.Problemf(http.StatusUnprocessableEntity, "an imported image gets its digest from its content; name it without @sha256:")
 	}
-	node, err := l.anyNode()
-	if err != nil {
-		return api.Image{}, err
+	nodes := l.linked()
+	if len(nodes) == 0 {
+		return api.Image{}, errNoNode
 	}
-	resolved, err := ask[link.ResolvedImage](ctx, node, "/images/import?name="+url.QueryEscape(in.Name), io.NopCloser(in.content))
+	// This server's own node saves a hop, unless another has more room and it has little.
+	node := slices.MaxFunc(nodes, func(a, b *nodeLink) int {
+		const plenty = int64(20 * api.GiB)
+		return cmp.Compare(min(a.beat().DiskSpare, plenty), min(b.beat().DiskSpare, plenty))
+	})
+	resolved, err := link.Ask[link.ResolvedImage](ctx, node.Client, "/images/import?name="+url.QueryEscape(in.Name), io.NopCloser(in.content))
+	if err == nil {
+		err = l.awaitOriginal(ctx, node.peer.Name, resolved.Digest)
+	}
 	if err != nil {
 		return api.Image{}, err
 	}
@@ -85,11 +105,11 @@ func (l *Leader) importImage(ctx context.Context, in *importRequest) (api.Image,
 }
 
 func (l *Leader) pullImage(ctx context.Context, in *Naming) (http.HandlerFunc, error) {
-	node, err := l.anyNode()
-	if err != nil {
-		return nil, err
+	var reply io.ReadCloser
+	_, node, err := l.askRegistry(ctx, in.Name)
+	if err == nil {
+		reply, err = node.Post(ctx, "/images/pull?name="+url.QueryEscape(in.Name), nil)
 	}
-	reply, err := node.post(ctx, "/images/pull?name="+url.QueryEscape(in.Name), nil)
 	if err != nil {
 		return nil, api.Problemf(http.StatusFailedDependency, "image %s: %v", in.Name, err)
 	}

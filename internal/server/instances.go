@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/hostler/hostler/internal/link"
+
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -34,10 +36,7 @@ type (
 func (l *Leader) addInstanceRoutes() {
 	answer(l, route("GET /v1/instances", "list-instances", "List instances"), l.listInstances)
 	answer(l, route("GET /v1/instances/{id}", "get-instance", "An instance, with its template"), l.getInstance)
-	answer(l, route("GET /v1/why", "why", "Why a blueprint, a service or an instance is in its present state"),
-		func(_ context.Context, in *whyRequest) (api.Explanation, error) {
-			return read(l, func(v *store.View) (api.Explanation, error) { return explain(v, in.Tenant, in.Ref) })
-		})
+	answer(l, route("GET /v1/why", "why", "Why a blueprint, a service or an instance is in its present state"), l.why)
 	answer(l, withStatus(http.StatusCreated, route("POST /v1/runs", "start-run", "Place one instance, which starts when a client attaches")), l.startRun)
 	perform(l, route("DELETE /v1/runs/{id}", "end-run", "Remove the instance of a run, and wait until it is gone"), l.endRun)
 }
@@ -46,7 +45,7 @@ func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Pag
 	return read(l, func(v *store.View) (api.Page[api.Instance], error) {
 		var instances []*state.Instance
 		if in.Ref == "" {
-			instances = state.ByName(state.Instances.All(v))
+			instances = state.ByName(owned(in.Scope, state.Instances.All(v), func(i *state.Instance) string { return i.Tenant }))
 		} else if target, err := state.Resolve(v, in.Tenant, in.Ref); err == nil {
 			instances = target.Instances(v)
 		} else {
@@ -54,7 +53,7 @@ func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Pag
 		}
 		// A space sorts before every character of a name, as the end of one does.
 		key := func(i *state.Instance) string {
-			return fmt.Sprintf("%s %s %s %06d", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index)
+			return fmt.Sprintf("%s %s %s %06d %d %s", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index, i.Rank(), i.ID)
 		}
 		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceOf(v, i) })
 	})
@@ -87,27 +86,36 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 		State: status.State, Ready: i.Ready(), PID: status.PID, Restarts: status.Restarts, Reason: status.Reason,
 		LastExit: status.LastExit, Created: i.Created, Started: status.Started,
 	}
-	if i.Address.IsValid() {
-		shown.Address = i.Address.String()
+	shown.Address = link.FirstAddress(i.Interfaces)
+	for _, face := range i.Interfaces {
+		shown.Interfaces = append(shown.Interfaces, api.Interface{Network: link.NetworkName(face.Network), Address: face.Address.String()})
 	}
 	if service := state.Services.Get(v, i.WorkloadKey()); service != nil {
-		shown.Ports = service.Publish
+		if shown.Ports = service.Publish; i.Index < len(service.Floating) && !i.Lost {
+			shown.Floating = service.Floating[i.Index].Address.String()
+		}
 	}
 	switch node := state.Nodes.Get(v, i.Node); {
 	case node == nil:
+	case i.Lost:
+		shown.State, shown.Reason = api.StateLost, "it was given up when its node went silent, and is removed when that is back"
 	case node.State == api.NodeDown:
 		shown.State, shown.Ready, shown.Reason = api.StateLost, false, "its node has gone silent"
 	case i.Stop && status.State != api.StateStopping:
 		shown.State, shown.Reason = api.StateStopping, ""
 	case !i.Stop && !i.Heard():
 		shown.State, shown.Reason = api.StateStarting, ""
+	case node.State == api.NodeSuspect:
+		shown.Reason = "its node is silent"
+	case i.Leaving && !i.Stop:
+		shown.Reason = "it serves until its replacement is ready"
 	}
 	return shown
 }
 
 func (l *Leader) startRun(ctx context.Context, in *runRequest) (api.Instance, error) {
 	run := in.Body
-	run.Restart, run.Health = api.RestartNever, nil
+	run.Restart, run.Health, run.Exclusive = api.RestartNever, nil, false
 	run.Template = run.WithDefaults()
 	if faults := run.Validate(); len(faults) > 0 {
 		return api.Instance{}, api.Invalid("the run", faults)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -23,11 +24,19 @@ import (
 
 // Config is what a Leader works with.
 type Config struct {
-	Store   *store.Store
-	Control *control.Controller
-	Log     *slog.Logger
+	// Name is this server's, and Address its HOST:PORT.
+	Name, Address string
+	Authority     *auth.Authority
+	// CertificateLife is that of the nodes' certificates.
+	CertificateLife time.Duration
+	Log             *slog.Logger
 	// CheckDisk returns an error if the state's disk is too full to take on more work.
 	CheckDisk func() error
+
+	Etcd    *store.Etcd
+	Term    *store.Term
+	Store   *store.Store
+	Control *control.Controller
 }
 
 // A Leader serves the API and the links for one term.
@@ -41,17 +50,31 @@ type Leader struct {
 
 	mu    sync.Mutex
 	links map[string]*nodeLink
+
+	// copyMu lets one image be copied at a time, and copying says which to where.
+	copyMu  sync.Mutex
+	copying atomic.Pointer[spare]
 }
 
 // NewLeader returns the leader of a term that lasts as long as ctx.
 func NewLeader(ctx context.Context, config Config) *Leader {
+	l := newLeader(ctx, config)
+	go l.keepCopies()
+	go l.tendMembers()
+	return l
+}
+
+func newLeader(ctx context.Context, config Config) *Leader {
 	l := &Leader{Config: config, term: ctx, mux: http.NewServeMux(), links: map[string]*nodeLink{}}
 	description := huma.DefaultConfig("Hostler", buildinfo.Get().Version)
 	description.OpenAPIPath, description.DocsPath, description.SchemasPath, description.CreateHooks = "/v1/openapi", "", "", nil
 	description.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"bearer": {Type: "http", Scheme: "bearer"}}
 	description.Security = []map[string][]string{{"bearer": {}}}
 	l.api = humago.New(l.mux, description)
-	l.addClusterRoutes()
+	l.addNodeRoutes()
+	l.addJoinRoutes()
+	l.addTenantRoutes()
+	l.addNetworkRoutes()
 	l.addBlueprintRoutes()
 	l.addInstanceRoutes()
 	l.addSessionRoutes()
@@ -61,6 +84,10 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 }
 
 func (l *Leader) serveRequest(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodPost && r.URL.Path == link.JoinPath {
+		link.Handler(l.term, l.join)(w, r)
+		return
+	}
 	if !l.authenticated(r) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		link.WriteProblem(w, api.Problemf(http.StatusUnauthorized, "the request has no valid token; send the one in the server's admin.json as `Authorization: Bearer TOKEN`"))
@@ -70,6 +97,7 @@ func (l *Leader) serveRequest(w http.ResponseWriter, r *http.Request) {
 		link.WriteProblem(w, l.noRoute(w, r))
 		return
 	}
+	w.Header().Set(api.ServersHeader, strings.Join(l.servers(), ","))
 	_ = l.CheckDisk() // on a full disk it frees the reserve, which any request may need
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
@@ -77,10 +105,16 @@ func (l *Leader) serveRequest(w http.ResponseWriter, r *http.Request) {
 	l.mux.ServeHTTP(w, r.WithContext(ctx))
 }
 
+func bearer(r *http.Request) string {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return token
+	}
+	return ""
+}
+
 func (l *Leader) authenticated(r *http.Request) (known bool) {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	l.Store.Read(func(v *store.View) { known = state.TokensByHash.Count(v, auth.HashToken(token)) > 0 })
-	return known && strings.EqualFold(scheme, "Bearer")
+	l.Store.Read(func(v *store.View) { known = state.TokensByHash.Count(v, auth.HashToken(bearer(r))) > 0 })
+	return known
 }
 
 // noRoute tells a wrong method from a wrong path, as a problem and not in the mux's plain text.
@@ -118,7 +152,7 @@ func problemOf(err error) *api.Problem {
 		return problem
 	}
 	if errors.Is(err, store.ErrStopped) {
-		return api.Problemf(http.StatusServiceUnavailable, "%v; the change may or may not have been made, so check and try again", err)
+		return leaderChanged()
 	}
 	return api.Problemf(http.StatusInternalServerError, "%v", err)
 }

@@ -1,106 +1,170 @@
 package server
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
 	"maps"
-	"net"
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/wake"
 )
 
 // A nodeLink is a connected agent.
 type nodeLink struct {
-	name string
-	conn *link.ServerConn
-	// transport sends each HTTP request to the agent on a stream of its own.
-	transport *http.Transport
-	// ended is closed once the link's end has been recorded.
+	*link.Client
+	peer    auth.Peer
+	process string
+	conn    *link.ServerConn
+	// vitals is nil until the first beat.
+	vitals atomic.Pointer[vitals]
+	// expel ends the link with a reason. Then ended is closed once that has been recorded.
+	expel context.CancelCauseFunc
 	ended chan struct{}
 }
 
-func (l *Leader) serveLink(name string, raw net.Conn) {
-	conn, err := link.Accept(raw)
-	if err != nil {
-		return
+// vitals is what a node's last beat said. It is never stored.
+type vitals struct {
+	link.Beat
+	// skew is how far the node's clock is ahead of ours.
+	skew time.Duration
+}
+
+func (n *nodeLink) beat() vitals {
+	if latest := n.vitals.Load(); latest != nil {
+		return *latest
 	}
-	defer conn.Close()
-	defer context.AfterFunc(l.term, conn.Close)()
+	return vitals{}
+}
+
+// serveLink keeps a link until it breaks, or returns the reason to end it.
+func (l *Leader) serveLink(peer auth.Peer, conn *link.ServerConn) *link.Refusal {
 	hello, err := conn.Receive()
 	if err != nil || hello.Machine == nil {
-		return
+		return nil
 	}
-	node := &nodeLink{name: name, conn: conn, ended: make(chan struct{}), transport: &http.Transport{
-		DisableKeepAlives: true, DisableCompression: true,
-		DialContext: func(context.Context, string, string) (net.Conn, error) { return conn.Open() },
-	}}
-	defer l.admit(node)()
-	if err = l.Control.NodeConnected(l.term, name, *hello.Machine); err == nil {
-		err = l.exchange(node)
+	ctx, expel := context.WithCancelCause(l.term)
+	defer expel(nil)
+	node := &nodeLink{Client: conn.Client("node " + peer.Name), peer: peer, process: hello.Process, conn: conn, expel: expel, ended: make(chan struct{})}
+	defer close(node.ended)
+	who, heard := control.Credential{Name: peer.Name, Key: auth.Digest(peer.PublicKey), Server: peer.Server}, time.Now()
+	if err = l.Control.Vouch(who); err == nil {
+		err = l.admit(node)
 	}
-	if l.Control.NodeDisconnected(l.term, name) == nil && l.term.Err() == nil {
-		l.Log.Warn("lost the link to a node", "node", name, "error", err)
+	if err == nil {
+		defer l.forget(node)
+		if err = l.Control.NodeConnected(l.term, who, *hello.Machine); err == nil {
+			heard, err = l.exchange(ctx, node)
+		}
+		if l.Control.NodeDisconnected(l.term, peer.Name, heard) == nil && l.term.Err() == nil {
+			l.Log.Warn("lost the link to a node", "node", peer.Name, "error", err)
+		}
 	}
+	refusal, _ := errors.AsType[*link.Refusal](err)
+	return refusal
 }
 
 // admit makes node the one link of its name. It waits out the one before, whose last words must not follow ours.
-func (l *Leader) admit(node *nodeLink) (leave func()) {
+func (l *Leader) admit(node *nodeLink) error {
 	l.mu.Lock()
-	earlier := l.links[node.name]
-	l.links[node.name] = node
+	earlier := l.links[node.peer.Name]
+	if earlier != nil && earlier.process != node.process {
+		l.mu.Unlock()
+		return &link.Refusal{Reason: "the name " + node.peer.Name + " is in use by another running agent; if this data directory is a copy, join with an empty one"}
+	}
+	l.links[node.peer.Name] = node
 	l.mu.Unlock()
 	if earlier != nil {
-		earlier.conn.Close()
+		earlier.expel(errors.New("it has dialled again"))
 		<-earlier.ended
 	}
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.links[node.name] == node {
-			delete(l.links, node.name)
-		}
-		close(node.ended)
+	return nil
+}
+
+func (l *Leader) forget(node *nodeLink) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.links[node.peer.Name] == node {
+		delete(l.links, node.peer.Name)
 	}
 }
 
-// exchange sends deltas down and records reports, until the link breaks.
-func (l *Leader) exchange(node *nodeLink) error {
-	group, ctx := errgroup.WithContext(l.term)
-	context.AfterFunc(ctx, node.conn.Close)
-	deltas, reports := newFeed(node.name), &inbox{arrived: wake.NewBell()}
+// exchange sends deltas down and records reports, until the link breaks. It returns when the node was last heard.
+func (l *Leader) exchange(ctx context.Context, node *nodeLink) (heard time.Time, err error) {
+	group, broken := errgroup.WithContext(ctx)
+	context.AfterFunc(broken, func() {
+		if refusal, ok := errors.AsType[*link.Refusal](context.Cause(ctx)); ok {
+			time.AfterFunc(link.BeatEvery, node.conn.Close)
+			_ = node.conn.Send(link.Delta{Refusal: refusal})
+		} else {
+			node.conn.Close()
+		}
+	})
+	deltas, reports := newFeed(node.peer.Name), &inbox{arrived: wake.NewBell()}
 	defer l.Store.Watch(deltas.observe)()
-	group.Go(func() error { return deltas.sendAll(ctx, node.conn) })
+	group.Go(func() error { return deltas.sendAll(broken, node.conn) })
+	group.Go(func() error {
+		return (&http.Server{Handler: l.nodeRoutes(broken, node), ReadHeaderTimeout: time.Minute, ErrorLog: quiet}).Serve(node.conn.Streams())
+	})
+	heard = time.Now()
 	group.Go(func() error {
 		for {
 			report, err := node.conn.Receive()
-			if err != nil {
-				return err
+			if err != nil || broken.Err() != nil {
+				return errors.Join(err, context.Cause(broken))
 			}
-			reports.add(report)
+			if heard = time.Now(); report.Beat == nil {
+				reports.add(report)
+				continue
+			}
+			node.vitals.Store(&vitals{*report.Beat, time.Until(report.Beat.Time)})
+			if deltas.answer(0); report.Beat.Clock != 0 {
+				group.Go(func() error { l.grantLease(broken, deltas, report.Beat.Clock); return nil })
+			}
 		}
 	})
 	group.Go(func() error {
 		for {
 			select {
-			case <-ctx.Done():
+			case <-broken.Done():
 				return nil
 			case <-reports.arrived:
 			}
-			if err := l.Control.NodeReported(l.term, node.name, reports.take()); err != nil {
+			report := reports.take()
+			if report.Machine != nil && !node.peer.Server {
+				report.Machine.Server = ""
+			}
+			if err := l.Control.NodeReported(l.term, node.peer.Name, report); err != nil {
 				return err
 			}
 		}
 	})
-	return group.Wait()
+	err = group.Wait()
+	return heard, err
+}
+
+// grantLease vouches for a node only if etcd confirms, after the node has asked, that this is still the leader.
+// Any later leader has therefore started after the node's clock read so, and counts the grace period from there.
+func (l *Leader) grantLease(ctx context.Context, deltas *feed, clock time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, 5*link.BeatEvery)
+	defer cancel()
+	if l.Term.Confirm(ctx) == nil {
+		deltas.answer(clock)
+	}
 }
 
 // An inbox merges the reports that arrive during a commit, so that they share the next.
@@ -113,12 +177,14 @@ type inbox struct {
 func (in *inbox) add(report link.Report) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.merged.Instances == nil {
-		in.merged.Instances = map[string]link.Status{}
+	merged := &in.merged
+	if merged.Instances == nil {
+		merged.Instances = map[string]link.Status{}
 	}
-	maps.Copy(in.merged.Instances, report.Instances)
-	if in.merged.Complete = in.merged.Complete || report.Complete; report.Network != nil {
-		in.merged.Network = report.Network
+	maps.Copy(merged.Instances, report.Instances)
+	merged.Complete, merged.Network, merged.Machine = merged.Complete || report.Complete, cmp.Or(report.Network, merged.Network), cmp.Or(report.Machine, merged.Machine)
+	if report.Originals != nil {
+		merged.Originals = report.Originals
 	}
 	in.arrived.Ring()
 }
@@ -130,12 +196,15 @@ func (in *inbox) take() (report link.Report) {
 	return report
 }
 
-// linked returns the connected nodes, in order of name.
+// linked returns the connected nodes: this server's own, and then the others by name.
 func (l *Leader) linked() (nodes []*nodeLink) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(l.links)) {
-		nodes = append(nodes, l.links[name])
+		if nodes = append(nodes, l.links[name]); name == l.Name {
+			copy(nodes[1:], nodes)
+			nodes[0] = l.links[name]
+		}
 	}
 	return nodes
 }
@@ -149,47 +218,29 @@ func (l *Leader) node(name string) (*nodeLink, error) {
 	return nil, api.Problemf(http.StatusServiceUnavailable, "node %s is not connected; check that `hostler up` runs there", name)
 }
 
-func (l *Leader) anyNode() (*nodeLink, error) {
-	if nodes := l.linked(); len(nodes) > 0 {
-		return nodes[0], nil
-	}
-	return nil, api.Problemf(http.StatusServiceUnavailable, "no node is connected; try again in a moment")
+// awaitNode is node, but waits for one that is only finding its way to a new leader.
+func (l *Leader) awaitNode(ctx context.Context, name string) (*nodeLink, error) {
+	_ = l.Store.Changed.Until(ctx, func() (settled bool) {
+		l.Store.Read(func(v *store.View) {
+			node := state.Nodes.Get(v, name)
+			settled = node == nil || node.Linked || node.State != api.NodeUp
+		})
+		return settled
+	})
+	return l.node(name)
 }
 
-// post sends a request to the agent, and returns the body of its answer or the problem that it answered.
-func (n *nodeLink) post(ctx context.Context, path string, content io.Reader) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://node"+path, content)
-	if err != nil {
-		return nil, err
+// askAll asks the nodes side by side, and returns their answers and failures in the same order.
+func askAll[T any](ctx context.Context, nodes []*nodeLink, path string, question []byte) ([]T, []error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	answers, failures := make([]T, len(nodes)), make([]error, len(nodes))
+	var asking sync.WaitGroup
+	for i, node := range nodes {
+		asking.Go(func() { answers[i], failures[i] = link.Ask[T](ctx, node.Client, path, bytes.NewReader(question)) })
 	}
-	response, err := n.transport.RoundTrip(request)
-	if err != nil {
-		return nil, n.noAnswer(err)
-	}
-	if response.StatusCode == http.StatusOK {
-		return response.Body, nil
-	}
-	defer response.Body.Close()
-	problem := &api.Problem{}
-	if json.NewDecoder(response.Body).Decode(problem) != nil || problem.Status == 0 {
-		return nil, n.noAnswer(errors.New(response.Status))
-	}
-	return nil, problem
+	asking.Wait()
+	return answers, failures
 }
 
-func (n *nodeLink) noAnswer(cause error) error {
-	return api.Problemf(http.StatusBadGateway, "node %s did not answer: %v", n.name, cause)
-}
-
-// ask is post for an answer that is one JSON value.
-func ask[T any](ctx context.Context, n *nodeLink, path string, content io.Reader) (value T, err error) {
-	reply, err := n.post(ctx, path, content)
-	if err != nil {
-		return value, err
-	}
-	defer reply.Close()
-	if err := json.NewDecoder(reply).Decode(&value); err != nil {
-		return value, n.noAnswer(err)
-	}
-	return value, nil
-}
+var errNoNode = api.Problemf(http.StatusServiceUnavailable, "no node is connected; try again in a moment")

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -59,13 +60,9 @@ func (l *Leader) resolveImage(ctx context.Context, tenant, name string) (resolut
 			return resolution{ResolvedImage: known.ResolvedImage}, nil
 		}
 	}
-	node, err := l.anyNode()
-	if err != nil {
-		return resolution{}, err
-	}
 	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	resolved, err := ask[link.ResolvedImage](brief, node, "/images/resolve?name="+url.QueryEscape(name), nil)
+	resolved, _, err := l.askRegistry(brief, name)
 	if err != nil && brief.Err() != nil {
 		err = fmt.Errorf("its registry did not answer within %s; check the node's network, or load it with `hostler image import`", patience)
 	}
@@ -76,6 +73,23 @@ func (l *Leader) resolveImage(ctx context.Context, tenant, name string) (resolut
 		return resolution{ResolvedImage: known.ResolvedImage, warning: fmt.Sprintf("image %s stays at %.19s: %v", name, known.Digest, err)}, nil
 	}
 	return resolution{}, api.Problemf(http.StatusFailedDependency, "image %s: %v", name, err)
+}
+
+// askRegistry returns the first answer that any of a few nodes gets, and that node, since not all may reach every registry.
+func (l *Leader) askRegistry(ctx context.Context, name string) (link.ResolvedImage, *nodeLink, error) {
+	var first error
+	nodes := l.linked()
+	for _, node := range nodes[:min(len(nodes), mostSources)] {
+		resolved, err := link.Ask[link.ResolvedImage](ctx, node.Client, "/images/resolve?name="+url.QueryEscape(name), nil)
+		if err == nil {
+			return resolved, node, nil
+		}
+		// A registry's own refusal says more than a failure to reach it.
+		if first == nil || problemOf(err).Status == http.StatusNotFound && problemOf(first).Status != http.StatusNotFound {
+			first = err
+		}
+	}
+	return link.ResolvedImage{}, nil, cmp.Or[error](first, errNoNode)
 }
 
 // resolveImages resolves all of a blueprint's images side by side, and names every one that fails.

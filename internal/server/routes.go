@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 	"sort"
 	"strings"
 	"time"
+
+	"github.com/hostler/hostler/internal/store"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -35,12 +38,15 @@ func withStatus(status int, operation huma.Operation) huma.Operation {
 // register adds a route. Parameters that have a check method are checked before the handler sees them.
 func register[In, Out any](l *Leader, operation huma.Operation, handler func(context.Context, *In) (*Out, error)) {
 	huma.Register(l.api, operation, func(ctx context.Context, in *In) (*Out, error) {
-		if parameters, ok := any(in).(interface{ check() error }); ok {
-			if err := parameters.check(); err != nil {
+		if parameters, ok := any(in).(interface{ check(*Leader) error }); ok {
+			if err := parameters.check(l); err != nil {
 				return nil, err
 			}
 		}
 		out, err := handler(ctx, in)
+		if err != nil && l.term.Err() != nil {
+			return nil, leaderChanged()
+		}
 		if err != nil {
 			return nil, problemOf(err)
 		}
@@ -92,7 +98,21 @@ type Scope struct {
 	Tenant string `query:"tenant" default:"default"`
 }
 
-func (s Scope) check() error { return state.CheckTenant(s.Tenant) }
+func (s Scope) check(l *Leader) (err error) {
+	l.Store.Read(func(v *store.View) { err = state.CheckTenant(v, s.Tenant) })
+	return err
+}
+
+// A listRequest asks for a page of what a tenant has.
+type listRequest struct {
+	Scope
+	Paging
+}
+
+// owned returns the rows that belong to the tenant.
+func owned[Row any](scope Scope, rows []*Row, owner func(*Row) string) []*Row {
+	return slices.DeleteFunc(rows, func(row *Row) bool { return owner(row) != scope.Tenant })
+}
 
 // Paging is the parameters of a list.
 type Paging struct {

@@ -2,8 +2,6 @@ package server
 
 import (
 	"context"
-	"io"
-	"log"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -43,20 +41,20 @@ func (l *Leader) addSessionRoutes() {
 		return withStatus(http.StatusSwitchingProtocols, operation)
 	}
 	stream(l, streaming[api.LogLine](l, "application/x-ndjson", route("GET /v1/instances/{id}/logs", "read-logs", "An instance's output")),
-		func(_ context.Context, in *logsRequest) (http.HandlerFunc, error) {
-			return l.relay(in.ID, "logs", url.Values{
+		func(ctx context.Context, in *logsRequest) (http.HandlerFunc, error) {
+			return l.relay(ctx, in.ID, "logs", url.Values{
 				"tail": {strconv.Itoa(in.Tail)}, "since": {in.Since.Format(time.RFC3339Nano)}, "follow": {strconv.FormatBool(in.Follow)},
 			})
 		})
 	stream(l, socket("GET /v1/instances/{id}/exec", "exec", "Run a command in an instance"),
-		func(_ context.Context, in *ByID) (http.HandlerFunc, error) { return l.relay(in.ID, "exec", nil) })
+		func(ctx context.Context, in *ByID) (http.HandlerFunc, error) { return l.relay(ctx, in.ID, "exec", nil) })
 	stream(l, socket("GET /v1/runs/{id}/attach", "attach", "Start the instance of a run, which is removed when the client leaves"), l.attach)
 	stream(l, socket("GET /v1/instances/{id}/forward", "forward", "Connect to a TCP port of an instance"),
-		func(_ context.Context, in *forwardRequest) (http.HandlerFunc, error) {
-			return l.relay(in.ID, "forward", url.Values{"port": {strconv.Itoa(in.Port)}})
+		func(ctx context.Context, in *forwardRequest) (http.HandlerFunc, error) {
+			return l.relay(ctx, in.ID, "forward", url.Values{"port": {strconv.Itoa(in.Port)}})
 		})
-	files := func(_ context.Context, in *filesRequest) (http.HandlerFunc, error) {
-		return l.relay(in.ID, "files", url.Values{"path": {in.Path}})
+	files := func(ctx context.Context, in *filesRequest) (http.HandlerFunc, error) {
+		return l.relay(ctx, in.ID, "files", url.Values{"path": {in.Path}})
 	}
 	download := route("GET /v1/instances/{id}/files", "download", "Copy a file or a directory out of an instance")
 	download.Responses = map[string]*huma.Response{"200": {Description: "A tar whose first entry is the thing itself.", Content: tarContent()}}
@@ -66,8 +64,8 @@ func (l *Leader) addSessionRoutes() {
 	l.api.OpenAPI().Paths[upload.Path].Put.RequestBody = &huma.RequestBody{Required: true, Content: tarContent()}
 }
 
-func (l *Leader) attach(_ context.Context, in *ByID) (http.HandlerFunc, error) {
-	serve, err := l.relay(in.ID, "attach", nil)
+func (l *Leader) attach(ctx context.Context, in *ByID) (http.HandlerFunc, error) {
+	serve, err := l.relay(ctx, in.ID, "attach", nil)
 	return func(w http.ResponseWriter, r *http.Request) {
 		defer func() { _ = l.Control.EndRun(l.term, in.ID) }() // if this fails, the next leader ends all runs
 		serve(w, r)
@@ -75,7 +73,7 @@ func (l *Leader) attach(_ context.Context, in *ByID) (http.HandlerFunc, error) {
 }
 
 // relay returns a handler that passes its request on to an instance's node, with only the given parameters.
-func (l *Leader) relay(id, verb string, query url.Values) (http.HandlerFunc, error) {
+func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values) (http.HandlerFunc, error) {
 	instance, err := read(l, func(v *store.View) (*state.Instance, error) { return findInstance(v, id) })
 	if err != nil {
 		return nil, err
@@ -83,17 +81,17 @@ func (l *Leader) relay(id, verb string, query url.Values) (http.HandlerFunc, err
 	if instance.Node == "" {
 		return nil, api.Problemf(http.StatusConflict, "%s is pending; `hostler why %[1]s` says why", instance.Name())
 	}
-	node, err := l.node(instance.Node)
+	node, err := l.awaitNode(ctx, instance.Node)
 	if err != nil {
 		return nil, err
 	}
 	proxy := &httputil.ReverseProxy{
-		Transport: node.transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: node.Transport, FlushInterval: -1, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL = &url.URL{Scheme: "http", Host: "node", Path: "/instances/" + instance.ID + "/" + verb, RawQuery: query.Encode()}
 			r.Out.Header.Del("Authorization") // a node must not learn a user's token
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.noAnswer(err)) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.NoAnswer(err)) },
 	}
 	return proxy.ServeHTTP, nil
 }

@@ -1,12 +1,17 @@
 package server
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/hostler/hostler/internal/policy"
+
 	"github.com/hostler/hostler/api"
-	"github.com/hostler/hostler/internal/blueprint"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -18,11 +23,46 @@ const (
 	explainedEvents    = 10
 )
 
-func explain(v *store.View, tenant, ref string) (api.Explanation, error) {
-	target, err := state.Resolve(v, tenant, ref)
-	if err != nil {
-		return api.Explanation{}, err
+func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, error) {
+	var explanation api.Explanation
+	hosts := map[string]bool{}
+	target, err := read(l, func(v *store.View) (state.Target, error) {
+		target, err := state.Resolve(v, in.Tenant, in.Ref)
+		if err == nil {
+			explanation = explain(v, target)
+			for _, instance := range state.InstancesByWorkload.Find(v, target.WorkloadKey()) {
+				hosts[instance.Node] = true
+			}
+		}
+		return target, err
+	})
+	nodes := slices.DeleteFunc(l.linked(), func(node *nodeLink) bool { return !hosts[node.peer.Name] })
+	counts, _ := askAll[link.Drops](ctx, nodes, "/drops?workload="+url.QueryEscape(target.WorkloadKey()), nil)
+	explanation.Details = append(explanation.Details, describeDrops(target.Workload, counts)...)
+	return explanation, err
+}
+
+// describeDrops adds up what the nodes have dropped of a workload's connections.
+func describeDrops(workload link.Workload, counts []link.Drops) (lines []string) {
+	total, byTarget := uint64(0), map[string]uint64{}
+	for _, drops := range counts {
+		total += drops.Packets
+		for _, dropped := range drops.Targets {
+			byTarget[strings.TrimPrefix(dropped.Target, workload.Tenant+":")+" on "+dropped.Port] += dropped.Packets
+		}
 	}
+	if total == 0 {
+		return nil
+	}
+	targets := slices.SortedFunc(maps.Keys(byTarget), func(a, b string) int { return cmp.Or(cmp.Compare(byTarget[b], byTarget[a]), cmp.Compare(a, b)) })
+	lines = []string{fmt.Sprintf("packets from %s that were dropped, because no rule allows them: %d", workload.Workload, total)}
+	for _, target := range targets[:min(len(targets), explainedInstances)] {
+		lines = append(lines, fmt.Sprintf("  refused: %s (%d)", target, byTarget[target]))
+	}
+	return lines
+}
+
+func explain(v *store.View, target state.Target) api.Explanation {
 	explanation := api.Explanation{Name: target.Name()}
 	if target.Instance != nil {
 		explanation.Summary, explanation.Details = explainInstance(instanceOf(v, target.Instance))
@@ -37,11 +77,11 @@ func explain(v *store.View, tenant, ref string) (api.Explanation, error) {
 	if target.Workload.Workload != "" {
 		explanation.Details = append(explanation.Details, trafficOf(v, target.Workload)...)
 	}
-	events := eventsAbout(v, target.Name())
+	events := eventsAbout(v, About{Scope{target.Tenant}, target.Name()})
 	for _, event := range events[max(0, len(events)-explainedEvents):] {
 		explanation.Events = append(explanation.Events, event.Event)
 	}
-	return explanation, nil
+	return explanation
 }
 
 func summaryOf(instance api.Instance) string {
@@ -111,15 +151,15 @@ func obstaclesOf(v *store.View, service *state.Service) (obstacles []string) {
 // trafficOf lists the rules that name a workload, for a dropped packet is a common reason to ask why.
 func trafficOf(v *store.View, workload link.Workload) (lines []string) {
 	mayConnect := false
-	for _, policy := range state.Policies.All(v) {
+	for _, declared := range state.Policies.All(v) {
 		isOurs := func(text string) bool {
-			end, _ := api.ParseEnd(text, policy.Blueprint)
-			return link.Workload{Tenant: policy.Tenant, Blueprint: end.Blueprint, Workload: end.Workload} == workload
+			end, _ := api.ParseEnd(text, declared.Blueprint)
+			return policy.WorkloadOf(end, declared.Tenant) == workload
 		}
-		for _, rule := range policy.Rules {
+		for _, rule := range declared.Rules {
 			from := slices.ContainsFunc(rule.From, isOurs)
 			if mayConnect = mayConnect || from; from || slices.ContainsFunc(rule.To, isOurs) {
-				lines = append(lines, policy.Blueprint+" allows "+blueprint.DescribeRule(rule))
+				lines = append(lines, declared.Blueprint+" allows "+rule.String())
 			}
 		}
 	}

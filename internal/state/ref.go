@@ -19,9 +19,9 @@ type Target struct {
 }
 
 // CheckTenant refuses a tenant that does not exist.
-func CheckTenant(tenant string) error {
-	if tenant != api.DefaultTenant {
-		return api.Problemf(http.StatusUnprocessableEntity, "there is no tenant %q; use %q, or leave the tenant out", tenant, api.DefaultTenant)
+func CheckTenant(v *store.View, tenant string) error {
+	if tenant != api.DefaultTenant && Tenants.Get(v, tenant) == nil {
+		return api.Problemf(http.StatusUnprocessableEntity, "there is no tenant %q; make it with `hostler tenant create`, or leave the tenant out", tenant)
 	}
 	return nil
 }
@@ -32,14 +32,14 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 	if other, rest, ok := strings.Cut(ref, ":"); ok {
 		tenant, ref = other, rest
 	}
-	if err := CheckTenant(tenant); err != nil {
+	if err := CheckTenant(v, tenant); err != nil {
 		return Target{}, err
 	}
 	name, member, _ := strings.Cut(ref, "/")
 	target := Target{Workload: link.Workload{Tenant: tenant, Blueprint: name}}
 	blueprint := Blueprints.Get(v, target.BlueprintKey())
 	if blueprint == nil && InstancesByBlueprint.Count(v, target.BlueprintKey()) == 0 {
-		if instance := Instances.Get(v, ref); instance != nil && instance.Tenant == tenant {
+		if instance := Instances.Get(v, ref); instance != nil {
 			return Target{Workload: instance.Workload, Instance: instance}, nil
 		}
 		return Target{}, NoBlueprint(v, tenant, name)
@@ -58,7 +58,7 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 		return target, nil
 	}
 	if workload, index, ok := api.SplitInstanceName(member); ok {
-		for _, instance := range InstancesByWorkload.Find(v, target.Sibling(workload).WorkloadKey()) {
+		for _, instance := range ByName(InstancesByWorkload.Find(v, target.Sibling(workload).WorkloadKey())) {
 			if instance.Index == index {
 				return Target{Workload: instance.Workload, Instance: instance}, nil
 			}
@@ -111,11 +111,22 @@ func (t Target) Instances(v *store.View) []*Instance {
 	return ByName(InstancesByBlueprint.Find(v, t.BlueprintKey()))
 }
 
+// Rank orders the instances that have one index: first the one that holds it, then those that are leaving, then the lost.
+func (i Instance) Rank() int {
+	switch {
+	case i.Lost:
+		return 2
+	case i.Leaving:
+		return 1
+	}
+	return 0
+}
+
 // ByName sorts instances by blueprint, workload and index, and returns them.
 func ByName(instances []*Instance) []*Instance {
 	slices.SortStableFunc(instances, func(a, b *Instance) int {
 		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Blueprint, b.Blueprint),
-			cmp.Compare(a.Workload.Workload, b.Workload.Workload), cmp.Compare(a.Index, b.Index))
+			cmp.Compare(a.Workload.Workload, b.Workload.Workload), cmp.Compare(a.Index, b.Index), cmp.Compare(a.Rank(), b.Rank()))
 	})
 	return instances
 }

@@ -7,7 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -20,17 +20,21 @@ var Schema = &store.Schema{}
 
 // The tables.
 var (
-	Blueprints = store.NewTable[Blueprint](Schema, "blueprints")
-	Policies   = store.NewTable[Policy](Schema, "policies")
-	Services   = store.NewTable[Service](Schema, "services")
-	Templates  = store.NewTable[Template](Schema, "templates")
-	Instances  = store.NewTable[Instance](Schema, "instances")
-	Nodes      = store.NewTable[Node](Schema, "nodes")
-	Networks   = store.NewTable[Network](Schema, "networks")
-	Images     = store.NewTable[Image](Schema, "images")
-	Operations = store.NewTable[Operation](Schema, "operations")
-	Events     = store.NewTable[Event](Schema, "events")
-	Tokens     = store.NewTable[Token](Schema, "tokens")
+	Blueprints  = store.NewTable[Blueprint](Schema, "blueprints")
+	Policies    = store.NewTable[Policy](Schema, "policies")
+	Services    = store.NewTable[Service](Schema, "services")
+	Templates   = store.NewTable[Template](Schema, "templates")
+	Instances   = store.NewTable[Instance](Schema, "instances")
+	Nodes       = store.NewTable[Node](Schema, "nodes")
+	Networks    = store.NewTable[Network](Schema, "networks")
+	Images      = store.NewTable[Image](Schema, "images")
+	Operations  = store.NewTable[Operation](Schema, "operations")
+	Events      = store.NewTable[Event](Schema, "events")
+	Clusters    = store.NewTable[Cluster](Schema, "cluster")
+	Tenants     = store.NewTable[Tenant](Schema, "tenants")
+	JoinTokens  = store.NewTable[JoinToken](Schema, "join-tokens")
+	RemovedKeys = store.NewTable[RemovedKey](Schema, "removed-keys")
+	Tokens      = store.NewTable[Token](Schema, "tokens")
 )
 
 // Yes is the value under which an index of a condition holds the rows that meet it.
@@ -44,27 +48,45 @@ func when(condition bool, value string) string {
 }
 
 // AddressKey is the value under which an address is indexed.
-func AddressKey(tenant string, address netip.Addr) string {
-	return when(address.IsValid(), tenant+":"+address.String())
+func AddressKey(i link.Interface) string { return i.Network + "/" + i.Address.String() }
+
+func each(interfaces []link.Interface, value func(link.Interface) string) (values []string) {
+	for _, i := range interfaces {
+		values = append(values, value(i))
+	}
+	return values
 }
+
+func networkOf(i link.Interface) string { return i.Network }
 
 // The indexes.
 var (
 	ServicesByBlueprint = Services.Index((*Service).BlueprintKey)
 	ServicesByTemplate  = Services.Index(func(s *Service) string { return s.Template })
-	ServicesByAddress   = Services.Index(func(s *Service) string { return AddressKey(s.Tenant, s.Address) })
+	ServicesByAddress   = Services.IndexEach(func(s *Service) []string { return each(s.Addresses(), AddressKey) })
+	ServicesByNetwork   = Services.IndexEach((*Service).Networks)
 	ServicesBlocked     = Services.Index(func(s *Service) string { return when(s.Blocked != "", Yes) })
 
 	InstancesByBlueprint = Instances.Index((*Instance).BlueprintKey)
 	InstancesByWorkload  = Instances.Index((*Instance).WorkloadKey)
 	InstancesByNode      = Instances.Index(func(i *Instance) string { return i.Node })
 	InstancesByTemplate  = Instances.Index(func(i *Instance) string { return i.Template })
-	InstancesByAddress   = Instances.Index(func(i *Instance) string { return AddressKey(i.Tenant, i.Address) })
+	InstancesByAddress   = Instances.IndexEach(func(i *Instance) []string { return each(i.Interfaces, AddressKey) })
+	InstancesByNetwork   = Instances.IndexEach((*Instance).Networks)
 	InstancesToPlace     = Instances.Index(func(i *Instance) string { return when(i.Node == "" && !i.Held, Yes) })
-	InstancesStopping    = Instances.Index(func(i *Instance) string { return when(i.Stop, Yes) })
+	InstancesStopping    = Instances.Index(func(i *Instance) string { return when(i.Stop && !i.Lost, Yes) })
+	InstancesWithdrawing = Instances.Index(func(i *Instance) string { return when(i.Withdrawing, Yes) })
+	InstancesRefused     = Instances.Index(func(i *Instance) string { return when(i.Status.Refused && !i.Stop, Yes) })
+
+	BlueprintsByNetwork = Blueprints.IndexEach((*Blueprint).Networks)
+	NetworksByNumber    = Networks.Index(func(n *Network) string { return fmt.Sprint(n.Number) })
+	NodesByNumber       = Nodes.Index(func(n *Node) string { return fmt.Sprint(n.Number) })
+	NodesUnlinked       = Nodes.Index(func(n *Node) string { return when(!n.Linked, Yes) })
+	NodesDraining       = Nodes.Index(func(n *Node) string { return when(n.Draining, Yes) })
+	NodesByOriginal     = Nodes.IndexEach(func(n *Node) []string { return n.Originals })
 
 	OperationsRunning = Operations.Index(func(o *Operation) string {
-		return when(o.State == api.OperationRunning, o.BlueprintKey())
+		return when(o.State == api.OperationRunning, o.Subject())
 	})
 	OperationsByIdempotencyKey = Operations.Index(func(o *Operation) string { return o.IdempotencyKey })
 
@@ -97,6 +119,21 @@ func (b Blueprint) Workload(name string) link.Workload {
 	return link.Workload{Tenant: b.Spec.Tenant, Blueprint: b.Spec.Name, Workload: name}
 }
 
+// Networks returns the keys of the networks that the blueprint declares or uses.
+func (b Blueprint) Networks() (keys []string) {
+	for name := range b.Spec.Networks {
+		keys = append(keys, link.NetworkKey(b.Spec.Tenant, name))
+	}
+	for _, service := range b.Spec.Services {
+		for _, name := range append([]string{service.Floating}, service.NetworkNames()...) {
+			if name != "" {
+				keys = append(keys, link.NetworkKey(b.Spec.Tenant, name))
+			}
+		}
+	}
+	return keys
+}
+
 // A Policy is a blueprint's traffic rules. It is the last record of an
 // expansion, so it also says which serial of the blueprint has been expanded.
 type Policy struct {
@@ -118,12 +155,20 @@ type Service struct {
 	// Dependents holds the services that name this one in their after.
 	Dependents []string `json:"dependents,omitempty"`
 	Deleting   bool     `json:"deleting,omitempty"`
+	// Avoid holds the nodes that have handed an instance back since the blueprint last changed.
+	Avoid []string `json:"avoid,omitempty"`
 	// Blocked says why the next old instance is not being replaced.
 	Blocked string `json:"blocked,omitempty"`
 }
 
 // Key implements store.Row.
 func (s Service) Key() string { return s.WorkloadKey() }
+
+// Addresses returns the service's balanced and floating addresses.
+func (s Service) Addresses() []link.Interface { return slices.Concat(s.Interfaces, s.Floating) }
+
+// Networks returns the keys of the networks in which it has an address.
+func (s Service) Networks() []string { return each(s.Addresses(), networkOf) }
 
 // A Template is shared by the services and instances that name its hash.
 type Template struct {
@@ -155,6 +200,13 @@ type Instance struct {
 	Node string `json:"node,omitempty"`
 	// Held keeps the instance from being placed before its after services are ready.
 	Held bool `json:"held,omitempty"`
+	// Leaving says that it has given up its index, and Lost that it did so on a silent node.
+	Leaving bool `json:"leaving,omitempty"`
+	Lost    bool `json:"lost,omitempty"`
+	// NetworkGeneration is the first that has its latest entry into the balancer, or its exit.
+	// Withdrawing keeps its stop or restart from its node until all nodes have applied that.
+	NetworkGeneration int64 `json:"network_generation,omitempty"`
+	Withdrawing       bool  `json:"withdrawing,omitempty"`
 	// Served says that it has been ready at some time, and so may hold something of value.
 	Served bool `json:"served,omitempty"`
 	// Epoch and Attempt are the service's and the blueprint's when Generation last grew.
@@ -166,6 +218,9 @@ type Instance struct {
 
 // Key implements store.Row.
 func (i Instance) Key() string { return i.ID }
+
+// Networks returns the keys of the networks in which it has an address.
+func (i Instance) Networks() []string { return each(i.Interfaces, networkOf) }
 
 // Heard reports whether Status answers the instance's present assignment.
 func (i Instance) Heard() bool { return !i.Stop && i.Status.Generation == i.Generation }
@@ -180,26 +235,6 @@ func (i Instance) Settled() bool {
 
 // Failing reports whether waiting for the instance is no use.
 func (i Instance) Failing() bool { return i.Heard() && i.Status.Failing }
-
-// A Node is a machine that has connected at least once.
-type Node struct {
-	Name    string             `json:"name"`
-	State   api.NodeState      `json:"state"`
-	Machine link.Machine       `json:"machine"`
-	Network link.NetworkStatus `json:"network"`
-}
-
-// Key implements store.Row.
-func (n Node) Key() string { return n.Name }
-
-// A Network is a tenant's address range.
-type Network struct {
-	link.Network
-	Tenant string `json:"tenant"`
-}
-
-// Key implements store.Row.
-func (n Network) Key() string { return n.Tenant }
 
 // An Image binds a name to content.
 type Image struct {
@@ -221,6 +256,8 @@ type Operation struct {
 	// Workload narrows what is waited for to one service, and Instance to one of its instances.
 	Workload string `json:"workload,omitempty"`
 	Instance string `json:"instance,omitempty"`
+	// Node is the one that is being drained.
+	Node string `json:"node,omitempty"`
 	// RequestHash tells a retry from another request under the same IdempotencyKey.
 	IdempotencyKey string `json:"idempotency_key,omitempty"`
 	RequestHash    string `json:"request_hash,omitempty"`
@@ -229,8 +266,16 @@ type Operation struct {
 // Key implements store.Row. IDs sort by age.
 func (o Operation) Key() string { return o.ID }
 
-// BlueprintKey returns the key of the blueprint that the operation changes.
-func (o Operation) BlueprintKey() string { return link.BlueprintKey(o.Tenant, o.Blueprint) }
+// Subject returns the key of the blueprint that the operation changes, or its DrainKey.
+func (o Operation) Subject() string {
+	if o.Node != "" {
+		return DrainKey(o.Node)
+	}
+	return link.BlueprintKey(o.Tenant, o.Blueprint)
+}
+
+// DrainKey is the Subject of a node's drains.
+func DrainKey(node string) string { return "@" + node }
 
 // An Event is something that happened. Sequence numbers have no gaps.
 type Event struct{ api.Event }
@@ -240,12 +285,3 @@ func (e Event) Key() string { return EventKey(e.Sequence) }
 
 // EventKey returns the key of the event with a sequence number.
 func EventKey(sequence uint64) string { return fmt.Sprintf("%016d", sequence) }
-
-// A Token is a credential. Only its hash is stored.
-type Token struct {
-	Name string `json:"name"`
-	Hash string `json:"hash"`
-}
-
-// Key implements store.Row.
-func (t Token) Key() string { return t.Name }

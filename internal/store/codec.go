@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,6 +43,9 @@ type codec struct {
 func newCodec(schema *Schema) *codec {
 	return &codec{schema: schema, chunks: map[string][]string{}}
 }
+
+// ErrUnreadable marks state that is damaged or too new, and so will not load at another try either.
+var ErrUnreadable = errors.New("cannot read the cluster's state")
 
 func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 	var rows Changes

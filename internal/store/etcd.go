@@ -2,17 +2,28 @@ package store
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/url"
+	"path/filepath"
+	"strings"
+	"sync"
 	"time"
 
+	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 func init() {
@@ -20,51 +31,152 @@ func init() {
 	wal.SegmentSizeBytes = 16 << 20
 }
 
-// Etcd is a running etcd and a client of it.
+// Etcd is a client of etcd, and the member that runs in this process if there is one.
 type Etcd struct {
-	server *embed.Etcd
+	config EtcdConfig
 	client *clientv3.Client
+	// embedded, member and peers are nil for an external etcd.
+	embedded *embed.Etcd
+	member   *etcdserver.EtcdServer
+	peers    http.Handler
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	changed wake.Broadcast
+	mu      sync.Mutex
+	leader  Leader
+	// compacted belongs to the goroutine in maintain.
+	compacted int64
 }
 
-// EtcdConfig describes an embedded etcd.
+// EtcdConfig describes a server's etcd.
 type EtcdConfig struct {
+	// Name is the server's, and Address its HOST:PORT.
+	Name, Address string
+	Log           *slog.Logger
+	// LeaderChanged, if set, is called after each change of Leader.
+	LeaderChanged func()
+
+	// URLs and TLS reach an external etcd. The rest is for an embedded one.
+	URLs []string
+	TLS  *tls.Config
+
 	Dir string
-	Log *slog.Logger
+	// Join holds all members, this one too, if it starts for the first time in a cluster that exists.
+	Join []link.Member
+	// The files hold what it shows to other members, and whom it trusts. It asks for PeerName when it dials them.
+	CertificateFile, KeyFile, PeerName string
 	// Fatal is called, and must not return, when etcd cannot go on, as on a full disk.
 	Fatal func(error)
 }
 
-// StartEtcd starts an embedded etcd and waits until it takes writes. It listens
-// on no socket: the only way in is the client in this process.
-func StartEtcd(ctx context.Context, config EtcdConfig) (*Etcd, error) {
-	c := embed.NewConfig()
-	c.Name, c.Dir = "hostler", config.Dir
+// HasMember reports whether an embedded member has started in dir.
+func HasMember(dir string) bool { return wal.Exist(filepath.Join(dir, "member", "wal")) }
+
+// OpenEtcd starts an embedded member, or connects to an external etcd. It does not wait for a quorum.
+func OpenEtcd(config EtcdConfig) (e *Etcd, err error) {
+	e = &Etcd{config: config}
+	watch := e.watchLeaderKey
+	if len(config.URLs) > 0 {
+		e.client, err = clientv3.New(clientv3.Config{
+			Endpoints: config.URLs, TLS: config.TLS, Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
+		})
+	} else {
+		watch, err = e.watchRaft, e.embed()
+	}
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	e.stop = stop
+	e.running.Go(func() { watch(ctx) })
+	e.running.Go(func() { e.maintain(ctx) })
+	return e, nil
+}
+
+func peerURL(address string) string { return "https://" + address }
+
+// embed starts a member that listens on no socket. Its client is in this process, and other members come through Peers.
+func (e *Etcd) embed() (err error) {
+	c, config := embed.NewConfig(), e.config
+	c.Name, c.Dir = config.Name, config.Dir
 	c.ListenClientUrls, c.AdvertiseClientUrls, c.ListenPeerUrls = nil, nil, nil
-	c.AdvertisePeerUrls = []url.URL{{Scheme: "https", Host: "127.0.0.1:1"}}
-	c.InitialCluster = c.InitialClusterFromName(c.Name)
+	c.AdvertisePeerUrls = []url.URL{{Scheme: "https", Host: config.Address}}
+	c.PeerTLSInfo = transport.TLSInfo{CertFile: config.CertificateFile, KeyFile: config.KeyFile, TrustedCAFile: config.CertificateFile, ServerName: config.PeerName}
+	if c.InitialCluster = c.InitialClusterFromName(c.Name); len(config.Join) > 0 {
+		c.ClusterState = embed.ClusterStateFlagExisting
+		for i, member := range config.Join {
+			if member.Address != config.Address {
+				c.InitialCluster += fmt.Sprintf(",.%d=%s", i, peerURL(member.Address)) // only our own name is looked at
+			}
+		}
+	}
 	c.EnableGRPCGateway = false
-	c.AutoCompactionMode, c.AutoCompactionRetention = "revision", "1000"
+	// Its check refuses every change for five seconds after a member has connected. RemoveMember has its own.
+	c.StrictReconfigCheck, c.MaxLearners = false, 4
 	c.SnapshotCount, c.SnapshotCatchUpEntries = 2000, 1000
 	c.BackendBatchInterval = time.Second // its log is what makes a write durable, and each tick costs an idle machine CPU
-	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(etcdLog{config: config}))
-	server, err := embed.StartEtcd(c)
-	if err != nil {
-		return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)
+	log := zap.New(etcdLog{config: config})
+	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(log)
+	if e.embedded, err = embed.StartEtcd(c); err != nil {
+		return fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
-	select {
-	case <-server.Server.ReadyNotify():
-		return &Etcd{server: server, client: v3client.New(server.Server)}, nil
-	case <-ctx.Done():
-		server.Server.Stop()
-		server.Close()
-		return nil, context.Cause(ctx)
+	e.member = e.embedded.Server
+	e.client, e.peers = v3client.New(e.member), etcdhttp.NewPeerHandler(log, e.member)
+	return nil
+}
+
+// Peers returns the handler of other members' requests, whose senders the caller must have checked. It is nil for an external etcd.
+func (e *Etcd) Peers() http.Handler { return e.peers }
+
+// Stopped is closed when the embedded member has stopped by itself, as when it has been removed.
+func (e *Etcd) Stopped() <-chan struct{} {
+	if e.member == nil {
+		return nil
+	}
+	return e.member.StopNotify()
+}
+
+// Close stops the member, which first hands its leadership on.
+func (e *Etcd) Close() {
+	e.stop()
+	e.running.Wait()
+	_ = e.client.Close()
+	if e.embedded != nil {
+		e.embedded.Close()
 	}
 }
 
-// Close stops etcd.
-func (e *Etcd) Close() {
-	_ = e.client.Close()
-	e.server.Close()
+// Settle returns the value under a name beside the tables. If there is none yet, it stores the one proposed, unless that is empty.
+func (e *Etcd) Settle(ctx context.Context, name, proposed string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	key := keyPrefix + name
+	var store []clientv3.Op
+	if proposed != "" {
+		store = append(store, clientv3.OpPut(key, proposed))
+	}
+	response, err := e.client.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(key), "=", 0)).Then(store...).Else(clientv3.OpGet(key)).Commit()
+	if err != nil {
+		return "", fmt.Errorf("etcd at %s does not answer: %w", strings.Join(e.config.URLs, ", "), e.diagnose(err))
+	}
+	if response.Succeeded {
+		return proposed, nil
+	}
+	return string(response.Responses[0].GetResponseRange().Kvs[0].Value), nil
+}
+
+// diagnose looks for the cause behind a timeout, which is all that the client reports of a refused connection or certificate.
+func (e *Etcd) diagnose(timeout error) error {
+	probe := &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{TLSClientConfig: e.config.TLS, DisableKeepAlives: true}}
+	for _, endpoint := range e.config.URLs {
+		response, err := probe.Get(endpoint + "/version")
+		if err != nil {
+			return fmt.Errorf("%w; check --etcd, --etcd-ca, --etcd-cert and --etcd-key", err)
+		}
+		_ = response.Body.Close()
+	}
+	return fmt.Errorf("%w; it may have no quorum", timeout)
 }
 
 // etcdLog passes etcd's errors on to our log, and drops its chatter.

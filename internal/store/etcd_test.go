@@ -11,7 +11,13 @@ import (
 
 func startEtcd(t *testing.T, dir string) (etcd *Etcd, stop func()) {
 	t.Helper()
-	etcd, err := StartEtcd(t.Context(), EtcdConfig{Dir: dir, Log: slog.New(slog.NewTextHandler(t.Output(), nil)), Fatal: func(err error) { panic(err) }})
+	return openEtcd(t, EtcdConfig{Name: "n1", Address: "127.0.0.1:7461", Dir: dir})
+}
+
+func openEtcd(t *testing.T, config EtcdConfig) (etcd *Etcd, stop func()) {
+	t.Helper()
+	config.Log, config.Fatal = slog.New(slog.NewTextHandler(t.Output(), nil)), func(err error) { panic(err) }
+	etcd, err := OpenEtcd(config)
 	must(t, err)
 	stop = sync.OnceFunc(etcd.Close)
 	t.Cleanup(stop)
@@ -20,7 +26,7 @@ func startEtcd(t *testing.T, dir string) (etcd *Etcd, stop func()) {
 
 func lead(t *testing.T, etcd *Etcd) *Term {
 	t.Helper()
-	term, err := etcd.Lead(t.Context(), "n1")
+	_, term, err := etcd.Campaign(t.Context())
 	must(t, err)
 	return term
 }
@@ -28,7 +34,7 @@ func lead(t *testing.T, etcd *Etcd) *Term {
 func TestEtcdKeepsRowsAcrossARestart(t *testing.T) {
 	dir := t.TempDir()
 	etcd, stopEtcd := startEtcd(t, dir)
-	equal(t, "listeners", len(etcd.server.Clients)+len(etcd.server.Peers), 0)
+	equal(t, "listeners", len(etcd.embedded.Clients)+len(etcd.embedded.Peers), 0)
 	s, stop := start(t, lead(t, etcd))
 	const batches = loadPage/maxTxRows + 1 // more than one page
 	for batch := range batches {

@@ -1,9 +1,13 @@
+//go:build linux
+
 package store
 
 import (
 	"flag"
 	"os"
 	"testing"
+
+	"github.com/hostler/hostler/internal/isolated"
 )
 
 // TestMain fixes the seed of the property tests; -rapid.seed=0 picks a random one.
@@ -11,5 +15,5 @@ func TestMain(m *testing.M) {
 	if os.Getenv("RAPID_SEED") == "" {
 		_ = flag.Set("rapid.seed", "1")
 	}
-	m.Run()
+	isolated.Main(m.Run)
 }

@@ -68,7 +68,7 @@ func Open(ctx context.Context, schema *Schema, backend Backend) (*Store, error) 
 	}
 	rows, err := s.codec.decode(stored)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
 	for _, row := range rows {
 		s.head.set(row.table, row.key, row.after)

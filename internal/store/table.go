@@ -21,7 +21,7 @@ type layout struct {
 	name    string
 	slot    int
 	decode  func([]byte) (Row, error)
-	indexes []func(Row) string
+	indexes []func(Row) []string
 }
 
 // A Table names the rows of one type. It holds no data itself.
@@ -69,18 +69,19 @@ func newView(schema *Schema) *View {
 // set stores row under key, or deletes the key if row is nil.
 func (v *View) set(table *layout, key string, row Row) {
 	data := v.tables[table.slot]
-	for i, valueOf := range table.indexes {
+	for i, valuesOf := range table.indexes {
 		index := data.indexes[i]
 		if old := data.rows[key]; old != nil {
-			value := valueOf(old)
-			if delete(index[value], key); len(index[value]) == 0 {
-				delete(index, value)
+			for _, value := range valuesOf(old) {
+				if delete(index[value], key); len(index[value]) == 0 {
+					delete(index, value)
+				}
 			}
 		}
 		if row == nil {
 			continue
 		}
-		if value := valueOf(row); value != "" {
+		for _, value := range valuesOf(row) {
 			if index[value] == nil {
 				index[value] = map[string]Row{}
 			}
@@ -134,7 +135,17 @@ type Index[T Row] struct{ table, slot int }
 
 // Index adds an index. Rows for which value returns "" are left out of it.
 func (t Table[T]) Index(value func(*T) string) Index[T] {
-	t.indexes = append(t.indexes, func(row Row) string { return value(unbox[T](row)) })
+	return t.IndexEach(func(row *T) []string {
+		if only := value(row); only != "" {
+			return []string{only}
+		}
+		return nil
+	})
+}
+
+// IndexEach adds an index that holds a row under each of its values.
+func (t Table[T]) IndexEach(values func(*T) []string) Index[T] {
+	t.indexes = append(t.indexes, func(row Row) []string { return values(unbox[T](row)) })
 	return Index[T]{table: t.slot, slot: len(t.indexes) - 1}
 }
 

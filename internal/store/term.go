@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -25,26 +24,36 @@ type Term struct {
 	client *clientv3.Client
 	// revision is that of the write that made this server the leader.
 	revision int64
+	// Resign ends the term.
+	Resign func()
 }
 
-// Lead begins a term for the named server, and thereby ends the one before.
-func (e *Etcd) Lead(ctx context.Context, server string) (*Term, error) {
-	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
-	defer cancel()
-	response, err := e.client.Put(ctx, leaderKey, server)
-	if err != nil {
-		return nil, fmt.Errorf("take the leader key in etcd: %w", err)
+// LocalCopy returns a Backend that reads what one member has, with or without a quorum, and can write nothing.
+func (e *Etcd) LocalCopy() Backend { return &Term{client: e.client, revision: -1} }
+
+// Confirm returns nil if the term had not ended when it was called.
+func (t *Term) Confirm(ctx context.Context) error {
+	response, err := t.client.Get(ctx, leaderKey)
+	if err == nil && (len(response.Kvs) == 0 || response.Kvs[0].ModRevision != t.revision) {
+		return errDeposed
 	}
-	return &Term{client: e.client, revision: response.Header.Revision}, nil
+	return err
 }
 
-// Load implements Backend. Nobody else writes during the term, so its pages are consistent.
+// Load implements Backend. All pages are of one revision, since the leader may be writing while a local copy is read.
 func (t *Term) Load(ctx context.Context) (map[string][]byte, error) {
 	values := map[string][]byte{}
+	options := []clientv3.OpOption{clientv3.WithRange(clientv3.GetPrefixRangeEnd(dataPrefix)), clientv3.WithLimit(loadPage)}
+	if t.revision < 0 {
+		options = append(options, clientv3.WithSerializable())
+	}
 	for from := dataPrefix; ; {
-		page, err := t.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(dataPrefix)), clientv3.WithLimit(loadPage))
+		page, err := t.client.Get(ctx, from, options...)
 		if err != nil {
 			return nil, err
+		}
+		if from == dataPrefix {
+			options = append(options, clientv3.WithRev(page.Header.Revision))
 		}
 		for _, pair := range page.Kvs {
 			values[strings.TrimPrefix(string(pair.Key), dataPrefix)] = pair.Value
@@ -75,7 +84,7 @@ func (t *Term) Commit(ctx context.Context, writes []Write) error {
 		return fmt.Errorf("commit to etcd: %w", err)
 	}
 	if !response.Succeeded {
-		return errors.New("another server has taken the lead")
+		return errDeposed
 	}
 	return nil
 }

@@ -33,6 +33,9 @@ type Tx struct {
 // Full reports whether a loop should stop writing and go on in a later transaction.
 func (tx *Tx) Full() bool { return len(tx.changes) >= fullTxRows }
 
+// HalfFull is Full for a step that has a good deal more to write after its loop.
+func (tx *Tx) HalfFull() bool { return len(tx.changes) >= fullTxRows/2 }
+
 func (tx *Tx) write(table *layout, key string, row Row) {
 	at := slices.IndexFunc(tx.changes, func(c change) bool { return c.table == table && c.key == key })
 	switch {

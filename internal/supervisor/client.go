@@ -43,9 +43,9 @@ func (i Instance) request(v verb) request {
 }
 
 // Start launches an instance's main process, unless it is running.
-func (c *Client) Start(ctx context.Context, instance Instance, args []string, pidFile string) (Process, error) {
+func (c *Client) Start(ctx context.Context, instance Instance, args []string, pidFile string, fence *Fence) (Process, error) {
 	r := instance.request(verbStart)
-	r.Launch.Args, r.Launch.PIDFile = args, pidFile
+	r.Launch.Args, r.Launch.PIDFile, r.Launch.Fence = args, pidFile, fence
 	answer, err := c.call(ctx, r)
 	return answer.Process, err
 }

@@ -82,8 +82,8 @@ func bind(port Port) (socket io.Closer, err error) {
 	switch {
 	case errors.Is(err, unix.EADDRINUSE):
 		return nil, fmt.Errorf("port %s is %w by another program; `ss -lntup` shows which; stop it, or publish another port", name, errInUse)
-	case errors.Is(err, unix.EADDRNOTAVAIL):
-		return nil, fmt.Errorf("port %s cannot be used, because the node does not have the address %s", name, port.Address)
+	case errors.Is(err, unix.EADDRNOTAVAIL): // it is another node's
+		return io.NopCloser(nil), nil
 	}
 	return socket, err
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +40,7 @@ type tracked struct {
 	launched, exited chan struct{}
 	process          Process
 	exit             api.Exit
+	fenced           atomic.Bool
 }
 
 func newProcesses() *processes {
@@ -93,7 +95,7 @@ func (p *processes) inspect(dir string, logSize int64) (Process, *tracked) {
 	close(t.launched)
 	p.tracked[dir] = t
 	output := copyOutput(dir, logSize)
-	go func() { p.record(dir, t, awaitOrphan(pidfd), output) }()
+	go p.follow(dir, t, func() api.Exit { return awaitOrphan(pidfd) }, output)
 	return process, t
 }
 
@@ -118,6 +120,9 @@ func (p *processes) start(dir string, launch Launch) (Process, error) {
 }
 
 func (p *processes) launch(dir string, launch Launch, t *tracked) error {
+	if launch.Fence != nil && launch.Fence.Left() <= 0 {
+		return errors.New("the node's lease has run out")
+	}
 	defer p.reaper.beginLaunch()()
 	ends, err := openPipes(dir)
 	if err != nil {
@@ -134,19 +139,27 @@ func (p *processes) launch(dir string, launch Launch, t *tracked) error {
 		output.finish()
 		return err
 	}
-	t.process = Process{PID: pid, Started: time.Now().UTC(), Boot: BootID(), StartTicks: startTicks(pid)}
+	t.process = Process{PID: pid, Started: time.Now().UTC(), Boot: BootID(), StartTicks: startTicks(pid), Fence: launch.Fence}
 	// Without the record only a later supervisor is at a loss, and its agent then starts the instance afresh.
 	_ = atomicfile.Save(recordPath(dir), t.process, atomicfile.SurviveCrash)
 	exited := p.reaper.claim(pid)
-	go func() { p.record(dir, t, ExitOf(<-exited), output) }()
+	go p.follow(dir, t, func() api.Exit { return ExitOf(<-exited) }, output)
 	return nil
 }
 
-// record stores an exit, once the output before it is in the log.
-func (p *processes) record(dir string, t *tracked, exit api.Exit, output *output) {
+// follow holds a process to its fence, and stores its exit once the output before it is in the log.
+func (p *processes) follow(dir string, t *tracked, await func() api.Exit, output *output) {
+	var fencing sync.WaitGroup
+	gone := make(chan struct{})
+	if fence := t.process.Fence; fence != nil {
+		fencing.Go(func() { fence.enforce(gone, func() { t.fenced.Store(true) }, t.process.signal) })
+	}
+	exit := await()
+	close(gone)
+	fencing.Wait()
 	output.finish()
 	ended := t.process
-	t.exit, ended.Exit = exit, &exit
+	t.exit, ended.Exit, ended.Fenced = exit, &exit, t.fenced.Load()
 	_ = atomicfile.Save(recordPath(dir), ended, atomicfile.SurviveCrash)
 	p.untrack(dir)
 	close(t.exited)
@@ -159,7 +172,7 @@ func (p *processes) wait(ctx context.Context, dir string, logSize int64) (Proces
 	}
 	select {
 	case <-t.exited:
-		process.Exit = &t.exit
+		process.Exit, process.Fenced = &t.exit, t.fenced.Load()
 		return process, nil
 	case <-ctx.Done():
 		return process, context.Cause(ctx)
@@ -167,8 +180,14 @@ func (p *processes) wait(ctx context.Context, dir string, logSize int64) (Proces
 }
 
 func (p *processes) signal(dir string, logSize int64, signal unix.Signal) {
-	if process, t := p.inspect(dir, logSize); t != nil && startTicks(process.PID) == process.StartTicks {
-		_ = unix.Kill(process.PID, signal) // it may have exited just now
+	if process, t := p.inspect(dir, logSize); t != nil {
+		process.signal(signal)
+	}
+}
+
+func (p Process) signal(signal unix.Signal) {
+	if startTicks(p.PID) == p.StartTicks {
+		_ = unix.Kill(p.PID, signal) // it may have exited just now
 	}
 }
 

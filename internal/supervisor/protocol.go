@@ -29,6 +29,7 @@ type Launch struct {
 	Args    []string `json:"args"`
 	PIDFile string   `json:"pid_file"`
 	LogSize int64    `json:"log_size"`
+	Fence   *Fence   `json:"fence,omitempty"`
 }
 
 // A Process is the latest main process of an instance. The zero value says there has been none.
@@ -38,6 +39,9 @@ type Process struct {
 	// Boot and StartTicks tell the process from a later one with the same ID.
 	Boot       string `json:"boot"`
 	StartTicks string `json:"start_ticks"`
+	// Fenced says that its Fence has ended it.
+	Fence  *Fence `json:"fence,omitempty"`
+	Fenced bool   `json:"fenced,omitempty"`
 	// Exit is nil while the process runs.
 	Exit *api.Exit `json:"exit,omitempty"`
 }

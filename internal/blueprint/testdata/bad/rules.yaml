@@ -8,3 +8,6 @@ allow:
   - {from: outside, to: other/db, ports: all}
   - {from: web, to: outside, ports: [0, 90-80, 53/icmp, https]}
   - {from: web}
+  - {from: example.com, to: web, ports: 80}
+  - {from: web, to: [cache.shop, "https://example.com", "a.*.com", "eng:db"], ports: 80}
+  - {from: outside, to: "eng:bank/db", ports: 80}

@@ -23,6 +23,14 @@ services:
     stop_signal: quit
     stop_grace: 0s
     log_size: 1MB
+    networks: [back, default]
+    floating: public
+    exclusive: true
+    reschedule_after: 2m
   db: {kind: process, command: /usr/bin/redis-server, count: 0, health: {tcp: 6379}, after: []}
+networks:
+  back: {range: 10.5.0.0/24}
+  public: {range: 192.0.2.64/28, floating: true}
 allow:
+  - {from: [web], to: [api.example.com, "*.example.org", "ops/eu:bank/api"], ports: 443}
   - {from: web, to: [db, other/db, 192.0.2.7, outside], ports: [6379/TCP, 53/udp, 8000-8100]}

@@ -1,0 +1,44 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/supervisor"
+)
+
+// renewLease passes the leader's word on to the supervisor, which is what acts on its absence.
+func (a *Agent) renewLease(clock time.Duration) {
+	if err := a.supervisor.RenewLease(clock); err != nil {
+		a.config.Log.Error("cannot record the node's lease; exclusive instances will stop", "error", err)
+	}
+	a.changed.Notify()
+}
+
+// fence returns nil for an instance that is not exclusive.
+func (w *worker) fence() *supervisor.Fence {
+	if w.template == nil || !w.template.Spec.Exclusive {
+		return nil
+	}
+	grace := w.template.Spec.Grace()
+	return &supervisor.Fence{
+		Lease: w.agent.supervisor.LeasePath(), After: grace, Notice: min(w.record.StopGrace.Std(), grace/3), Signal: w.record.StopSignal, Cgroup: w.instance.Cgroup,
+	}
+}
+
+// awaitLease returns once an exclusive instance may start. A lease comes after the assignments of its
+// link, so an instance that the leader has given up is told to stop before it could start again.
+func (w *worker) awaitLease(ctx context.Context) error {
+	fence := w.fence()
+	if fence == nil || fence.Left() > 2*link.BeatEvery {
+		return nil
+	}
+	w.report(link.Status{State: api.StateStarting, Reason: "waiting for a lease from the leader"})
+	w.agent.beatBell.Ring()
+	return errors.Join(w.agent.changed.Until(ctx, func() bool { return fence.Left() > 2*link.BeatEvery }), context.Cause(ctx))
+}

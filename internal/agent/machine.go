@@ -1,0 +1,93 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+	"net/http"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/cpu"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/buildinfo"
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/network"
+)
+
+func (a *Agent) describeMachine() (m link.Machine, err error) {
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
+		return m, err
+	}
+	disk, _ := image.DiskOf(a.config.Dir)
+	m = link.Machine{
+		Version: buildinfo.Get().Version, Architecture: runtime.GOARCH, Labels: a.config.Labels, Traits: traits(), Disk: int64(disk.Total),
+		MilliCPU: max(int64(runtime.NumCPU())*1000-a.config.KeepMilliCPU, 0), Memory: max(int64(system.Totalram)*int64(system.Unit)-a.config.KeepMemory, 0),
+	}
+	m.Place, m.Routes, err = network.Survey(a.config.Address)
+	m.Server = a.config.Server
+	return m, err
+}
+
+var traits = sync.OnceValue(func() map[string]string {
+	var name unix.Utsname
+	_ = unix.Uname(&name)
+	_, noKVM := os.Stat("/dev/kvm")
+	found := map[string]string{
+		"kernel": unix.ByteSliceToString(name.Release[:]), "cgroup": map[bool]string{false: "v1", true: "v2"}[cgroup.Unified()],
+		"dev-kvm": strconv.FormatBool(noKVM == nil), "avx2": strconv.FormatBool(cpu.X86.HasAVX2), "avx512": strconv.FormatBool(cpu.X86.HasAVX512),
+	}
+	for trait, source := range map[string][2]string{"os": {"/etc/os-release", "PRETTY_NAME"}, "cpu": {"/proc/cpuinfo", "model name"}} {
+		content, _ := os.ReadFile(source[0])
+		for line := range strings.Lines(string(content)) {
+			if value, ok := strings.CutPrefix(line, source[1]); ok {
+				found[trait] = strings.Trim(value, "=:\" \t\n")
+			}
+		}
+	}
+	return found
+})
+
+// maxLaunches keeps the cores busy through a launch's waits, without starting hundreds of runtimes at once.
+func maxLaunches() int { return 4 * runtime.NumCPU() }
+
+// survey tries the servers' ports, and the overlay to every other node.
+func (a *Agent) survey(w http.ResponseWriter, r *http.Request) (err error) {
+	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+	defer cancel()
+	survey := link.Survey{Servers: map[string]string{}}
+	var mu sync.Mutex
+	var dialing sync.WaitGroup
+	a.mu.Lock()
+	for name, peer := range a.desired.Peers {
+		if peer.Server == "" || name == a.config.Name {
+			continue
+		}
+		dialing.Go(func() {
+			conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", peer.Server)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				survey.Servers[name] = err.Error()
+			} else {
+				_ = conn.Close()
+			}
+		})
+	}
+	a.mu.Unlock()
+	survey.Overlay, err = a.host.Probe()
+	if dialing.Wait(); err != nil {
+		return err
+	}
+	return json.NewEncoder(w).Encode(survey)
+}

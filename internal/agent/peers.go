@@ -1,0 +1,70 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/link"
+)
+
+// openPeerBlob implements image.Peers.
+func (a *Agent) openPeerBlob(ctx context.Context, wanted link.Image, blob string, offset int64) (io.ReadCloser, error) {
+	electing, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	leader, err := a.Leader(electing)
+	if err != nil {
+		return nil, errors.New("the node has no link to a leader")
+	}
+	content, err := leader.Post(ctx, link.BlobRequest{Image: wanted, Blob: blob, Offset: offset}.Path(), nil)
+	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status < http.StatusInternalServerError {
+		return nil, fmt.Errorf("%w: %w", image.ErrNoPeer, err)
+	}
+	return content, err
+}
+
+func (a *Agent) serveBlob(w http.ResponseWriter, r *http.Request) error {
+	request := link.BlobRequestOf(r)
+	defer a.images.Hold(request.Image.Digest)()
+	content, err := a.images.OpenBlob(r.Context(), request.Image, request.Blob, request.Offset)
+	if err == nil {
+		link.SendBlob(w, content)
+	}
+	return err
+}
+
+func (a *Agent) copyImage(w http.ResponseWriter, r *http.Request) error {
+	if err := a.images.Copy(r.Context(), link.Image{Digest: r.URL.Query().Get("digest")}); err != nil {
+		return err
+	}
+	a.takeStock()
+	return json.NewEncoder(w).Encode(true)
+}
+
+// takeStock has the leader told which originals the node holds.
+func (a *Agent) takeStock() {
+	a.stocktaking.Lock()
+	defer a.stocktaking.Unlock()
+	originals := append([]string{}, a.images.Originals()...)
+	a.update(func() { a.originals = originals })
+	a.reportBell.Ring()
+}
+
+// noteOriginal takes stock if running an image has brought its original here.
+func (a *Agent) noteOriginal(used link.Image) {
+	a.mu.Lock()
+	known := slices.Contains(a.originals, used.Digest)
+	a.mu.Unlock()
+	if used.Repository == "" && !known {
+		a.takeStock()
+	}
+}

@@ -1,0 +1,151 @@
+package control
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// candidateRanges lists the ranges that the default network may take, best
+// first. They avoid the defaults of Docker, Podman and the common Kubernetes networks.
+func candidateRanges() (ranges []netip.Prefix) {
+	for _, block := range []struct{ first, from, to byte }{{10, 212, 219}, {172, 28, 31}, {100, 112, 119}, {198, 18, 19}} {
+		for second := block.from; second <= block.to; second++ {
+			ranges = append(ranges, netip.PrefixFrom(netip.AddrFrom4([4]byte{block.first, second, 0, 0}), 16))
+		}
+	}
+	return ranges
+}
+
+// routedOver returns a route of a node that overlaps the range.
+func routedOver(v *store.View, cidr netip.Prefix) (node string, route netip.Prefix, found bool) {
+	for _, node := range state.Nodes.All(v) {
+		if at := slices.IndexFunc(node.Machine.Routes, cidr.Overlaps); at >= 0 {
+			return node.Name, node.Machine.Routes[at], true
+		}
+	}
+	return "", netip.Prefix{}, false
+}
+
+// ensureNetwork creates the default network, and moves it while nothing has an address in it.
+func (c *Controller) ensureNetwork(tx *store.Tx) {
+	network := state.Network{Name: api.DefaultNetwork, Kept: true, Network: link.Network{Number: 1}}
+	if existing := state.Networks.Get(tx.View, network.Key()); existing != nil {
+		if network = *existing; len(NetworkUsers(tx.View, network.Key())) > 0 {
+			if c.config.Range.IsValid() && c.config.Range != network.Range {
+				c.config.Log.Warn("the network keeps its range until every blueprint is destroyed", "range", network.Range, "asked", c.config.Range)
+			}
+			return
+		}
+	}
+	chosen := c.config.Range
+	if !chosen.IsValid() {
+		candidates := candidateRanges()
+		if network.Range.IsValid() {
+			candidates = slices.Insert(candidates, 0, network.Range)
+		}
+		// If a node routes them all, the first still works for everything but that route.
+		chosen = candidates[max(0, slices.IndexFunc(candidates, func(cidr netip.Prefix) bool {
+			_, _, routed := routedOver(tx.View, cidr)
+			return !routed
+		}))]
+	}
+	if chosen != network.Range {
+		network.Range = chosen
+		state.Networks.Put(tx, network)
+		c.event(tx, api.Event{Code: "network.ranged", Object: "network:default", Message: "uses " + chosen.String()})
+	}
+}
+
+// A pool is the addresses of a range that can be given out.
+type pool struct {
+	cidr netip.Prefix
+	// whole says that the range has no gateway and no broadcast address.
+	whole bool
+}
+
+func instancePool(network link.Network) pool { return pool{cidr: network.Instances()} }
+
+func servicePool(network link.Network) pool {
+	if network.Floating {
+		return pool{cidr: network.Range, whole: true}
+	}
+	return pool{cidr: network.Services()}
+}
+
+func (p pool) holds(address netip.Addr) bool {
+	if !p.cidr.Contains(address) {
+		return false
+	}
+	if p.whole { // on most networks these two are not a host's
+		return address.As4()[3] != 0 && address.As4()[3] != 255
+	}
+	return p.cidr.Contains(address.Prev().Prev()) && p.cidr.Contains(address.Next())
+}
+
+func (p pool) size() (size int) {
+	if !p.whole {
+		return 1<<(32-p.cidr.Bits()) - 3
+	}
+	for address := p.cidr.Addr(); p.cidr.Contains(address); address = address.Next() {
+		if p.holds(address) {
+			size++
+		}
+	}
+	return size
+}
+
+// allocate returns a free address of a network that is not among those just taken. It goes
+// round the pool, so that an address which a client may have cached is the last to be used again.
+func (c *Controller) allocate(v *store.View, key string, poolOf func(link.Network) pool, taken []link.Interface) (link.Interface, error) {
+	network := state.Networks.Get(v, key)
+	if network == nil {
+		return link.Interface{}, fmt.Errorf("there is no network %s", link.NetworkName(key))
+	}
+	p := poolOf(network.Network)
+	cursor := link.Interface{Network: key, Address: p.cidr.Addr()}
+	next := link.Interface{Network: key, Address: c.lastAddress[cursor]}
+	for range 1 << (32 - p.cidr.Bits()) {
+		if next.Address = next.Address.Next(); !p.cidr.Contains(next.Address) {
+			next.Address = p.cidr.Addr()
+		}
+		if value := state.AddressKey(next); p.holds(next.Address) && !slices.Contains(taken, next) &&
+			state.InstancesByAddress.Count(v, value)+state.ServicesByAddress.Count(v, value) == 0 {
+			c.lastAddress[cursor] = next.Address
+			return next, nil
+		}
+	}
+	return link.Interface{}, fmt.Errorf("the network %s has no free address in %s; remove something, or use a larger range", network.Name, p.cidr)
+}
+
+// interfacesFor returns an address on each of a template's networks, and keeps those that old has.
+func (c *Controller) interfacesFor(v *store.View, tenant string, spec api.Template, poolOf func(link.Network) pool, old []link.Interface) (all []link.Interface, err error) {
+	for _, name := range spec.NetworkNames() {
+		next := link.Interface{Network: link.NetworkKey(tenant, name)}
+		if next.Address = link.AddressOn(old, next.Network); !next.Address.IsValid() {
+			if next, err = c.allocate(v, next.Network, poolOf, nil); err != nil {
+				return nil, err
+			}
+		}
+		all = append(all, next)
+	}
+	return all, nil
+}
+
+// floatingFor returns a floating address for each index of a service, and keeps those that old has.
+func (c *Controller) floatingFor(v *store.View, tenant string, spec api.Service, old []link.Interface) (all []link.Interface, err error) {
+	key := link.NetworkKey(tenant, spec.Floating)
+	for index := 0; spec.Floating != "" && index < spec.Replicas() && err == nil; index++ {
+		if all = append(all, link.Interface{}); index < len(old) && old[index].Network == key {
+			all[index] = old[index]
+		} else {
+			all[index], err = c.allocate(v, key, servicePool, all)
+		}
+	}
+	return all, err
+}

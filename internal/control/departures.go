@@ -1,0 +1,75 @@
+package control
+
+import (
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// nextGeneration returns a generation that nodes report once they have applied all that is stored so far.
+func nextGeneration(tx *store.Tx) int64 {
+	cluster := state.ClusterOf(tx.View)
+	cluster.Generation++
+	state.Clusters.Put(tx, cluster)
+	return cluster.Generation
+}
+
+// behind returns a node that has not applied a generation, or nil. A silent node is not waited for: it catches up when it is back.
+func behind(v *store.View, generation int64) *state.Node {
+	nodes := state.Nodes.All(v)
+	if at := slices.IndexFunc(nodes, func(node *state.Node) bool { return node.State == api.NodeUp && node.Network.Generation < generation }); at >= 0 {
+		return nodes[at]
+	}
+	return nil
+}
+
+// withdrawn returns an instance that is about to be stopped or restarted. If other
+// nodes send it traffic, its own is not told until they have ceased to.
+func withdrawn(tx *store.Tx, instance state.Instance) state.Instance {
+	if instance.Ready() && state.Nodes.Len(tx.View) > 1 {
+		instance.Withdrawing, instance.NetworkGeneration = true, nextGeneration(tx)
+	}
+	return instance
+}
+
+// releaseWithdrawn lets the nodes of withdrawn instances go ahead.
+func releaseWithdrawn(tx *store.Tx, _ string) error {
+	for _, instance := range state.InstancesWithdrawing.Find(tx.View, state.Yes) {
+		if !tx.Full() && behind(tx.View, instance.NetworkGeneration) == nil {
+			released := *instance
+			released.Withdrawing = false
+			state.Instances.Put(tx, released)
+		}
+	}
+	return nil
+}
+
+// restart has an instance started afresh in place.
+func restart(tx *store.Tx, instance *state.Instance, epoch, attempt int) {
+	restarted := withdrawn(tx, *instance)
+	restarted.Generation++
+	restarted.Epoch, restarted.Attempt = epoch, attempt
+	state.Instances.Put(tx, restarted)
+}
+
+// retire has an instance stopped and removed.
+func retire(tx *store.Tx, instance *state.Instance) {
+	if instance.Node == "" {
+		forget(tx, instance)
+		return
+	}
+	stopping := withdrawn(tx, *instance)
+	stopping.Stop = true
+	state.Instances.Put(tx, stopping)
+}
+
+// forget deletes the record of an instance that is on no node.
+func forget(tx *store.Tx, instance *state.Instance) {
+	state.Instances.Delete(tx, instance.ID)
+	releaseTemplate(tx, instance.Template)
+	if instance.Attached {
+		state.Policies.Delete(tx, instance.BlueprintKey())
+	}
+}

@@ -1,0 +1,143 @@
+package control
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// mustMove reports whether an instance is on a node that is being drained. One that has finished stays, or it would run again.
+func mustMove(v *store.View, instance *state.Instance) bool {
+	node := state.Nodes.Get(v, instance.Node)
+	return node != nil && node.Draining && !instance.Status.State.Finished()
+}
+
+func isExclusive(v *store.View, instance *state.Instance) bool {
+	return state.Templates.Get(v, instance.Template).Spec.Exclusive
+}
+
+// onSilentNode reports whether what is known of an instance may be out of date.
+func onSilentNode(v *store.View, instance *state.Instance) bool {
+	node := state.Nodes.Get(v, instance.Node)
+	return node != nil && node.State != api.NodeUp
+}
+
+// handOver stops an instance that is leaving once its successor, which may be nil, serves. If its drain has been called off, it stays instead.
+func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.Service) {
+	switch {
+	case leaving.Index >= service.Count || !leaving.Served || successor != nil && successor.Settled():
+		retire(tx, leaving)
+	case !mustMove(tx.View, leaving) && !onSilentNode(tx.View, leaving):
+		if successor != nil {
+			unwanted := *successor
+			unwanted.Leaving = true
+			retire(tx, &unwanted)
+		}
+		staying := *leaving
+		staying.Leaving = false
+		state.Instances.Put(tx, staying)
+	}
+}
+
+// canHandBack reports whether an instance that its node could never start has another to try.
+func canHandBack(v *store.View, instance *state.Instance, service *state.Service) bool {
+	if !instance.Heard() || !instance.Status.Refused {
+		return false
+	}
+	request := requestOf(v, instance)
+	request.Avoid = append(slices.Clone(service.Avoid), instance.Node)
+	return snapshot(v).Choose(request) != ""
+}
+
+// successorOf returns the instance that has taken a leaving one's index, or nil.
+func successorOf(v *store.View, leaving *state.Instance) *state.Instance {
+	for _, instance := range state.InstancesByWorkload.Find(v, leaving.WorkloadKey()) {
+		if instance.Index == leaving.Index && !instance.Leaving {
+			return instance
+		}
+	}
+	return nil
+}
+
+// assessDrain counts, for each service, the instances that have left the node.
+func assessDrain(v *store.View, operation *state.Operation) (p progress) {
+	p.steps = slices.Clone(operation.Steps)
+	left := map[string]*serviceProgress{}
+	var noRoom obstacle
+	for _, instance := range state.ByName(state.InstancesByNode.Find(v, operation.Node)) {
+		if instance.Lost || !instance.Stop && instance.Status.State.Finished() {
+			continue
+		}
+		name := instance.Blueprint + "/" + instance.Workload.Workload
+		if instance.Tenant != api.DefaultTenant {
+			name = instance.Tenant + ":" + name
+		}
+		if !slices.ContainsFunc(p.steps, func(step api.Step) bool { return step.Workload == name }) {
+			p.steps = append(p.steps, api.Step{Workload: name})
+		}
+		s := cmp.Or(left[name], &serviceProgress{})
+		left[name] = s
+		s.step.Count++
+		s.assessMove(v, instance)
+	}
+	for i, step := range p.steps {
+		s := cmp.Or(left[step.Workload], &serviceProgress{})
+		step.Count = max(step.Count, s.step.Count)
+		step.Ready, step.Done, step.Waiting = step.Count-s.step.Count, s.step.Count == 0, cmp.Or(s.failure, s.busy, s.noRoom).cause
+		p.steps[i], p.waiting, p.failure, noRoom = step, cmp.Or(p.waiting, s.busy), cmp.Or(p.failure, s.failure), cmp.Or(noRoom, s.noRoom)
+	}
+	if p.waiting.cause == "" && roomIsFinal(v) {
+		p.failure = cmp.Or(p.failure, noRoom)
+	}
+	if p.waiting = cmp.Or(p.waiting, noRoom); p.waiting.cause == "" {
+		p.waiting = unreadySuccessor(v, p.steps)
+	}
+	return p
+}
+
+func (s *serviceProgress) assessMove(v *store.View, instance *state.Instance) {
+	service, successor := state.Services.Get(v, instance.WorkloadKey()), successorOf(v, instance)
+	switch {
+	case instance.Stop:
+		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is stopping"))
+	case service == nil:
+		s.busy = cmp.Or(s.busy, obstacleAt(instance, "belongs to a `hostler run`, which cannot move"))
+	case !instance.Leaving && service.Blocked != "":
+		s.noRoom = obstacle{cause: service.Blocked}
+	case !instance.Leaving || successor == nil:
+		// An exclusive instance stops before its successor starts, and so only while its siblings serve.
+		siblings := assessService(v, service, state.Blueprints.Get(v, service.BlueprintKey()), "")
+		if stuck := cmp.Or(siblings.failure, siblings.noRoom); stuck.cause != "" && isExclusive(v, instance) {
+			s.noRoom = obstacleAt(instance, "stays, because %s", stuck.cause)
+		} else {
+			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is waiting for its turn"))
+		}
+	case successor.Node == "" && !successor.Held:
+		s.assessPending(v, successor)
+	case successor.Failing() && !canHandBack(v, successor, service):
+		s.failure = cmp.Or(s.failure, obstacleAt(successor, "stays, because its replacement failed: %s", successor.Status.Reason))
+	default:
+		s.busy = cmp.Or(s.busy, obstacleAt(successor, "is starting elsewhere%s", because(true, successor.Status.Reason)))
+	}
+}
+
+// unreadySuccessor makes a drain wait for the instances that could start only after theirs had stopped.
+func unreadySuccessor(v *store.View, steps []api.Step) obstacle {
+	for _, step := range steps {
+		target, err := state.Resolve(v, api.DefaultTenant, step.Workload)
+		service := state.Services.Get(v, target.WorkloadKey())
+		if err != nil || service == nil || !state.Templates.Get(v, service.Template).Spec.Exclusive {
+			continue
+		}
+		holders := slices.DeleteFunc(target.Instances(v), func(i *state.Instance) bool { return i.Leaving })
+		if len(holders) < service.Count || slices.ContainsFunc(holders, func(i *state.Instance) bool {
+			return !i.Served && !i.Settled() && !i.Failing() && (i.Node != "" || i.Status.Reason == "")
+		}) {
+			return obstacle{cause: step.Workload + " is starting elsewhere"}
+		}
+	}
+	return obstacle{}
+}

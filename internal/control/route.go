@@ -1,0 +1,130 @@
+package control
+
+import (
+	"cmp"
+
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// route wakes the loops that a commit concerns.
+func (c *Controller) route(v *store.View, changes store.Changes) {
+	c.routeBlueprints(v, changes)
+	instancesChanged, roomFreed := c.routeInstances(v, changes)
+	nodesChanged, nodesReported := c.routeNodes(v, changes)
+	for _, after := range state.Operations.Changed(changes) {
+		if after != nil {
+			c.operations.queue.Add(after.Subject())
+		}
+	}
+	if roomFreed || nodesChanged {
+		c.placement.queue.Add(everything)
+		for _, service := range state.ServicesBlocked.Find(v, state.Yes) {
+			c.wakeService(service)
+		}
+		c.wakeServicesOf(v, state.InstancesRefused.Find(v, state.Yes))
+		for _, node := range state.NodesUnlinked.Find(v, state.Yes) {
+			c.nodes.queue.Add(node.Name)
+		}
+	}
+	if roomFreed || nodesReported {
+		for _, subject := range state.OperationsRunning.Values(v) {
+			c.operations.queue.Add(subject)
+		}
+	}
+	if instancesChanged || nodesReported {
+		if state.InstancesWithdrawing.Count(v, state.Yes) > 0 {
+			c.departures.queue.Add(everything)
+		}
+		c.wakeDrains(v)
+	}
+	if historyIsLong(v) {
+		c.history.queue.Add(everything)
+	}
+}
+
+func (c *Controller) wakeDrains(v *store.View) {
+	for _, node := range state.NodesDraining.Find(v, state.Yes) {
+		c.operations.queue.Add(state.DrainKey(node.Name))
+	}
+}
+
+func (c *Controller) wakeService(service *state.Service) {
+	c.services.queue.Add(service.Key())
+	for _, dependent := range service.Dependents {
+		c.services.queue.Add(service.Sibling(dependent).WorkloadKey())
+	}
+	c.operations.queue.Add(service.BlueprintKey())
+}
+
+func (c *Controller) wakeServicesOf(v *store.View, instances []*state.Instance) {
+	for _, instance := range instances {
+		if service := state.Services.Get(v, instance.WorkloadKey()); service != nil {
+			c.wakeService(service)
+		}
+	}
+}
+
+func (c *Controller) wakeNetworks(keys []string) {
+	for _, key := range keys {
+		c.networks.queue.Add(key)
+	}
+}
+
+func (c *Controller) routeBlueprints(v *store.View, changes store.Changes) {
+	for before, after := range state.Blueprints.Changed(changes) {
+		key := cmp.Or(after, before).Key()
+		c.blueprints.queue.Add(key)
+		c.operations.queue.Add(key)
+		c.wakeNetworks(cmp.Or(before, after).Networks())
+	}
+	for before, after := range state.Policies.Changed(changes) {
+		key := cmp.Or(after, before).Key()
+		c.operations.queue.Add(key)
+		for _, service := range state.ServicesByBlueprint.Find(v, key) {
+			c.wakeService(service)
+		}
+	}
+	for before, after := range state.Services.Changed(changes) {
+		c.wakeService(cmp.Or(after, before))
+		c.wakeNetworks(cmp.Or(before, after).Networks())
+		if c.wakeDrains(v); after == nil {
+			c.blueprints.queue.Add(before.BlueprintKey())
+			for _, earlier := range before.After {
+				c.services.queue.Add(before.Sibling(earlier).WorkloadKey())
+			}
+		}
+	}
+	for before, after := range state.Networks.Changed(changes) {
+		c.networks.queue.Add(cmp.Or(after, before).Key())
+	}
+}
+
+func (c *Controller) routeInstances(v *store.View, changes store.Changes) (changed, roomFreed bool) {
+	for before, after := range state.Instances.Changed(changes) {
+		instance := cmp.Or(after, before)
+		c.wakeServicesOf(v, []*state.Instance{instance})
+		if changed = true; after == nil || after.Lost {
+			roomFreed = true
+			c.wakeNetworks(instance.Networks())
+		}
+		if node := state.Nodes.Get(v, instance.Node); node != nil && !node.Linked {
+			c.nodes.queue.Add(node.Name)
+		} else if node == nil && (before == nil || before.Held) {
+			c.placement.queue.Add(everything)
+		}
+	}
+	return changed, roomFreed
+}
+
+// routeNodes tells a change in what a node can take from a mere report of progress.
+func (c *Controller) routeNodes(v *store.View, changes store.Changes) (changed, reported bool) {
+	for before, after := range state.Nodes.Changed(changes) {
+		if reported = true; before == nil || after == nil || before.Condition() != after.Condition() || before.State != after.State ||
+			before.Draining != after.Draining || before.Removed != after.Removed {
+			changed = true
+			c.wakeServicesOf(v, state.InstancesByNode.Find(v, cmp.Or(after, before).Name))
+		}
+	}
+	return changed, reported
+}

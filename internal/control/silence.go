@@ -1,0 +1,145 @@
+package control
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/schedule"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// How long a node may be silent before each thing happens. A new leader counts from its own start.
+const (
+	suspectAfter = 3 * time.Second
+	downAfter    = 30 * time.Second
+	// unstartedAfter moves an instance that its node has never spoken of, for nothing is lost by that.
+	unstartedAfter = 5 * time.Second
+	// massLossAfter applies when most nodes fall silent together, which more likely means that the leader is cut off.
+	massLossAfter = 5 * time.Minute
+	// fenceMargin is added, with 2% for the drift of clocks, to the time at which a node kills an exclusive instance.
+	fenceMargin = 2 * time.Second
+)
+
+type silence struct {
+	since time.Time
+	// old marks a node that was down before this term, and announced that the wait for a mass loss was.
+	old, announced bool
+}
+
+// judgeNode acts on a node's silence: it marks the node, and gives up on its instances as their grace periods end.
+func (c *Controller) judgeNode(tx *store.Tx, name string) error {
+	c.nodes.cancelAlarm(name)
+	node := state.Nodes.Get(tx.View, name)
+	if node == nil {
+		delete(c.silences, name)
+	}
+	if node == nil || c.connected[name] {
+		return nil
+	}
+	if c.silences[name].since.IsZero() {
+		c.silences[name] = silence{since: time.Now()}
+	}
+	silent, soonest := time.Since(c.silences[name].since), time.Duration(0)
+	passed := func(limit time.Duration) bool {
+		if left := limit - silent; left > 0 && (soonest == 0 || left < soonest) {
+			soonest = left
+			c.nodes.wakeIn(name, left)
+		}
+		return silent >= limit
+	}
+	c.markSilent(tx, *node, passed)
+	floor := time.Duration(0)
+	if lost, of := c.lostTogether(tx.View, name); 2*lost > of && !node.Removed {
+		if floor = massLossAfter; of > 1 && passed(downAfter) && !c.silences[name].announced {
+			c.silences[name] = silence{since: c.silences[name].since, announced: true}
+			c.nodeEvent(tx, name, api.SeverityWarning, "node.waiting", fmt.Sprintf("%d of %d nodes fell silent together, so its instances stay for %s", lost, of, api.Duration(floor)))
+		}
+	}
+	var cluster *schedule.Cluster
+	for _, instance := range state.InstancesByNode.Find(tx.View, name) {
+		if tx.Full() {
+			return nil
+		}
+		if !instance.Lost && !passed(max(floor, patienceFor(tx.View, instance, node))) {
+			continue
+		}
+		if cluster == nil {
+			cluster = snapshot(tx.View)
+		}
+		c.abandon(tx, cluster, *instance, node)
+	}
+	if node.Removed && state.InstancesByNode.Count(tx.View, name) == 0 {
+		state.Nodes.Delete(tx, name)
+	}
+	return nil
+}
+
+func (c *Controller) markSilent(tx *store.Tx, node state.Node, passed func(time.Duration) bool) {
+	switch {
+	case node.Removed, node.State == api.NodeDown:
+	case passed(downAfter):
+		node.State = api.NodeDown
+		c.nodeEvent(tx, node.Name, api.SeverityWarning, "node.down", "silent for "+downAfter.String())
+	case node.State == api.NodeUp && passed(suspectAfter):
+		node.State = api.NodeSuspect
+		c.nodeEvent(tx, node.Name, api.SeverityWarning, "node.suspect", "has gone silent")
+	}
+	state.Nodes.Put(tx, node)
+}
+
+// lostTogether counts the nodes that fell silent at about the same time as one, among those that were there then.
+func (c *Controller) lostTogether(v *store.View, name string) (lost, of int) {
+	own := c.silences[name]
+	for _, node := range state.Nodes.All(v) {
+		switch other := c.silences[node.Name]; {
+		case node.Removed:
+		case c.connected[node.Name] || other.since.Sub(own.since) > downAfter:
+			of++
+		case other.old == own.old && own.since.Sub(other.since) <= downAfter:
+			lost, of = lost+1, of+1
+		}
+	}
+	return lost, of
+}
+
+// patienceFor returns how long an instance's node may be silent before the instance is given up.
+func patienceFor(v *store.View, instance *state.Instance, node *state.Node) time.Duration {
+	spec := state.Templates.Get(v, instance.Template).Spec
+	switch grace := spec.Grace(); {
+	case spec.Exclusive:
+		return grace + grace/50 + fenceMargin
+	case node.Removed:
+		return 0
+	case instance.Status.Generation == 0:
+		return min(grace, unstartedAfter)
+	case instance.Stop:
+		return min(grace, downAfter)
+	default:
+		return grace
+	}
+}
+
+// abandon frees an instance's index. Its record stays, so that its address is not used again while it may be running.
+func (c *Controller) abandon(tx *store.Tx, cluster *schedule.Cluster, instance state.Instance, node *state.Node) {
+	if node.Removed || instance.Attached {
+		forget(tx, &instance)
+		return
+	}
+	if instance.Lost {
+		return
+	}
+	if !instance.Stop {
+		// Giving up costs the instance its files, so it waits until that gains something.
+		request := requestOf(tx.View, &instance)
+		elsewhere := cluster.Choose(request)
+		if instance.Leaving || elsewhere == "" || instance.Heard() && instance.Status.State.Finished() {
+			return
+		}
+		cluster.Reserve(elsewhere, request)
+		c.instanceEvent(tx, &instance, api.SeverityWarning, "instance.lost", "is placed elsewhere, because "+node.Name+" is silent")
+	}
+	instance.Stop, instance.Leaving, instance.Lost, instance.Withdrawing = true, true, true, false
+	state.Instances.Put(tx, instance)
+}

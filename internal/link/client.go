@@ -1,0 +1,119 @@
+package link
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/hostler/hostler/api"
+)
+
+// A Client sends HTTP requests to the other end of a link, each on a stream of its own.
+type Client struct {
+	// Name says what the other end is, such as "node n1".
+	Name      string
+	Transport *http.Transport
+}
+
+// Client returns a client of the other end.
+func (c *Conn[Out, In]) Client(name string) *Client {
+	return &Client{Name: name, Transport: &http.Transport{
+		DisableKeepAlives: true, DisableCompression: true,
+		DialContext: func(context.Context, string, string) (net.Conn, error) {
+			stream, err := c.session.Open()
+			if err != nil {
+				return nil, err
+			}
+			return drainingStream{stream}, nil
+		},
+	}}
+}
+
+// A drainingStream reads on after Close, which in yamux closes only the sending
+// half. Otherwise the other end could wait for ever to finish a write.
+type drainingStream struct{ net.Conn }
+
+func (s drainingStream) Close() error {
+	go func() { _, _ = io.Copy(io.Discard, s.Conn) }()
+	return s.Conn.Close()
+}
+
+// Post returns the body of the answer, or the problem that was answered.
+func (c *Client) Post(ctx context.Context, path string, content io.Reader) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://link"+path, content)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.Transport.RoundTrip(request)
+	if err != nil {
+		return nil, c.NoAnswer(err)
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	problem := &api.Problem{}
+	if json.NewDecoder(response.Body).Decode(problem) != nil || problem.Status == 0 {
+		return nil, c.NoAnswer(errors.New(response.Status))
+	}
+	return nil, problem
+}
+
+// NoAnswer returns the problem for a request that failed on its way.
+func (c *Client) NoAnswer(cause error) error {
+	return api.Problemf(http.StatusBadGateway, "%s did not answer: %v", c.Name, cause)
+}
+
+// Ask is Post for an answer that is one JSON value.
+func Ask[T any](ctx context.Context, c *Client, path string, content io.Reader) (value T, err error) {
+	reply, err := c.Post(ctx, path, content)
+	if err != nil {
+		return value, err
+	}
+	defer reply.Close()
+	if err := json.NewDecoder(reply).Decode(&value); err != nil {
+		return value, c.NoAnswer(err)
+	}
+	return value, nil
+}
+
+// A BlobRequest asks for part of an image. A node sends it to the leader, which passes it on to another.
+type BlobRequest struct {
+	Image  Image
+	Blob   string
+	Offset int64
+}
+
+// Path returns the request as a path.
+func (r BlobRequest) Path() string {
+	return "/blobs?" + url.Values{
+		"image": {r.Image.Digest}, "repository": {r.Image.Repository}, "blob": {r.Blob}, "offset": {strconv.FormatInt(r.Offset, 10)},
+	}.Encode()
+}
+
+// BlobRequestOf is the inverse of Path.
+func BlobRequestOf(r *http.Request) BlobRequest {
+	query := r.URL.Query()
+	offset, _ := strconv.ParseUint(query.Get("offset"), 10, 63)
+	return BlobRequest{Image{Digest: query.Get("image"), Repository: query.Get("repository")}, query.Get("blob"), int64(offset)}
+}
+
+// SendBlob answers with content. If that breaks, so does the answer, which must not be taken for a whole one.
+func SendBlob(w http.ResponseWriter, content io.ReadCloser) {
+	defer content.Close()
+	if _, err := io.Copy(w, content); err != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// A Survey is what a node finds when it tries the others.
+type Survey struct {
+	// Overlay is by node, and Servers says by address why a server cannot be reached.
+	Overlay map[string]Echo   `json:"overlay"`
+	Servers map[string]string `json:"servers,omitempty"`
+}

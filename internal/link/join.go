@@ -1,0 +1,37 @@
+package link
+
+import "time"
+
+// JoinPath is the one route of the API that takes a join token instead of a user's.
+const JoinPath = "/v1/join"
+
+// A JoinRequest asks for a place in the cluster.
+type JoinRequest struct {
+	Name string `json:"name"`
+	// Key is the machine's public key, in PKIX form.
+	Key []byte `json:"key"`
+	// Server is the HOST:PORT that it will serve on, if the token makes it a server.
+	Server string `json:"server"`
+	// ExternalEtcd says that it was started with --etcd.
+	ExternalEtcd bool      `json:"external_etcd,omitempty"`
+	Time         time.Time `json:"time"`
+}
+
+// A JoinResponse admits a machine.
+type JoinResponse struct {
+	// Certificate is the machine's own and then the authority's, as PEM.
+	Certificate string   `json:"certificate"`
+	Servers     []string `json:"servers"`
+	// Authority, with its key, and Members are given only to a server.
+	Authority string   `json:"authority,omitempty"`
+	Members   []Member `json:"members,omitempty"`
+}
+
+// A Member is a server's part in the embedded etcd.
+type Member struct {
+	// Name is empty until the member has started.
+	Name string `json:"name"`
+	// Address is the server's HOST:PORT.
+	Address string `json:"address"`
+	Learner bool   `json:"learner,omitempty"`
+}

@@ -1,0 +1,236 @@
+//go:build linux
+
+package machine
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hostler/hostler/client"
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/server"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// startServer starts the port, etcd, and the bid for leadership. Members is set if the server has just joined.
+func (r *running) startServer(ctx context.Context, group *errgroup.Group, members []link.Member) (err error) {
+	external := len(r.Etcd) > 0
+	switch {
+	case r.identity.Served && external != r.identity.ExternalEtcd:
+		return fmt.Errorf("this server's state is in %s etcd, and cannot be moved by a flag; start it as before", map[bool]string{true: "an embedded", false: "an external"}[external])
+	case r.identity.Served && !external && members == nil && !store.HasMember(r.dir.file(etcdDir)):
+		return r.errStateLost()
+	case r.identity.JoinedWith != "" && !external && members == nil && !store.HasMember(r.dir.file(etcdDir)):
+		return errors.New("this server has not finished joining; start it with --join again")
+	}
+	front := &server.Front{}
+	config := store.EtcdConfig{
+		Name: r.Name, Address: r.address, Log: r.Log, LeaderChanged: front.LeaderChanged, URLs: r.Etcd, TLS: r.EtcdTLS,
+		Dir: r.dir.file(etcdDir), Join: members, CertificateFile: r.credentials.CertificateFile, KeyFile: r.credentials.KeyFile, PeerName: auth.MemberName,
+		Fatal: func(err error) {
+			r.Log.Error("stopping; workloads keep running", "error", nameFullDisk(r.dir.path, err))
+			os.Exit(1)
+		},
+	}
+	var etcd *store.Etcd
+	defer func() {
+		if err != nil && etcd != nil {
+			etcd.Close()
+		}
+	}()
+	if external {
+		if etcd, err = store.OpenEtcd(config); err == nil {
+			err = r.shareAuthority(ctx, etcd)
+		}
+	}
+	if err == nil {
+		err = r.openAuthority(ctx, external)
+	}
+	if err != nil {
+		return err
+	}
+	front.Base = server.Config{Name: r.Name, Address: r.address, Authority: r.authority, CertificateLife: r.CertificateLife, Log: r.Log, CheckDisk: r.dir.checkDisk}
+	front.Dialing = r.credentials.TLS()
+	// The port outlasts etcd, whose member hands its leadership on through it.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	names, addresses := hostIdentities()
+	group.Go(func() error {
+		if err := front.Serve(serving, r.listener, r.authority.ServerTLS(names, addresses, link.Protocol)); serving.Err() == nil {
+			return err
+		}
+		return nil
+	})
+	if !external {
+		if etcd, err = store.OpenEtcd(config); err != nil {
+			stopServing()
+			return err
+		}
+	}
+	front.Follow(etcd)
+	group.Go(func() error {
+		defer stopServing()
+		defer etcd.Close()
+		return r.keepLeading(ctx, etcd, front)
+	})
+	group.Go(func() error {
+		select {
+		case <-ctx.Done():
+		case <-etcd.Stopped():
+			wake.Sleep(ctx, 10*time.Second) // if it has been removed, the leader says so meanwhile
+		}
+		return cmp.Or(context.Cause(ctx), errors.New("this server's etcd member has stopped; if the node has been removed, run `hostler down`, and join again with a new token"))
+	})
+	return nil
+}
+
+// shareAuthority keeps the authority in an external etcd, so that servers on the same one are one cluster.
+func (r *running) shareAuthority(ctx context.Context, etcd *store.Etcd) (err error) {
+	own, _ := os.ReadFile(r.dir.file(authorityFile))
+	var proposed string
+	if len(own) == 0 {
+		if proposed, err = auth.NewAuthoritySecret(); err != nil {
+			return err
+		}
+	}
+	switch shared, err := etcd.Settle(ctx, "authority", proposed); {
+	case err != nil:
+		return err
+	case len(own) == 0:
+		return atomicfile.Write(r.dir.file(authorityFile), []byte(shared), atomicfile.SurvivePowerCut)
+	case shared != string(own):
+		return fmt.Errorf("the etcd at %s does not hold this server's cluster; check --etcd, or restore that etcd's data", strings.Join(r.Etcd, ", "))
+	}
+	return nil
+}
+
+func (r *running) openAuthority(ctx context.Context, external bool) (err error) {
+	if _, err := os.Stat(r.dir.file(authorityFile)); errors.Is(err, fs.ErrNotExist) && r.credentials.Enrolled() {
+		return fmt.Errorf("%s is missing; restore it, or copy it from another server", r.dir.file(authorityFile))
+	}
+	if r.authority, err = auth.OpenAuthority(r.dir.file(authorityFile)); err != nil {
+		return err
+	}
+	r.identity.ExternalEtcd = external
+	if !r.identity.Served {
+		err = r.dir.saveIdentity(r.identity)
+	}
+	if err == nil && (!r.credentials.Enrolled() || time.Now().After(r.credentials.RenewAt())) {
+		err = r.renewCertificate(ctx)
+	}
+	return err
+}
+
+// errStateLost keeps a node from taking an empty cluster's word that all its instances and images are unwanted.
+func (r *running) errStateLost() error {
+	if len(r.identity.Servers) > 1 {
+		return fmt.Errorf("this server's copy of the cluster's state is missing from %s; run `hostler node rm %s` on another, and start it with --join and a new token", r.dir.file(etcdDir), r.Name)
+	}
+	return fmt.Errorf("the cluster's state is missing from %s; put it back, or to start afresh and lose the instances' files, run `hostler down` and delete %s",
+		r.dir.file(etcdDir), r.dir.path)
+}
+
+// hostIdentities returns what the certificate must name for tools such as curl to accept it.
+func hostIdentities() (names []string, addresses []net.IP) {
+	names = []string{"localhost"}
+	if hostname, err := os.Hostname(); err == nil {
+		names = append(names, hostname)
+	}
+	own, _ := net.InterfaceAddrs()
+	for _, address := range own {
+		if cidr, ok := address.(*net.IPNet); ok {
+			addresses = append(addresses, cidr.IP)
+		}
+	}
+	return names, addresses
+}
+
+// keepLeading serves a term whenever this server is elected. A failed commit ends one too, since only loading again tells what that commit did.
+func (r *running) keepLeading(ctx context.Context, etcd *store.Etcd, front *server.Front) error {
+	for {
+		termCtx, term, err := etcd.Campaign(ctx)
+		if err != nil {
+			return err
+		}
+		config := front.Base
+		config.Etcd, config.Term = etcd, term
+		config.Store, err = store.Open(termCtx, state.Schema, term)
+		if errors.Is(err, store.ErrUnreadable) {
+			term.Resign()
+			return err
+		}
+		if err == nil {
+			err = r.lead(termCtx, front, config)
+		}
+		if term.Resign(); ctx.Err() == nil {
+			r.Log.Warn("has stopped leading", "reason", nameFullDisk(r.dir.path, err))
+		}
+		wake.Sleep(ctx, 100*time.Millisecond)
+	}
+}
+
+func (r *running) lead(ctx context.Context, front *server.Front, config server.Config) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return config.Store.Run(ctx) })
+	group.Go(func() (err error) {
+		if config.Control, err = control.New(ctx, config.Store, control.Config{Log: r.Log, Range: r.Range}); err != nil {
+			return err
+		}
+		group.Go(func() error { return config.Control.Run(ctx) })
+		front.Seat(server.NewLeader(ctx, config))
+		linking, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		_ = config.Store.Changed.Until(linking, func() (linked bool) {
+			config.Store.Read(func(v *store.View) {
+				node := state.Nodes.Get(v, r.Name)
+				linked = node != nil && node.Linked
+			})
+			return linked
+		})
+		front.Open()
+		r.Log.Info("leads the cluster")
+		return nil
+	})
+	return group.Wait()
+}
+
+func (r *running) adminPath() string { return r.dir.file(client.AdminFile) }
+
+// writeAdminFile keeps the token that the file has. Deleting the file is therefore how the token is replaced.
+func (r *running) writeAdminFile(ctx context.Context, servers []string) error {
+	old, _ := client.ReadConfig(r.adminPath())
+	config := client.Config{Address: "https://" + r.local, CA: r.authority.PEM()}
+	if len(servers) > 1 {
+		config.Servers = slices.Clone(servers)
+	}
+	for config.Token == "" {
+		leader, err := r.agent.Leader(ctx)
+		if err != nil {
+			return err
+		}
+		if config.Token, err = link.Ask[string](ctx, leader, "/admin-token", strings.NewReader(old.Token)); err != nil {
+			wake.Sleep(ctx, 100*time.Millisecond) // the leader is changing
+		}
+	}
+	if reflect.DeepEqual(config, old) {
+		return os.Chtimes(r.adminPath(), time.Time{}, time.Now()) // for those who watch it, and it needs no free space
+	}
+	content, _ := json.MarshalIndent(config, "", "  ")
+	return atomicfile.Write(r.adminPath(), append(content, '\n'), atomicfile.SurvivePowerCut)
+}

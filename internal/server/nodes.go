@@ -1,0 +1,203 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/buildinfo"
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// ByName is the parameter that picks a node or a network.
+type ByName struct {
+	Name string `path:"name"`
+}
+
+type drainRequest struct {
+	Changing
+	ByName
+}
+
+func (l *Leader) addNodeRoutes() {
+	answer(l, route("GET /v1/version", "get-version", "The server's build"),
+		func(context.Context, *struct{}) (api.Version, error) { return buildinfo.Get(), nil })
+	answer(l, route("GET /v1/nodes", "list-nodes", "List the nodes"), func(_ context.Context, in *Paging) (api.Page[api.Node], error) {
+		return read(l, func(v *store.View) (api.Page[api.Node], error) {
+			return page(*in, state.Members(v), (*state.Node).Key, func(node *state.Node) api.Node { return l.nodeOf(v, node) })
+		})
+	})
+	answer(l, route("GET /v1/checks", "check-cluster", "Have the nodes try each other, and list the findings"), l.checkCluster)
+	perform(l, route("POST /v1/nodes/{name}/freeze", "freeze-node", "Keep new instances off a node"),
+		func(ctx context.Context, in *ByName) error { return l.Control.Restrict(ctx, in.Name, true) })
+	perform(l, route("POST /v1/nodes/{name}/resume", "resume-node", "Let a frozen or drained node take work again"),
+		func(ctx context.Context, in *ByName) error { return l.Control.Restrict(ctx, in.Name, false) })
+	answer(l, withStatus(http.StatusAccepted, route("POST /v1/nodes/{name}/drain", "drain-node", "Move a node's instances to other nodes")),
+		func(ctx context.Context, in *drainRequest) (api.Operation, error) {
+			return l.Control.Drain(ctx, in.request(), in.Name)
+		})
+	perform(l, route("DELETE /v1/nodes/{name}", "remove-node", "Lock a node out at once, and place its instances elsewhere"), l.removeNode)
+}
+
+func (l *Leader) roleOf(node *state.Node) api.NodeRole {
+	switch address := node.Machine.Server; {
+	case address == "":
+		return api.RoleNode
+	case node.Name == l.Name && l.Control != nil:
+		return api.RoleLeader
+	case slices.ContainsFunc(l.Etcd.Members(), func(m link.Member) bool { return m.Learner && m.Address == address }):
+		return api.RoleLearner
+	}
+	return api.RoleServer
+}
+
+func (l *Leader) nodeOf(v *store.View, node *state.Node) api.Node {
+	machine, reserved := node.Machine, control.Reserved(v, node.Name)
+	shown := api.Node{
+		Name: node.Name, State: node.Condition(), Role: l.roleOf(node), Labels: machine.Labels, Traits: machine.Traits,
+		Version: machine.Version, Architecture: machine.Architecture, Disk: api.Size(machine.Disk),
+		CPU: float64(machine.MilliCPU) / 1000, Memory: api.Size(machine.Memory), Instances: state.InstancesByNode.Count(v, node.Name),
+		CPUReserved: float64(reserved.MilliCPU) / 1000, MemoryReserved: reserved.Memory, Problems: problemsOf(v, node),
+	}
+	if machine.Address.IsValid() {
+		shown.Address = machine.Address.String()
+	}
+	if linked, err := l.node(node.Name); err == nil {
+		if shown.DiskFree = api.Size(linked.beat().DiskFree); linked.beat().skew.Abs() > maxSkew {
+			shown.Problems = append(shown.Problems, "its clock is "+describeSkew(linked.beat().skew)+"; set it, for instance with NTP")
+		}
+	}
+	return shown
+}
+
+func problemsOf(v *store.View, node *state.Node) (problems []string) {
+	if node.Network.Error != "" {
+		problems = append(problems, "cannot set up the network: "+node.Network.Error)
+	}
+	for _, key := range slices.Sorted(maps.Keys(node.Network.Blocked)) {
+		_, name := link.SplitKey(key)
+		problems = append(problems, name+" is not published: "+node.Network.Blocked[key])
+	}
+	if network := state.Networks.Get(v, api.DefaultNetwork); network != nil {
+		if at := slices.IndexFunc(node.Machine.Routes, network.Range.Overlaps); at >= 0 {
+			problems = append(problems, fmt.Sprintf("its route to %s overlaps the cluster's range %s, so instances cannot reach those addresses", node.Machine.Routes[at], network.Range))
+		}
+	}
+	if node.Machine.Address.IsLoopback() && slices.ContainsFunc(state.Members(v), func(other *state.Node) bool { return !other.Machine.Address.IsLoopback() }) {
+		problems = append(problems, "the other nodes cannot reach it at "+node.Machine.Address.String()+"; start it with --advertise")
+	}
+	return problems
+}
+
+func (l *Leader) removeNode(ctx context.Context, in *ByName) error {
+	node, err := read(l, func(v *store.View) (state.Node, error) { return state.FindNode(v, in.Name) })
+	if err != nil {
+		return err
+	}
+	if node.Machine.Server != "" && len(l.servers()) == 1 {
+		return api.Problemf(http.StatusConflict, "%s is the only server; join another first, or run `hostler down` there", in.Name)
+	}
+	var answering []string
+	for _, linked := range l.linked() {
+		answering = append(answering, linked.peer.Name)
+	}
+	if slices.Contains(answering, in.Name) {
+		l.makeCopies(ctx, in.Name)
+	}
+	switch err := l.Etcd.RemoveMember(ctx, in.Name, node.Machine.Server, answering); {
+	case errors.Is(err, store.ErrHandedOver):
+		return leaderChanged()
+	case err != nil:
+		return api.Problemf(http.StatusConflict, "%v", err)
+	}
+	// Not the request's context: the client may have come through the server that has just lost its member.
+	if err := l.Control.RemoveNode(l.term, in.Name); err != nil {
+		return err
+	}
+	if linked, err := l.node(in.Name); err == nil {
+		time.AfterFunc(100*time.Millisecond, func() { linked.expel(control.ErrRemoved) }) // the answer may have to pass through it
+	}
+	return nil
+}
+
+func (l *Leader) checkCluster(ctx context.Context, _ *struct{}) ([]api.Check, error) {
+	var nodes []api.Node
+	var short int
+	l.Store.Read(func(v *store.View) {
+		for _, node := range state.Members(v) {
+			nodes = append(nodes, l.nodeOf(v, node))
+		}
+		short = len(scarce(v, ""))
+	})
+	linked := l.linked()
+	surveys, failures := askAll[link.Survey](ctx, linked, "/survey", nil)
+	checks := []api.Check{checkServers(nodes)}
+	for _, node := range nodes {
+		check := api.Check{Name: "node:" + node.Name, Status: api.CheckPassed, Detail: fmt.Sprintf("%s; %v of %v cores and %s of %s reserved",
+			node.State, node.CPUReserved, node.CPU, node.MemoryReserved.Rounded(), node.Memory.Rounded())}
+		faults := node.Problems
+		if at := slices.IndexFunc(linked, func(n *nodeLink) bool { return n.peer.Name == node.Name }); at < 0 {
+			faults = append(faults, "it is "+string(node.State)+"; check that `hostler up` runs there, and can reach a server")
+		} else if failures[at] != nil {
+			faults = append(faults, failures[at].Error())
+		} else if faults = append(faults, faultsIn(surveys[at], linked)...); len(nodes) > 1 {
+			check.Detail += "; reaches every server, and every node with full-size packets"
+		}
+		if len(faults) > 0 {
+			check.Status, check.Detail = api.CheckFailed, strings.Join(faults, "; ")
+		}
+		checks = append(checks, check)
+	}
+	if short > 0 && len(nodes) > 1 {
+		checks = append(checks, api.Check{Name: "images", Status: api.CheckWarning, Detail: fmt.Sprintf("%d of the imported images are on fewer than two nodes; see `hostler image ls`", short)})
+	}
+	return checks, nil
+}
+
+func checkServers(nodes []api.Node) api.Check {
+	voters, answering := 0, 0
+	for _, node := range nodes {
+		if node.Role == api.RoleServer || node.Role == api.RoleLeader {
+			if voters++; node.State != api.NodeSuspect && node.State != api.NodeDown {
+				answering++
+			}
+		}
+	}
+	check := api.Check{Name: "servers", Status: api.CheckPassed, Detail: fmt.Sprintf("%d of %d answer", answering, voters)}
+	if voters%2 == 0 {
+		check.Status, check.Detail = api.CheckWarning, check.Detail+"; an even number bears no more losses than one fewer, so use 1, 3 or 5"
+	}
+	return check
+}
+
+// faultsIn leaves out the nodes that are known to be away, which have a finding of their own.
+func faultsIn(survey link.Survey, linked []*nodeLink) (faults []string) {
+	var unreached, narrow []string
+	size := 0
+	for _, node := range linked {
+		if echo, tried := survey.Overlay[node.peer.Name]; tried && !echo.Small {
+			unreached = append(unreached, node.peer.Name)
+		} else if tried && !echo.Full {
+			narrow, size = append(narrow, node.peer.Name), echo.Size
+		}
+		if why := survey.Servers[node.peer.Name]; why != "" {
+			faults = append(faults, "it cannot reach the server "+node.peer.Name+": "+why)
+		}
+	}
+	if len(unreached) > 0 {
+		faults = append(faults, fmt.Sprintf("no VXLAN packet comes back from %s; open UDP port %d between the nodes", strings.Join(unreached, ", "), link.OverlayPort))
+	}
+	if len(narrow) > 0 {
+		faults = append(faults, fmt.Sprintf("small packets reach %s, and full-size ones of %d bytes do not; set the links' MTU to what the path carries", strings.Join(narrow, ", "), size))
+	}
+	return faults
+}

@@ -1,0 +1,141 @@
+package state
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// A Cluster is the one row of counters.
+type Cluster struct {
+	// Generation grows with each change to the network that something waits for.
+	Generation  int64 `json:"generation"`
+	LastNode    int   `json:"last_node"`
+	LastNetwork int   `json:"last_network"`
+}
+
+// Key implements store.Row.
+func (Cluster) Key() string { return "counters" }
+
+// ClusterOf returns the counters.
+func ClusterOf(v *store.View) (cluster Cluster) {
+	if stored := Clusters.Get(v, cluster.Key()); stored != nil {
+		return *stored
+	}
+	return cluster
+}
+
+// A Node is a machine that has joined.
+type Node struct {
+	Name   string `json:"name"`
+	Number int    `json:"number"`
+	// KeyHash identifies the one key that may speak under the name.
+	KeyHash string `json:"key_hash"`
+	// State is up, suspect or down. It lags Linked, which says that the present leader has a complete report.
+	State    api.NodeState `json:"state"`
+	Linked   bool          `json:"linked,omitempty"`
+	Frozen   bool          `json:"frozen,omitempty"`
+	Draining bool          `json:"draining,omitempty"`
+	// Removed marks a record that only waits for its instances to be given up.
+	Removed   bool               `json:"removed,omitempty"`
+	Machine   link.Machine       `json:"machine"`
+	Network   link.NetworkStatus `json:"network"`
+	Originals []string           `json:"originals,omitempty"`
+}
+
+// Key implements store.Row.
+func (n Node) Key() string { return n.Name }
+
+// Condition returns the node's state as users see it.
+func (n Node) Condition() api.NodeState {
+	switch {
+	case n.State != api.NodeUp:
+		return n.State
+	case !n.Linked:
+		return api.NodeSuspect
+	case n.Draining:
+		return api.NodeDraining
+	case n.Frozen:
+		return api.NodeFrozen
+	}
+	return api.NodeUp
+}
+
+// Members returns the nodes that have not been removed.
+func Members(v *store.View) []*Node {
+	return slices.DeleteFunc(Nodes.All(v), func(node *Node) bool { return node.Removed })
+}
+
+// Servers returns the HOST:PORT of each server.
+func Servers(v *store.View) (addresses []string) {
+	for _, node := range Members(v) {
+		if node.Machine.Server != "" {
+			addresses = append(addresses, node.Machine.Server)
+		}
+	}
+	return addresses
+}
+
+// FindNode returns a copy of a node's record, or the error for a name that there is none under.
+func FindNode(v *store.View, name string) (Node, error) {
+	var known []string
+	for _, node := range Members(v) {
+		if known = append(known, node.Name); node.Name == name {
+			return *node, nil
+		}
+	}
+	return Node{}, api.Problemf(http.StatusNotFound, "there is no node %.80q; %s", name, api.Suggest(name, known))
+}
+
+// A RemovedKey is that of a node which may not come back.
+type RemovedKey struct {
+	Hash string `json:"hash"`
+}
+
+// Key implements store.Row.
+func (k RemovedKey) Key() string { return k.Hash }
+
+// A Network is a named address range. The default one has no tenant.
+type Network struct {
+	link.Network
+	Tenant string `json:"tenant,omitempty"`
+	Name   string `json:"name"`
+	// Kept says that it stays when nothing uses it.
+	Kept bool `json:"kept,omitempty"`
+}
+
+// Key implements store.Row.
+func (n Network) Key() string { return link.NetworkKey(n.Tenant, n.Name) }
+
+// A Tenant is an owner. The default one has no record.
+type Tenant struct {
+	Name string `json:"name"`
+}
+
+// Key implements store.Row.
+func (t Tenant) Key() string { return t.Name }
+
+// A Token is a credential. Only its hash is stored.
+type Token struct {
+	Name string `json:"name"`
+	Hash string `json:"hash"`
+}
+
+// Key implements store.Row.
+func (t Token) Key() string { return t.Name }
+
+// A JoinToken lets machines join. Only its hash is stored.
+type JoinToken struct {
+	ID      string    `json:"id"`
+	Hash    string    `json:"hash"`
+	Server  bool      `json:"server,omitempty"`
+	Expires time.Time `json:"expires"`
+	Revoked bool      `json:"revoked,omitempty"`
+}
+
+// Key implements store.Row.
+func (t JoinToken) Key() string { return t.ID }
