@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strconv"
 
 	"github.com/hostler/hostler/api"
 )
@@ -40,9 +41,18 @@ func (c *Client) DrainNode(ctx context.Context, name string, options ChangeOptio
 	return call[api.Operation](ctx, c, options.request(http.MethodPost, nodePath(name)+"/drain"))
 }
 
+// RemoveOptions overrules what keeps a node's removal safe. The zero value overrules nothing.
+type RemoveOptions struct {
+	// Force removes a node that has the last copy of an imported image.
+	Force bool
+	// PoweredOff vouches that the machine is off, so that its exclusive instances start elsewhere at once.
+	PoweredOff bool
+}
+
 // RemoveNode locks a node out at once. Drain it first, if it still runs.
-func (c *Client) RemoveNode(ctx context.Context, name string) error {
-	return c.do(ctx, request{method: http.MethodDelete, path: nodePath(name)})
+func (c *Client) RemoveNode(ctx context.Context, name string, options RemoveOptions) error {
+	query := url.Values{"force": {strconv.FormatBool(options.Force)}, "powered_off": {strconv.FormatBool(options.PoweredOff)}}
+	return c.do(ctx, request{method: http.MethodDelete, path: nodePath(name), query: query})
 }
 
 // CreateJoinToken makes a token for `hostler up --join`.

@@ -170,7 +170,7 @@ func TestWithoutAQuorum(t *testing.T) {
 	c.Node("n2").Daemon.Kill()
 	c.Node("n3").Daemon.Kill()
 	survivor := c.Node("n1")
-	survivor.Run("scale", "shop/web", "4").Want(1, "no quorum")
+	survivor.Run("scale", "shop/web", "4").Want(1, "no quorum", "no answer from n2 at 198.51.100.2:7460, n3 at")
 	lab.Contains(t, survivor.Run("ps").Want(0, "may be out of date").Stdout, "shop/web-2")
 	lab.Contains(t, survivor.Run("doctor").Want(1).Stdout, "no quorum")
 	equal(t, "the service's name", lookUp(t, inside, "udp", resolver, "web"), service)
@@ -204,9 +204,11 @@ func TestAtMostOne(t *testing.T) {
 			// Both nodes see one lock. The program ignores its stop signal, and a child of it holds the lock too.
 			c.Pin(c.Node("n2"), fmt.Sprintf(`
 				name: shop
+				networks: {lan: {range: 198.51.100.64/32, floating: true}}
 				services:
 					db:
 						kind: process
+						floating: lan
 						exclusive: true
 						reschedule_after: 10s
 						stop_grace: 1s
@@ -215,6 +217,8 @@ func TestAtMostOne(t *testing.T) {
 			old := admin.Instances()["shop/db-0"]
 			heal := fault(c, c.Node("n2"))
 			admin.Await("shop/db-0", func(i api.Instance) bool { return i.Ready && i.Node == "n1" })
+			equal(t, "the old node's route for the floating address", c.Node("n2").Shell("ip route show 198.51.100.64"), "")
+			lab.Contains(t, admin.Shell("ip route show 198.51.100.64"), "dev hl-")
 			heal()
 			lab.Eventually(t, func() error {
 				return lab.Unless(admin.Run("inspect", old.ID).Status == 1, "the old record is still there")
@@ -277,4 +281,19 @@ func TestAFrozenLeaderAndOneThatRemovesItself(t *testing.T) {
 	leader.Must("node", "rm", leader.Name)
 	leader.Daemon.Wait().Want(1, "has been removed")
 	equal(t, "nodes and instances", []int{len(follower.Members()), len(follower.Instances())}, []int{2, 2})
+}
+
+func TestANodeThatReachesOnlyAFollower(t *testing.T) {
+	t.Parallel()
+	c := lab.StartCluster(t, 2, 1)
+	leader, _ := c.Roles()
+	node := c.Node("n3")
+	c.Pin(node, "name: shop\nservices: {db: {<<: *idle, exclusive: true}}")
+	before := leader.Instances()
+	node.Shell(`nft "add table ip theirs; add chain ip theirs input { type filter hook input priority 0; }; add rule ip theirs input ip saddr $1 drop"`, leader.Address())
+	leader.Daemon.Stderr.Await(t, "lost the link to a node")
+	c.AwaitWhole(leader)
+	equal(t, "a command", leader.Sh("shop/db", "echo relayed"), "relayed")
+	equal(t, "instances", leader.Instances(), before)
+	leader.Run("node", "rm", "--powered-off", node.Name).Want(1, "is not off")
 }

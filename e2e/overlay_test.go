@@ -248,8 +248,8 @@ func TestAFloatingAddressFollowsItsInstance(t *testing.T) {
 	const blueprint = `
 		name: shop
 		networks: {lan: {range: 198.51.100.64/31, floating: true}}
-		services: {db: {<<: *idle, floating: lan}}
-		allow: [{from: [outside, 198.51.100.1], to: db, ports: [80, 80/udp]}]`
+		services: {db: {<<: *idle, floating: lan}, friend: {<<: *idle, count: 2}, stranger: {<<: *idle, count: 2}}
+		allow: [{from: [outside, 198.51.100.0/24, friend], to: db, ports: [80, 80/udp]}, {from: stranger, to: [outside, 198.51.100.0/24], ports: all}]`
 	admin.Apply(blueprint)
 	admin.Run("scale", "shop/db", "3").Want(1, "has 2 addresses")
 	macs := map[string]bool{}
@@ -271,6 +271,13 @@ func TestAFloatingAddressFollowsItsInstance(t *testing.T) {
 		admin.Net().Reaches("tcp", db.Floating+":80")
 		admin.Must("reach", lab.SwitchAddress, db.Floating, "80")
 		admin.Run("reach", lab.SwitchAddress, db.Floating, "81").Want(1)
+		for _, index := range []string{"-0", "-1"} {
+			admin.Inside("shop/friend"+index).Reaches("tcp", db.Floating+":80")
+			admin.Inside("shop/stranger"+index).Dropped("tcp", db.Floating+":80")
+		}
+		admin.Must("reach", "shop/friend", db.Floating, "80")
+		admin.Run("reach", "shop/stranger", db.Floating, "80").Want(1)
+		admin.Run("reach", "shop/stranger", "198.51.100.65", "80").Want(1)
 		world.Dropped("tcp", db.Floating+":81")
 		world.Dropped("tcp", db.Floating+":7460")
 		admin.Must("node", "drain", db.Node)
@@ -280,6 +287,18 @@ func TestAFloatingAddressFollowsItsInstance(t *testing.T) {
 		node.Down()
 		equal(t, "what is left", node.Shell("ip neighbour show proxy; ip route show 198.51.100.64; ss -Hlun"), "")
 	}
+}
+
+func TestANodeWithOldRulesOpensNothingNew(t *testing.T) {
+	t.Parallel()
+	c := lab.StartCluster(t, 1, 1)
+	admin, stale := c.Node("n1"), c.Node("n2")
+	c.Pin(admin, "name: shop\nservices: {web: {<<: *idle, publish: '8080:80'}}")
+	admin.Inside("shop/web-0").Echo("web", ":80")
+	stale.Daemon.Kill()
+	c.Switch.Net().Reaches("tcp", stale.Address()+":8080")
+	admin.Apply("name: shop\nservices: {web: *idle}")
+	c.Switch.Net().Dropped("tcp", stale.Address()+":8080")
 }
 
 func TestRulesByName(t *testing.T) {

@@ -63,7 +63,12 @@ func (c *Cluster) Grow(servers, nodes int) *Cluster {
 		if len(c.Nodes) > 1 {
 			node.Flags = append(node.Flags, "--join", c.Token(fmt.Sprint("--server=", i < servers)))
 		}
-		node.Up()
+		if node.BeginUp(); len(c.Nodes) == 1 {
+			node.AwaitUp()
+		}
+	}
+	for _, node := range c.Nodes { // they join all at once
+		node.AwaitUp()
 	}
 	c.AwaitWhole(c.Nodes[0])
 	c.Nodes[0].ImportBusybox()

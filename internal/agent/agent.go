@@ -44,9 +44,9 @@ type Config struct {
 	// KeepMilliCPU and KeepMemory are kept back for the host.
 	KeepMilliCPU, KeepMemory int64
 	Log                      *slog.Logger
-	// Servers returns at least one address, and Dial opens a link to one.
+	// Servers returns at least one address, and Dial opens a link to one, or through it to the leader.
 	Servers func() []string
-	Dial    func(ctx context.Context, address string) (*link.AgentConn, error)
+	Dial    func(ctx context.Context, address string, through bool) (*link.AgentConn, error)
 }
 
 // An Agent runs one node.

@@ -28,6 +28,7 @@ func (w *worker) fence() *supervisor.Fence {
 	grace := w.template.Spec.Grace()
 	return &supervisor.Fence{
 		Lease: w.agent.supervisor.LeasePath(), After: grace, Notice: min(w.record.StopGrace.Std(), grace/3), Signal: w.record.StopSignal, Cgroup: w.instance.Cgroup,
+		Floating: w.floatingTag,
 	}
 }
 

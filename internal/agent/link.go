@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -24,24 +23,27 @@ import (
 // keepLink holds a link to the leader until ctx ends or the node is turned away for good. Instances are supervised with or without one.
 func (a *Agent) keepLink(ctx context.Context) error {
 	const shortest, longest, complainAfter, complainEvery = 20 * time.Millisecond, 250 * time.Millisecond, 5 * time.Second, time.Minute
-	process, complainAt, leader := rand.Text(), time.Now().Add(complainAfter), ""
+	process, complainAt := rand.Text(), time.Now().Add(complainAfter)
 	for turn, pause := 0, shortest; ; pause = min(2*pause, longest) {
 		servers := a.config.Servers()
-		address := cmp.Or(leader, servers[turn%len(servers)])
-		linked, err := a.serveLink(ctx, address, process)
-		refusal, refused := errors.AsType[*link.Refusal](err)
-		if refused && (refusal.Fatal || refusal.Removed) {
+		asked := servers[turn%len(servers)]
+		address := asked
+		linked, err := a.serveLink(ctx, address, false, process)
+		if refusal, ok := errors.AsType[*link.Refusal](err); ok && refusal.Leader != "" {
+			address = refusal.Leader
+			linked, err = a.serveLink(ctx, address, false, process)
+			if _, answered := errors.AsType[*link.Refusal](err); !linked && !answered {
+				linked, err = a.serveLink(ctx, asked, true, process)
+			}
+		}
+		if refusal, ok := errors.AsType[*link.Refusal](err); ok && (refusal.Fatal || refusal.Removed) {
 			return refusal
 		}
 		if linked {
 			pause, complainAt = shortest, time.Now().Add(complainAfter)
 		}
-		if refused && refusal.Leader != "" && leader == "" {
-			leader = refusal.Leader
-			continue
-		}
 		// The next server is another than the one that has just failed, which may take its time to fail again.
-		if leader, turn = "", turn+1; servers[turn%len(servers)] == address {
+		if turn++; servers[turn%len(servers)] == address {
 			turn++
 		}
 		if time.Now().After(complainAt) && ctx.Err() == nil {
@@ -54,12 +56,12 @@ func (a *Agent) keepLink(ctx context.Context) error {
 	}
 }
 
-func (a *Agent) serveLink(ctx context.Context, address, process string) (linked bool, err error) {
+func (a *Agent) serveLink(ctx context.Context, address string, through bool, process string) (linked bool, err error) {
 	machine, err := a.describeMachine()
 	if err != nil {
 		return false, err
 	}
-	conn, err := a.config.Dial(ctx, address)
+	conn, err := a.config.Dial(ctx, address, through)
 	if err != nil {
 		return false, err
 	}

@@ -177,6 +177,9 @@ func (a *Agent) plan() network.Plan {
 		if ready, known := a.net.ready[id]; known {
 			endpoint.Ready = ready
 		}
+		if w := a.workers[id]; w != nil && w.template != nil {
+			endpoint.Exclusive = w.template.Spec.Exclusive
+		}
 		plan.Endpoints = append(plan.Endpoints, endpoint)
 	}
 	return plan

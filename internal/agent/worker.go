@@ -66,6 +66,7 @@ type worker struct {
 	// template is nil for an instance that nobody owns.
 	template     *link.Template
 	releaseImage func()
+	floatingTag  int
 	// clients brings the one client of an attached instance.
 	clients chan *session
 
@@ -100,6 +101,9 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 			a.config.Log.Warn("an instance's record is lost; its restart count starts again", "instance", assignment.ID, "error", err)
 		}
 		w.record = record{Generation: assignment.Generation, StopSignal: sigTerm, StopGrace: api.DefaultStopGrace, LogSize: api.DefaultLogSize}
+	}
+	if len(assignment.Interfaces) > 0 {
+		w.floatingTag = network.FloatingTag(assignment.Interfaces[0])
 	}
 	if len(w.record.Attachments) == 0 {
 		for _, i := range assignment.Interfaces {

@@ -95,5 +95,8 @@ func (a *app) importImage(ctx context.Context, c *client.Client, args []string) 
 	if err != nil {
 		return fmt.Errorf("import %s: %w", path, err)
 	}
+	if nodes, _ := c.Nodes(ctx); len(nodes) > 1 && len(image.Nodes) < 2 {
+		note("warning: only one node keeps the image, because no other that is up could take a copy")
+	}
 	return a.showImage(image)
 }

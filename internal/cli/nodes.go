@@ -61,14 +61,14 @@ func (a *app) node() *cobra.Command {
 }
 
 func (a *app) removeNode(names cobra.CompletionFunc) *cobra.Command {
-	var now bool
+	var options client.RemoveOptions
 	command := a.simple("rm NODE", "Drain a node if it is up, and lock it out", names, func(c *client.Client, ctx context.Context, name string) error {
 		nodes, err := c.Nodes(ctx)
 		if err != nil {
 			return err
 		}
 		onlyServer := !slices.ContainsFunc(nodes, func(n api.Node) bool { return n.Name != name && n.Role != api.RoleNode })
-		if !now && !onlyServer && slices.ContainsFunc(nodes, func(n api.Node) bool {
+		if options == (client.RemoveOptions{}) && !onlyServer && slices.ContainsFunc(nodes, func(n api.Node) bool {
 			return n.Name == name && n.Instances > 0 && n.State != api.NodeSuspect && n.State != api.NodeDown
 		}) {
 			drain, err := c.DrainNode(ctx, name, client.ChangeOptions{})
@@ -79,9 +79,13 @@ func (a *app) removeNode(names cobra.CompletionFunc) *cobra.Command {
 				return fmt.Errorf("%w\n%s is still in the cluster; --force removes it without a drain", err, name)
 			}
 		}
-		return c.RemoveNode(ctx, name)
+		if err = c.RemoveNode(ctx, name, options); err == nil && slices.ContainsFunc(nodes, func(n api.Node) bool { return n.Name == name && n.Role != api.RoleNode }) {
+			note("the token in the admin.json of %s is revoked, in its copies too; use another server's", name)
+		}
+		return err
 	})
-	command.Flags().BoolVar(&now, "force", false, "do not drain it first")
+	command.Flags().BoolVar(&options.Force, "force", false, "do not drain it first, and remove it even if it has the last copy of an image")
+	command.Flags().BoolVar(&options.PoweredOff, "powered-off", false, "vouch that the machine is off, so that its exclusive instances start elsewhere at once")
 	return command
 }
 

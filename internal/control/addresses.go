@@ -101,22 +101,25 @@ func (p pool) size() (size int) {
 }
 
 // allocate returns a free address of a network that is not among those just taken. It goes
-// round the pool, so that an address which a client may have cached is the last to be used again.
-func (c *Controller) allocate(v *store.View, key string, poolOf func(link.Network) pool, taken []link.Interface) (link.Interface, error) {
+// round the pool, so that an address which a client or a silent node may still know is the last to be used again.
+func allocate(tx *store.Tx, key string, poolOf func(link.Network) pool, taken []link.Interface) (link.Interface, error) {
+	v := tx.View
 	network := state.Networks.Get(v, key)
 	if network == nil {
 		return link.Interface{}, fmt.Errorf("there is no network %s", link.NetworkName(key))
 	}
 	p := poolOf(network.Network)
-	cursor := link.Interface{Network: key, Address: p.cidr.Addr()}
-	next := link.Interface{Network: key, Address: c.lastAddress[cursor]}
+	moved := *network
+	cursor := map[bool]*netip.Addr{true: &moved.LastInstance, false: &moved.LastService}[p == instancePool(network.Network)]
+	next := link.Interface{Network: key, Address: *cursor}
 	for range 1 << (32 - p.cidr.Bits()) {
 		if next.Address = next.Address.Next(); !p.cidr.Contains(next.Address) {
 			next.Address = p.cidr.Addr()
 		}
 		if value := state.AddressKey(next); p.holds(next.Address) && !slices.Contains(taken, next) &&
 			state.InstancesByAddress.Count(v, value)+state.ServicesByAddress.Count(v, value) == 0 {
-			c.lastAddress[cursor] = next.Address
+			*cursor = next.Address
+			state.Networks.Put(tx, moved)
 			return next, nil
 		}
 	}
@@ -124,11 +127,11 @@ func (c *Controller) allocate(v *store.View, key string, poolOf func(link.Networ
 }
 
 // interfacesFor returns an address on each of a template's networks, and keeps those that old has.
-func (c *Controller) interfacesFor(v *store.View, tenant string, spec api.Template, poolOf func(link.Network) pool, old []link.Interface) (all []link.Interface, err error) {
+func interfacesFor(tx *store.Tx, tenant string, spec api.Template, poolOf func(link.Network) pool, old []link.Interface) (all []link.Interface, err error) {
 	for _, name := range spec.NetworkNames() {
 		next := link.Interface{Network: link.NetworkKey(tenant, name)}
 		if next.Address = link.AddressOn(old, next.Network); !next.Address.IsValid() {
-			if next, err = c.allocate(v, next.Network, poolOf, nil); err != nil {
+			if next, err = allocate(tx, next.Network, poolOf, nil); err != nil {
 				return nil, err
 			}
 		}
@@ -138,13 +141,13 @@ func (c *Controller) interfacesFor(v *store.View, tenant string, spec api.Templa
 }
 
 // floatingFor returns a floating address for each index of a service, and keeps those that old has.
-func (c *Controller) floatingFor(v *store.View, tenant string, spec api.Service, old []link.Interface) (all []link.Interface, err error) {
+func floatingFor(tx *store.Tx, tenant string, spec api.Service, old []link.Interface) (all []link.Interface, err error) {
 	key := link.NetworkKey(tenant, spec.Floating)
 	for index := 0; spec.Floating != "" && index < spec.Replicas() && err == nil; index++ {
 		if all = append(all, link.Interface{}); index < len(old) && old[index].Network == key {
 			all[index] = old[index]
 		} else {
-			all[index], err = c.allocate(v, key, servicePool, all)
+			all[index], err = allocate(tx, key, servicePool, all)
 		}
 	}
 	return all, err

@@ -12,7 +12,7 @@ import (
 )
 
 // expandBlueprint makes a blueprint's services and policy match its record.
-func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
+func expandBlueprint(tx *store.Tx, key string) error {
 	blueprint := state.Blueprints.Get(tx.View, key)
 	if blueprint == nil {
 		return nil
@@ -29,7 +29,7 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 	}
 	switch {
 	case !blueprint.Deleting:
-		if err := c.putServices(tx, blueprint); err != nil || tx.Full() {
+		if err := putServices(tx, blueprint); err != nil || tx.Full() {
 			return err
 		}
 	case state.ServicesByBlueprint.Count(tx.View, key) == 0:
@@ -50,7 +50,7 @@ func expanded(v *store.View, blueprint *state.Blueprint) bool {
 	return policy != nil && policy.Serial == blueprint.Serial
 }
 
-func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error {
+func putServices(tx *store.Tx, blueprint *state.Blueprint) error {
 	names := slices.Sorted(maps.Keys(blueprint.Spec.Services))
 	dependents := map[string][]string{}
 	for _, name := range names {
@@ -70,8 +70,8 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 			was = *old
 		}
 		var err error
-		if service.Interfaces, err = c.interfacesFor(tx.View, service.Tenant, spec.Template, servicePool, was.Interfaces); err == nil {
-			service.Floating, err = c.floatingFor(tx.View, service.Tenant, spec, was.Floating)
+		if service.Interfaces, err = interfacesFor(tx, service.Tenant, spec.Template, servicePool, was.Interfaces); err == nil {
+			service.Floating, err = floatingFor(tx, service.Tenant, spec, was.Floating)
 		}
 		if service.Blocked = was.Blocked; err != nil {
 			return err

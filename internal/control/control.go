@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -34,8 +33,6 @@ type Controller struct {
 	// The rest is used only inside transactions, which run one at a time.
 
 	lastEvent uint64
-	// lastAddress holds where allocation stopped in each range.
-	lastAddress map[link.Interface]netip.Addr
 	// connected holds the nodes that have a link, and silences since when the others have had none.
 	connected map[string]bool
 	silences  map[string]silence
@@ -57,12 +54,12 @@ const everything = "*"
 func New(ctx context.Context, s *store.Store, config Config) (*Controller, error) {
 	c := &Controller{
 		store: s, config: config, bell: wake.NewBell(),
-		lastAddress: map[link.Interface]netip.Addr{}, connected: map[string]bool{}, silences: map[string]silence{},
+		connected: map[string]bool{}, silences: map[string]silence{},
 	}
 	newLoop := func(name string, step func(*store.Tx, string) error) loop {
 		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}}
 	}
-	c.blueprints = newLoop("blueprints", c.expandBlueprint)
+	c.blueprints = newLoop("blueprints", expandBlueprint)
 	c.services = newLoop("services", reconcileService)
 	c.placement = newLoop("placement", c.placePending)
 	c.departures = newLoop("departures", releaseWithdrawn)

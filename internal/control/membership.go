@@ -81,7 +81,7 @@ func (c *Controller) Enroll(ctx context.Context, secret, name, key, server strin
 func admit(tx *store.Tx, name, key string) (state.Node, error) {
 	switch known := state.Nodes.Get(tx.View, name); {
 	case known != nil && known.Removed:
-		return state.Node{}, api.Problemf(http.StatusConflict, "the name %s is in use until the exclusive instances of its last node are sure to have stopped; try again later", name)
+		return state.Node{}, api.Problemf(http.StatusConflict, "the name %s is in use until the exclusive instances of its last node are sure to have stopped; if that machine is off, say so with `hostler node rm --powered-off %[1]s`", name)
 	case known != nil && known.KeyHash != key:
 		return state.Node{}, api.Problemf(http.StatusConflict, "the name %s is already in use by another machine; choose another with --name, or run `hostler node rm %[1]s` if that one is gone", name)
 	case known != nil:
@@ -139,13 +139,15 @@ func (c *Controller) Drain(ctx context.Context, request Request, name string) (a
 }
 
 // RemoveNode locks a node out. Its record goes when its instances have been given up.
-func (c *Controller) RemoveNode(ctx context.Context, name string) error {
+func (c *Controller) RemoveNode(ctx context.Context, name string, poweredOff bool) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		node, err := state.FindNode(tx.View, name)
-		if err != nil {
+		if waiting := state.Nodes.Get(tx.View, name); waiting != nil {
+			node = *waiting
+		} else {
 			return err
 		}
-		node.Removed, node.Linked, node.State = true, false, api.NodeDown
+		node.Removed, node.PoweredOff, node.Linked, node.State = true, poweredOff, false, api.NodeDown
 		state.Nodes.Put(tx, node)
 		state.RemovedKeys.Put(tx, state.RemovedKey{Hash: node.KeyHash})
 		state.Tokens.Delete(tx, AdminTokenName(name))

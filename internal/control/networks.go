@@ -26,7 +26,7 @@ func (c *Controller) CreateNetwork(ctx context.Context, spec api.Network) error 
 		if conflict := networkConflict(tx.View, spec); conflict != "" {
 			return api.Problemf(http.StatusConflict, "%s", conflict)
 		}
-		return c.putNetwork(tx, spec, true)
+		return putNetwork(tx, spec, true)
 	})
 }
 
@@ -55,7 +55,7 @@ func networkConflict(v *store.View, spec api.Network) string {
 	return ""
 }
 
-func (c *Controller) putNetwork(tx *store.Tx, spec api.Network, keep bool) error {
+func putNetwork(tx *store.Tx, spec api.Network, keep bool) error {
 	network := state.Network{Tenant: spec.Tenant, Name: spec.Name}
 	if known := state.Networks.Get(tx.View, network.Key()); known != nil {
 		network = *known

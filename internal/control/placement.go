@@ -52,7 +52,7 @@ func (c *Controller) place(tx *store.Tx, cluster *schedule.Cluster, instance sta
 		return cluster.Explain(request)
 	}
 	var err error
-	if instance.Interfaces, err = c.interfacesFor(tx.View, instance.Tenant, state.Templates.Get(tx.View, instance.Template).Spec, instancePool, nil); err != nil {
+	if instance.Interfaces, err = interfacesFor(tx, instance.Tenant, state.Templates.Get(tx.View, instance.Template).Spec, instancePool, nil); err != nil {
 		return err.Error()
 	}
 	cluster.Reserve(instance.Node, request)

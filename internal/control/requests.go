@@ -91,7 +91,7 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 			next.Version, next.Updated = next.Version+1, now()
 			putBlueprint(tx, next)
 			for _, name := range slices.Sorted(maps.Keys(next.Spec.Networks)) {
-				if err := c.putNetwork(tx, api.Network{Name: name, Tenant: request.Tenant, NetworkSpec: next.Spec.Networks[name]}, false); err != nil {
+				if err := putNetwork(tx, api.Network{Name: name, Tenant: request.Tenant, NetworkSpec: next.Spec.Networks[name]}, false); err != nil {
 					return err
 				}
 			}

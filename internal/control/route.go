@@ -121,7 +121,7 @@ func (c *Controller) routeInstances(v *store.View, changes store.Changes) (chang
 func (c *Controller) routeNodes(v *store.View, changes store.Changes) (changed, reported bool) {
 	for before, after := range state.Nodes.Changed(changes) {
 		if reported = true; before == nil || after == nil || before.Condition() != after.Condition() || before.State != after.State ||
-			before.Draining != after.Draining || before.Removed != after.Removed {
+			before.Draining != after.Draining || before.Removed != after.Removed || before.PoweredOff != after.PoweredOff {
 			changed = true
 			c.wakeServicesOf(v, state.InstancesByNode.Find(v, cmp.Or(after, before).Name))
 		}

@@ -22,7 +22,8 @@ func reconcileService(tx *store.Tx, key string) error {
 		return nil // its rules and the services that it waits for may not be stored yet
 	}
 	instances := state.ByName(state.InstancesByWorkload.Find(tx.View, key))
-	if service.Deleting && len(instances) == 0 {
+	// The record of a lost instance outlasts its service, for it holds an address that may still be in use.
+	if service.Deleting && !slices.ContainsFunc(instances, func(i *state.Instance) bool { return !i.Lost }) {
 		state.Services.Delete(tx, key)
 		releaseTemplate(tx, service.Template)
 		return nil
@@ -73,9 +74,7 @@ type pass struct {
 func (p *pass) visit(instance *state.Instance) {
 	tx, service := p.tx, &p.service
 	if instance.Leaving {
-		if instance.Lost && service.Deleting {
-			forget(tx, instance)
-		} else if holder := p.holders[instance.Index]; !instance.Stop {
+		if holder := p.holders[instance.Index]; !instance.Stop {
 			if holder != nil {
 				holder = state.Instances.Get(tx.View, holder.ID)
 			}

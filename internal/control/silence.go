@@ -108,7 +108,7 @@ func (c *Controller) lostTogether(v *store.View, name string) (lost, of int) {
 func patienceFor(v *store.View, instance *state.Instance, node *state.Node) time.Duration {
 	spec := state.Templates.Get(v, instance.Template).Spec
 	switch grace := spec.Grace(); {
-	case spec.Exclusive:
+	case spec.Exclusive && !node.PoweredOff:
 		return grace + grace/50 + fenceMargin
 	case node.Removed:
 		return 0

@@ -45,7 +45,7 @@ func TestANewLeaderStartsTheGraceAgain(t *testing.T) {
 		w.elect()
 		w.pass(32 * time.Second)
 		w.want("instances that n3 keeps", w.on("n3"), 1)
-		w.must(w.RemoveNode(context.Background(), "n3"))
+		w.must(w.RemoveNode(context.Background(), "n3", false))
 		w.settle()
 		w.want("instances that a removed node keeps until its fence", w.on("n3"), 1)
 		w.pass(time.Second)
@@ -116,5 +116,38 @@ func TestADrainNeverHasFewerReady(t *testing.T) {
 		w.expect(drain, api.OperationSucceeded, "")
 		w.want("instances on n1", w.on("n1"), 0)
 		w.want("records", len(w.instances()), 15)
+	})
+}
+
+func TestAnAdminCanVouchThatAMachineIsOff(t *testing.T) {
+	simulate(t, threeNodes, func(w *world) {
+		w.apply("shop", map[string]string{"db": "count: 3, exclusive: true, reschedule_after: 8760h"})
+		w.settle()
+		w.disconnect("n3")
+		for left, poweredOff := range []bool{false, true} {
+			w.must(w.RemoveNode(context.Background(), "n3", poweredOff))
+			w.pass(time.Minute)
+			w.want("instances that n3 keeps", w.on("n3"), 1-left)
+		}
+	})
+}
+
+func TestAnAddressIsNotReusedWhileItsInstanceMayRun(t *testing.T) {
+	simulate(t, threeNodes, func(w *world) {
+		w.apply("shop", map[string]string{"web": "count: 3"})
+		w.settle()
+		w.disconnect("n3")
+		destroy, err := w.Destroy(context.Background(), anyRequest, "shop")
+		w.must(err)
+		w.pass(time.Minute)
+		w.expect(destroy, api.OperationSucceeded, "")
+		w.want("records that hold an address", len(w.instances()), 1)
+		held := w.instances()[0].Interfaces[0].Address
+		w.elect()
+		w.connect("n3")
+		w.apply("next", map[string]string{"web": "count: 3"})
+		w.settle()
+		w.want("instances with addresses after the old ones", w.count(func(i *state.Instance) bool { return held.Less(i.Interfaces[0].Address) }), 3)
+		w.want("records", len(w.instances()), 3)
 	})
 }

@@ -6,6 +6,7 @@
 package link
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -13,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"sync"
 	"time"
@@ -57,12 +59,43 @@ func muxConfig() *yamux.Config {
 
 // Dial connects an agent to the server at address.
 func Dial(ctx context.Context, address string, config *tls.Config) (*AgentConn, error) {
-	config = config.Clone()
-	config.NextProtos = []string{Protocol}
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}
-	conn, err := dialer.DialContext(ctx, "tcp", address)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	raw, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("reach the server at %s: %w", address, err)
+	}
+	return begin(ctx, raw, config)
+}
+
+// DialThrough connects an agent to the leader by way of the server at address, to which it shows its certificate under relayName.
+func DialThrough(ctx context.Context, address, relayName string, config *tls.Config) (*AgentConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	outer := config.Clone()
+	outer.ServerName = relayName
+	raw, err := (&tls.Dialer{Config: outer}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("reach the server at %s: %w", address, err)
+	}
+	_ = raw.SetDeadline(time.Now().Add(dialTimeout))
+	_, _ = io.WriteString(raw, "CONNECT leader:0 HTTP/1.1\r\nHost: leader\r\n\r\n")
+	// Nothing follows the answer until we have spoken, so the reader takes no more than that.
+	response, err := http.ReadResponse(bufio.NewReader(raw), &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // its body is the connection
+	if err != nil || response.StatusCode != http.StatusOK {
+		return nil, errors.Join(fmt.Errorf("the leader cannot be reached, directly or through %s", address), raw.Close())
+	}
+	_ = raw.SetDeadline(time.Time{})
+	return begin(ctx, raw, config)
+}
+
+func begin(ctx context.Context, raw net.Conn, config *tls.Config) (*AgentConn, error) {
+	config = config.Clone()
+	config.NextProtos = []string{Protocol}
+	conn := tls.Client(raw, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		return nil, fmt.Errorf("reach the server at %s: %w", raw.RemoteAddr(), err)
 	}
 	session, err := yamux.Client(conn, muxConfig())
 	if err != nil {

@@ -87,6 +87,8 @@ type Endpoint struct {
 	Node       string      `json:"node"`
 	Interfaces []Interface `json:"interfaces"`
 	Ready      bool        `json:"ready,omitempty"`
+	// Exclusive says that it has its floating address only while it is ready.
+	Exclusive bool `json:"-"`
 	// Leaving says that another instance has its index too.
 	Leaving bool `json:"leaving,omitempty"`
 }

@@ -78,7 +78,7 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 		return nil
 	})
 	if !external {
-		if etcd, err = store.OpenEtcd(config); err != nil {
+		if etcd, err = r.startMember(ctx, config); err != nil {
 			stopServing()
 			return err
 		}
@@ -98,6 +98,20 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 		return cmp.Or(context.Cause(ctx), errors.New("this server's etcd member has stopped; if the node has been removed, run `hostler down`, and join again with a new token"))
 	})
 	return nil
+}
+
+// startMember starts the embedded etcd. One that is new must know all members, and another may have joined since it asked.
+func (r *running) startMember(ctx context.Context, config store.EtcdConfig) (*store.Etcd, error) {
+	for tries := 10; ; tries-- {
+		etcd, err := store.OpenEtcd(config)
+		if err == nil || config.Join == nil || tries == 0 || store.HasMember(config.Dir) || !wake.Sleep(ctx, 200*time.Millisecond) {
+			return etcd, err
+		}
+		response, err := r.askToJoin(ctx)
+		if config.Join = response.Members; err != nil {
+			return nil, fmt.Errorf("cannot join: %w", err)
+		}
+	}
 }
 
 // shareAuthority keeps the authority in an external etcd, so that servers on the same one are one cluster.

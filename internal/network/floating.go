@@ -11,26 +11,47 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hostler/hostler/internal/link"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
+type floatingRoute struct {
+	link string
+	// metric says whose address it is.
+	metric int
+}
+
+// FloatingTag identifies, for ReleaseFloating, the floating address of the instance with a first interface.
+func FloatingTag(first link.Interface) int { return int(hash32(fmt.Sprint(first))>>2) + 1 }
+
+// ReleaseFloating makes the host stop answering for an instance's floating address, without an agent: the kernel answers only for what it routes.
+func ReleaseFloating(tag int) {
+	m, _ := readMachine(&netlink.Handle{})
+	for floating, route := range m.floating {
+		if route.metric == tag {
+			_ = netlink.RouteDel(&netlink.Route{Dst: ipNet(netip.PrefixFrom(floating, 32)), Priority: tag}) // an agent may have been quicker
+		}
+	}
+}
+
 // syncFloating routes the floating addresses of this node's instances into their networks, and answers
 // ARP for them. They are not the host's own addresses, so none of its programs can be reached by them.
 func (h *Host) syncFloating(own netip.Addr, networks []attached) (err error) {
-	wanted := map[netip.Addr]uplink{}
+	wanted := map[netip.Addr]floatingRoute{}
 	for _, n := range networks {
-		for floating := range n.floating {
-			wanted[floating] = n.uplink
+		for floating, holder := range n.floating {
+			wanted[floating] = floatingRoute{n.name, FloatingTag(holder.Interfaces[0])}
 		}
 	}
 	for floating, through := range h.machine.floating {
-		if wanted[floating].name != through && strings.HasPrefix(through, h.linkPrefix()) {
+		if wanted[floating] != through && strings.HasPrefix(through.link, h.linkPrefix()) {
 			h.dropFloating(floating)
 		}
 	}
 	for floating, u := range wanted {
-		if h.machine.floating[floating] == "" || !h.checked {
+		if h.machine.floating[floating] != u || !h.checked {
 			if failure := h.takeFloating(floating, own, u); failure != nil {
 				err = errors.Join(err, fmt.Errorf("take the floating address %s: %w", floating, failure))
 			}
@@ -41,7 +62,7 @@ func (h *Host) syncFloating(own netip.Addr, networks []attached) (err error) {
 
 // dropFloating ignores failures, because either part may have gone with its link.
 func (h *Host) dropFloating(floating netip.Addr) {
-	_ = h.links.RouteDel(&netlink.Route{Dst: ipNet(netip.PrefixFrom(floating, 32)), LinkIndex: linkIndex(h.links, h.machine.floating[floating])})
+	_ = h.links.RouteDel(&netlink.Route{Dst: ipNet(netip.PrefixFrom(floating, 32)), LinkIndex: linkIndex(h.links, h.machine.floating[floating].link)})
 	for _, lan := range h.machine.own {
 		_ = h.links.NeighDel(proxyEntry(lan, floating))
 	}
@@ -52,16 +73,19 @@ func proxyEntry(lan ownAddress, floating netip.Addr) *netlink.Neigh {
 	return &netlink.Neigh{LinkIndex: lan.device.Index, Family: unix.AF_INET, Flags: netlink.NTF_PROXY, IP: floating.AsSlice()}
 }
 
-func (h *Host) takeFloating(floating, own netip.Addr, u uplink) error {
+func (h *Host) takeFloating(floating, own netip.Addr, u floatingRoute) error {
 	lan, found := h.machine.linkFor(floating, own)
 	if !found {
 		return errors.New("the node has no link that it could be on")
 	}
-	route := &netlink.Route{Dst: ipNet(netip.PrefixFrom(floating, 32)), LinkIndex: linkIndex(h.links, u.name), Gw: u.inside.AsSlice(), Src: lan.cidr.Addr().AsSlice()}
+	route := &netlink.Route{
+		Dst: ipNet(netip.PrefixFrom(floating, 32)), LinkIndex: linkIndex(h.links, u.link), Priority: u.metric,
+		Gw: h.machine.transit[u.link].Next().AsSlice(), Src: lan.cidr.Addr().AsSlice(),
+	}
 	if err := errors.Join(h.links.RouteReplace(route), h.links.NeighSet(proxyEntry(lan, floating))); err != nil {
 		return err
 	}
-	h.machine.floating[floating] = u.name
+	h.machine.floating[floating] = u
 	announce(lan.device, floating)
 	return nil
 }

@@ -71,7 +71,9 @@ func (l *layout) staleInside(f flow) bool {
 		return true // UDP never closes, so it would stay with an instance that has left the balancer
 	case !l.Range.Contains(f.from):
 		// One whose floating address has moved on may finish, as far as its packets still come here.
-		return !known
+		return !known || relayBlock.Contains(f.from) && !slices.ContainsFunc(l.published, func(pub publication) bool {
+			return pub.workload == target.WorkloadKey() && pub.Protocol == f.protocol && pub.To == port.Number
+		})
 	case !isInstance:
 		return true
 	case l.Range.Contains(to):
@@ -98,7 +100,7 @@ func (n attached) staleOnHost(f flow) bool {
 
 // withdraws reports whether l takes away anything that old allowed, since listing flows is not free.
 func (l *layout) withdraws(old *layout) bool {
-	if old == nil || !slices.Equal(old.nodes, l.nodes) {
+	if old == nil || !slices.Equal(old.nodes, l.nodes) || l.republishes(old) {
 		return true
 	}
 	for _, was := range old.endpoints {

@@ -193,7 +193,7 @@ func (h *Host) Teardown() (err error) {
 	h.machine, err = readMachine(h.links)
 	devices, listErr := h.links.LinkList()
 	for floating, through := range h.machine.floating {
-		if strings.HasPrefix(through, h.linkPrefix()) {
+		if strings.HasPrefix(through.link, h.linkPrefix()) {
 			h.dropFloating(floating)
 		}
 	}

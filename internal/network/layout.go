@@ -92,8 +92,9 @@ type facts struct {
 	mtu   int
 	self  link.Peer
 	// others holds the other nodes, and nodes every address of every node.
-	others []link.Peer
-	nodes  []netip.Addr
+	others         []link.Peer
+	nodes          []netip.Addr
+	floatingRanges []netip.Prefix
 	// serving holds each workload's instances that get its traffic, and holders the instance that stands for each index.
 	serving map[string][]link.Endpoint
 	holders map[string]link.Endpoint
@@ -111,6 +112,11 @@ func gather(plan Plan, own []netip.Addr) *facts {
 	for _, name := range slices.Sorted(maps.Keys(plan.Peers)) {
 		if peer := plan.Peers[name]; name != plan.Self && peer.Address.IsValid() {
 			f.others, f.nodes = append(f.others, peer), append(f.nodes, peer.Addresses...)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(plan.Networks)) {
+		if plan.Networks[key].Floating {
+			f.floatingRanges = append(f.floatingRanges, plan.Networks[key].Range)
 		}
 	}
 	// An instance on a silent node may well be serving, so it gets traffic if no other can.
@@ -185,7 +191,7 @@ func (f *facts) layout(key string) *layout {
 	}
 	for _, s := range f.Services {
 		for index, floating := range s.Floating {
-			if holder := f.holders[indexKey(s.Workload, index)]; holder.Node == f.Self && holder.Interfaces[0].Network == key {
+			if holder := f.holders[indexKey(s.Workload, index)]; holder.Node == f.Self && (holder.Ready || !holder.Exclusive) && holder.Interfaces[0].Network == key {
 				l.floating[floating.Address] = l.byAddress[holder.Interfaces[0].Address]
 			}
 		}

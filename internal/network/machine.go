@@ -23,9 +23,9 @@ type machine struct {
 	// links and own are the host's own, without any Hostler's uplinks.
 	links []string
 	own   []ownAddress
-	// transit holds the host's address on each uplink, and floating the uplink to which each floating address is routed.
+	// transit holds the host's address on each uplink, and floating the route of each floating address.
 	transit  map[string]netip.Addr
-	floating map[netip.Addr]string
+	floating map[netip.Addr]floatingRoute
 	routes   []netip.Prefix
 	// exit is the link of the default route, or nil.
 	exit *netlink.LinkAttrs
@@ -67,7 +67,7 @@ func readMachine(host *netlink.Handle) (machine, error) {
 }
 
 func readMachineOnce(host *netlink.Handle) (machine, error) {
-	m := machine{transit: map[string]netip.Addr{}, floating: map[netip.Addr]string{}}
+	m := machine{transit: map[string]netip.Addr{}, floating: map[netip.Addr]floatingRoute{}}
 	links, linksErr := host.LinkList()
 	addresses, addressesErr := host.AddrList(nil, unix.AF_INET)
 	routes, routesErr := host.RouteListFiltered(unix.AF_INET, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
@@ -93,7 +93,7 @@ func readMachineOnce(host *netlink.Handle) (machine, error) {
 		switch device := byIndex[route.LinkIndex]; {
 		case device != nil && strings.HasPrefix(device.Name, uplinkPrefix):
 			if route.Gw != nil && route.Dst != nil {
-				m.floating[prefixOf(route.Dst).Addr()] = device.Name
+				m.floating[prefixOf(route.Dst).Addr()] = floatingRoute{device.Name, route.Priority}
 			}
 		case route.Dst != nil && prefixOf(route.Dst).Bits() > 1: // VPNs take over the default route with two halves, which say as little as it does
 			m.routes = append(m.routes, prefixOf(route.Dst))

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/hostler/hostler/internal/link"
+
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
@@ -101,6 +103,16 @@ func (l *layout) addBalancing(t *table) {
 			c.add(transport.is([]byte{protocolNumber(pub.Protocol)}), redirect(next[pub.workload], pub.To))
 		}
 	}
+	// For an instance, a floating address is one more name of its holder, and the rules between workloads apply.
+	for _, s := range l.services {
+		for index, outer := range s.Floating {
+			if inner := link.AddressOn(l.holders[indexKey(s.Workload, index)].Interfaces, l.key); inner.IsValid() {
+				name := fmt.Sprintf("holder-%x", outer.Address.AsSlice())
+				services.put(name, outer.Address.AsSlice())
+				t.chain(name, nil).add(redirect(address(inner), 0))
+			}
+		}
+	}
 	for outer, holder := range l.floating {
 		name := fmt.Sprintf("floating-%x", outer.AsSlice())
 		floating.put(name, outer.AsSlice())
@@ -143,12 +155,21 @@ func (l *layout) addFiltering(t *table) {
 		add(invalid, drop).
 		add(fromUplink, redirected, accept).
 		add(fromUplink, drop).
-		add(source.within(relayBlock), destination.within(l.Instances()), accept). // another node has admitted it at a published port
+		// Another node has admitted it at a published port. That node's idea of whose address it is may be old.
+		add(source.within(relayBlock), inSet("relayed", destination, transport, destinationPort), accept).
 		add(dispatch("sources", source))
 	t.chain("allowed", nil).
 		add(destination.within(l.Network.Services()), jump("refuse")). // no instance was ready to balance to
 		add(accept)
 
+	relayed := t.set("relayed", nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService)
+	for _, pub := range l.published {
+		for _, e := range l.members[pub.workload] {
+			if e.local {
+				relayed.put("", e.address.AsSlice(), []byte{protocolNumber(pub.Protocol)}, bigEndian16(pub.To))
+			}
+		}
+	}
 	serviceAddresses := map[string]netip.Addr{}
 	for _, s := range l.services {
 		serviceAddresses[s.WorkloadKey()] = s.address
@@ -191,6 +212,9 @@ func (l *layout) addRule(t *table, r *policy.Rule, serviceAddresses map[string]n
 		c.add(inSet("to-"+r.ID, destination), checkPorts)
 	}
 	beyond := slices.Concat(destination.beyond(l.Range), outLink.is(linkName(uplinkName)))
+	for _, floating := range l.floatingRanges {
+		beyond = append(beyond, destination.beyond(floating)...)
+	}
 	for _, cidr := range r.To.CIDRs {
 		c.add(beyond, destination.within(cidr), checkPorts)
 	}

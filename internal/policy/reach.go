@@ -17,6 +17,8 @@ type World struct {
 	Policies []link.Policy
 	// Services is by workload key.
 	Services map[string]link.Service
+	// Floating holds the ranges of floating addresses, which instances reach only by rules between workloads.
+	Floating []netip.Prefix
 	// The rest is known only to a cluster.
 	Endpoints []link.Endpoint
 	Ranges    map[string]netip.Prefix
@@ -28,6 +30,11 @@ func WorldOf(blueprints []api.Blueprint) World {
 	w := World{Services: map[string]link.Service{}}
 	for _, b := range blueprints {
 		w.Policies = append(w.Policies, link.Policy{Tenant: b.Tenant, Blueprint: b.Name, Rules: b.Allow})
+		for _, network := range b.Networks {
+			if cidr, _ := network.Prefix(); network.Floating {
+				w.Floating = append(w.Floating, cidr)
+			}
+		}
 		for name, spec := range b.Services {
 			service := link.Service{Workload: link.Workload{Tenant: b.Tenant, Blueprint: b.Name, Workload: name}, Publish: spec.Publish}
 			for _, network := range spec.NetworkNames() {
@@ -107,8 +114,7 @@ func (w World) find(q Question, text string, on []link.Interface) (party, error)
 }
 
 func (w World) owner(cidr netip.Prefix, on []link.Interface) link.Workload {
-	beyond := len(on) == 0
-	if beyond {
+	if len(on) == 0 {
 		on = []link.Interface{{Network: api.DefaultNetwork}}
 	}
 	has := func(interfaces []link.Interface) bool {
@@ -120,7 +126,7 @@ func (w World) owner(cidr netip.Prefix, on []link.Interface) link.Workload {
 		}
 	}
 	for _, service := range w.Services {
-		if has(service.Interfaces) || beyond && slices.ContainsFunc(service.Floating, func(i link.Interface) bool { return cidr.IsSingleIP() && i.Address == cidr.Addr() }) {
+		if has(service.Interfaces) || slices.ContainsFunc(service.Floating, func(i link.Interface) bool { return cidr.IsSingleIP() && i.Address == cidr.Addr() }) {
 			return service.Workload
 		}
 	}
@@ -153,7 +159,7 @@ func (w World) Reach(q Question) (api.Reachability, error) {
 	}
 	return verdict(First(rules.From[from.service.WorkloadKey()], port, func(r *Rule) bool {
 		inside := slices.ContainsFunc(from.service.Interfaces, func(i link.Interface) bool { return w.Ranges[i.Network].Overlaps(to.CIDR) })
-		return !inside && to.covered(r.To, w.Nodes)
+		return !inside && !slices.ContainsFunc(w.Floating, to.CIDR.Overlaps) && to.covered(r.To, w.Nodes)
 	}), denied), nil
 }
 

@@ -3,9 +3,12 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -62,18 +65,62 @@ const noQuorum = "the cluster has no quorum: no leader can be reached, and there
 
 // serveWithoutLeader answers a plain read from this server's own copy, and refuses all else.
 func (f *Front) serveWithoutLeader(w http.ResponseWriter, r *http.Request, etcd *store.Etcd) {
+	cause := "the cluster has no leader, because its etcd cannot be reached or has no quorum"
+	if etcd.Embedded() {
+		cause = noQuorum + f.describeAbsent(r.Context(), etcd.Members())
+	}
 	if r.Method == http.MethodGet && !strings.HasSuffix(r.URL.Path, "/stream") && strings.Count(r.URL.Path, "/") <= 3 {
 		if reader := f.stale.get(r.Context(), f.Base, etcd); reader != nil {
-			w.Header().Set(api.StaleHeader, noQuorum)
+			w.Header().Set(api.StaleHeader, cause)
 			reader.serveRequest(w, r)
 			return
 		}
 	}
-	cause := noQuorum
-	if !etcd.Embedded() {
-		cause = "the cluster has no leader, because its etcd cannot be reached or has no quorum"
-	}
 	link.WriteProblem(w, api.Problemf(http.StatusServiceUnavailable, "%s; workloads keep running, and nothing can be changed until that is mended", cause))
+}
+
+// describeAbsent names the servers that this one cannot reach.
+func (f *Front) describeAbsent(ctx context.Context, members []link.Member) string {
+	absent := make([]string, len(members))
+	var dialing sync.WaitGroup
+	for i, member := range members {
+		dialing.Go(func() {
+			if conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: 300 * time.Millisecond}, Config: f.Dialing}).DialContext(ctx, "tcp", member.Address); err == nil {
+				_ = conn.Close()
+			} else if member.Name != f.Base.Name {
+				absent[i] = member.Name + " at " + member.Address
+			}
+		})
+	}
+	dialing.Wait()
+	if absent = without(absent, ""); len(absent) == 0 {
+		return ""
+	}
+	slices.Sort(absent)
+	return fmt.Sprintf(" (%s has no answer from %s)", f.Base.Name, strings.Join(absent, ", "))
+}
+
+// relayLink carries the bytes of a node's own connection to the leader, for a node that reaches this server and not that one.
+func (f *Front) relayLink(w http.ResponseWriter, r *http.Request) {
+	leader := f.elected()
+	far, err := (&net.Dialer{Timeout: time.Second}).DialContext(r.Context(), "tcp", leader.Address)
+	if err != nil {
+		http.Error(w, "the leader cannot be reached from here either", http.StatusBadGateway)
+		return
+	}
+	defer far.Close()
+	near, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return
+	}
+	defer near.Close()
+	defer context.AfterFunc(r.Context(), func() { _ = near.Close() })()
+	_, _ = io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
+	go func() {
+		_, _ = io.Copy(far, near)
+		_ = far.Close()
+	}()
+	_, _ = io.Copy(near, far)
 }
 
 // A staleReader is a Leader without a term, which can only read.

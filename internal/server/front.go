@@ -127,7 +127,9 @@ func (f *Front) serveRequest(w http.ResponseWriter, r *http.Request) {
 }
 
 func (f *Front) serveMember(w http.ResponseWriter, r *http.Request) {
-	if peer, _ := auth.PeerOf(*r.TLS); !peer.Server {
+	if peer, isNode := auth.PeerOf(*r.TLS); isNode && r.Method == http.MethodConnect {
+		f.relayLink(w, r)
+	} else if !peer.Server {
 		http.Error(w, "only servers may talk to etcd", http.StatusForbidden)
 	} else if etcd := f.etcd.Load(); etcd == nil || etcd.Peers() == nil {
 		http.Error(w, "etcd does not run here yet", http.StatusServiceUnavailable)

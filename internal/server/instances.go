@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/hostler/hostler/internal/link"
 
@@ -51,6 +52,9 @@ func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Pag
 		} else {
 			return api.Page[api.Instance]{}, err
 		}
+		instances = slices.DeleteFunc(instances, func(i *state.Instance) bool {
+			return i.Lost && in.Ref != i.ID && state.Services.Get(v, i.WorkloadKey()) == nil
+		})
 		// A space sorts before every character of a name, as the end of one does.
 		key := func(i *state.Instance) string {
 			return fmt.Sprintf("%s %s %s %06d %d %s", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index, i.Rank(), i.ID)

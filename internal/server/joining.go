@@ -75,7 +75,9 @@ func (l *Leader) join(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if token.Server {
-		if err := l.Etcd.AddMember(ctx, request.Name, request.Server); err != nil {
+		l.joining.Lock() // raft takes one change of members at a time, and drops the others
+		defer l.joining.Unlock()
+		if err := l.Etcd.AddMember(ctx, request.Server); err != nil {
 			return api.Problemf(http.StatusConflict, "add it to etcd: %v", err)
 		}
 		response.Authority, response.Members = l.Authority.Secret(), l.Etcd.Members()
@@ -93,6 +95,8 @@ func (l *Leader) checkJoin(request link.JoinRequest, server bool) error {
 		return api.Problemf(http.StatusConflict, "this machine's clock is %s, and certificates would fail; set it, for instance with NTP", describeSkew(skew))
 	case server && (!address.IsValid() || address.Addr().IsLoopback() && !own.Addr().IsLoopback()):
 		return api.Problemf(http.StatusUnprocessableEntity, "the other servers could not reach %q; check --listen and --advertise", request.Server)
+	case server && l.Etcd.CheckMember(request.Name, request.Server) != nil:
+		return api.Problemf(http.StatusConflict, "%v", l.Etcd.CheckMember(request.Name, request.Server))
 	case server && request.ExternalEtcd == l.Etcd.Embedded():
 		return api.Problemf(http.StatusConflict, "this cluster %s", map[bool]string{
 			true: "embeds its etcd; leave --etcd out", false: "uses an external etcd; give this server the same --etcd flags",
@@ -130,7 +134,10 @@ func (l *Leader) tendMembers() {
 				}
 			}
 		})
-		if retry = nil; l.Etcd.TendMembers(l.term, addresses) {
+		l.joining.Lock()
+		unfinished := l.Etcd.TendMembers(l.term, addresses)
+		l.joining.Unlock()
+		if retry = nil; unfinished {
 			retry = time.After(200 * time.Millisecond)
 		}
 	}

@@ -51,6 +51,8 @@ type Leader struct {
 	mu    sync.Mutex
 	links map[string]*nodeLink
 
+	// joining is held for a change of etcd's members.
+	joining sync.Mutex
 	// copyMu lets one image be copied at a time, and copying says which to where.
 	copyMu  sync.Mutex
 	copying atomic.Pointer[spare]

@@ -75,7 +75,9 @@ func (l *Leader) reach(_ context.Context, in *reachRequest) (api.Reachability, e
 			}
 		}
 		for _, network := range state.Networks.All(v) {
-			world.Ranges[network.Key()] = network.Range
+			if world.Ranges[network.Key()] = network.Range; network.Floating {
+				world.Floating = append(world.Floating, network.Range)
+			}
 		}
 		for _, node := range state.Members(v) {
 			world.Nodes = append(world.Nodes, node.Machine.Addresses...)

@@ -28,6 +28,12 @@ type drainRequest struct {
 	ByName
 }
 
+type removeNodeRequest struct {
+	ByName
+	Force      bool `query:"force" doc:"Even if it has the last copy of an imported image."`
+	PoweredOff bool `query:"powered_off" doc:"The machine is known to be off, so its exclusive instances start elsewhere at once."`
+}
+
 func (l *Leader) addNodeRoutes() {
 	answer(l, route("GET /v1/version", "get-version", "The server's build"),
 		func(context.Context, *struct{}) (api.Version, error) { return buildinfo.Get(), nil })
@@ -68,6 +74,9 @@ func (l *Leader) nodeOf(v *store.View, node *state.Node) api.Node {
 		CPU: float64(machine.MilliCPU) / 1000, Memory: api.Size(machine.Memory), Instances: state.InstancesByNode.Count(v, node.Name),
 		CPUReserved: float64(reserved.MilliCPU) / 1000, MemoryReserved: reserved.Memory, Problems: problemsOf(v, node),
 	}
+	if shown.Role == api.RoleLearner {
+		shown.Problems = append(shown.Problems, "it has no vote until it has caught up; if that lasts, check that the other servers reach "+machine.Server)
+	}
 	if machine.Address.IsValid() {
 		shown.Address = machine.Address.String()
 	}
@@ -98,10 +107,13 @@ func problemsOf(v *store.View, node *state.Node) (problems []string) {
 	return problems
 }
 
-func (l *Leader) removeNode(ctx context.Context, in *ByName) error {
+func (l *Leader) removeNode(ctx context.Context, in *removeNodeRequest) error {
 	node, err := read(l, func(v *store.View) (state.Node, error) { return state.FindNode(v, in.Name) })
 	if err != nil {
-		return err
+		return l.Control.RemoveNode(ctx, in.Name, in.PoweredOff) // one that has been removed may still be waited for
+	}
+	if node.Linked && in.PoweredOff {
+		return api.Problemf(http.StatusConflict, "%s is not off: it is connected", in.Name)
 	}
 	if node.Machine.Server != "" && len(l.servers()) == 1 {
 		return api.Problemf(http.StatusConflict, "%s is the only server; join another first, or run `hostler down` there", in.Name)
@@ -113,6 +125,17 @@ func (l *Leader) removeNode(ctx context.Context, in *ByName) error {
 	if slices.Contains(answering, in.Name) {
 		l.makeCopies(ctx, in.Name)
 	}
+	if last, _ := read(l, func(v *store.View) (bool, error) {
+		needed := scarce(v, in.Name)
+		return slices.ContainsFunc(node.Originals, func(digest string) bool {
+			_, isNeeded := needed[digest]
+			return isNeeded && state.NodesByOriginal.Count(v, digest) == 1
+		}), nil
+	}); last && !in.Force && !in.PoweredOff {
+		return api.Problemf(http.StatusConflict, "%s has the only copy of an imported image (see `hostler image ls`); make room on another node, or lose the image with --force", in.Name)
+	}
+	l.joining.Lock()
+	defer l.joining.Unlock()
 	switch err := l.Etcd.RemoveMember(ctx, in.Name, node.Machine.Server, answering); {
 	case errors.Is(err, store.ErrHandedOver):
 		return leaderChanged()
@@ -120,7 +143,7 @@ func (l *Leader) removeNode(ctx context.Context, in *ByName) error {
 		return api.Problemf(http.StatusConflict, "%v", err)
 	}
 	// Not the request's context: the client may have come through the server that has just lost its member.
-	if err := l.Control.RemoveNode(l.term, in.Name); err != nil {
+	if err := l.Control.RemoveNode(l.term, in.Name, in.PoweredOff); err != nil {
 		return err
 	}
 	if linked, err := l.node(in.Name); err == nil {

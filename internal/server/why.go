@@ -66,6 +66,10 @@ func explain(v *store.View, target state.Target) api.Explanation {
 	explanation := api.Explanation{Name: target.Name()}
 	if target.Instance != nil {
 		explanation.Summary, explanation.Details = explainInstance(instanceOf(v, target.Instance))
+		if node, spec := state.Nodes.Get(v, target.Instance.Node), state.Templates.Get(v, target.Instance.Template).Spec; node != nil && node.State != api.NodeUp && !target.Instance.Lost {
+			explanation.Details = append(explanation.Details, fmt.Sprintf(
+				"it is placed elsewhere once %s has been silent for %s, if there is room; if that machine is off for good, `hostler node rm --powered-off %[1]s` ends the wait", node.Name, api.Duration(spec.Grace())))
+		}
 	} else {
 		explanation.Summary, explanation.Details = explainGroup(v, target)
 	}

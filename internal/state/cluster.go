@@ -2,6 +2,7 @@ package state
 
 import (
 	"net/http"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -41,10 +42,12 @@ type Node struct {
 	Frozen   bool          `json:"frozen,omitempty"`
 	Draining bool          `json:"draining,omitempty"`
 	// Removed marks a record that only waits for its instances to be given up.
-	Removed   bool               `json:"removed,omitempty"`
-	Machine   link.Machine       `json:"machine"`
-	Network   link.NetworkStatus `json:"network"`
-	Originals []string           `json:"originals,omitempty"`
+	Removed bool `json:"removed,omitempty"`
+	// PoweredOff is an admin's word that nothing runs there, so that exclusive instances need not wait either.
+	PoweredOff bool               `json:"powered_off,omitempty"`
+	Machine    link.Machine       `json:"machine"`
+	Network    link.NetworkStatus `json:"network"`
+	Originals  []string           `json:"originals,omitempty"`
 }
 
 // Key implements store.Row.
@@ -104,6 +107,9 @@ type Network struct {
 	link.Network
 	Tenant string `json:"tenant,omitempty"`
 	Name   string `json:"name"`
+	// LastInstance and LastService are the addresses that were given out last.
+	LastInstance netip.Addr `json:"last_instance,omitzero"`
+	LastService  netip.Addr `json:"last_service,omitzero"`
 	// Kept says that it stays when nothing uses it.
 	Kept bool `json:"kept,omitempty"`
 }

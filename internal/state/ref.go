@@ -38,7 +38,7 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 	name, member, _ := strings.Cut(ref, "/")
 	target := Target{Workload: link.Workload{Tenant: tenant, Blueprint: name}}
 	blueprint := Blueprints.Get(v, target.BlueprintKey())
-	if blueprint == nil && InstancesByBlueprint.Count(v, target.BlueprintKey()) == 0 {
+	if blueprint == nil && Policies.Get(v, target.BlueprintKey()) == nil {
 		if instance := Instances.Get(v, ref); instance != nil {
 			return Target{Workload: instance.Workload, Instance: instance}, nil
 		}

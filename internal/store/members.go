@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 
@@ -34,19 +35,22 @@ func (e *Etcd) Members() (all []link.Member) {
 	return all
 }
 
-// AddMember adds a learner, unless it has been added and has not started yet.
-func (e *Etcd) AddMember(ctx context.Context, name, address string) error {
+// CheckMember says why a server could not be added.
+func (e *Etcd) CheckMember(name, address string) error {
 	for _, member := range e.members() {
 		switch {
 		case member.Name == name:
-			return fmt.Errorf("%s has been a server, and has lost its state; run `hostler node rm %[1]s`, and join again", name)
+			return fmt.Errorf("the name %s is already in use by a server; choose another with --name, or run `hostler node rm %[1]s` if that one is gone or has lost its state", name)
 		case addressOf(member) == address && member.Name != "":
-			return fmt.Errorf("the server %s has the address %s; choose another with --advertise or --listen", member.Name, address)
-		case addressOf(member) == address:
-			return nil
+			return fmt.Errorf("the server %s has the address %s; run `hostler node rm %[1]s` if it is gone, or choose another with --listen", member.Name, address)
 		}
 	}
-	if e.member == nil {
+	return nil
+}
+
+// AddMember adds a learner that CheckMember has passed, unless it has been added already.
+func (e *Etcd) AddMember(ctx context.Context, address string) error {
+	if e.member == nil || slices.ContainsFunc(e.members(), func(member *membership.Member) bool { return addressOf(member) == address }) {
 		return nil
 	}
 	_, err := e.client.MemberAddAsLearner(ctx, []string{peerURL(address)})
@@ -55,6 +59,8 @@ func (e *Etcd) AddMember(ctx context.Context, name, address string) error {
 
 // TendMembers follows servers to their addresses, given by name, and promotes the learners that have caught up. It reports whether there is more to do.
 func (e *Etcd) TendMembers(ctx context.Context, addresses map[string]string) (unfinished bool) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
 	for _, member := range e.members() {
 		var err error
 		if address := addresses[member.Name]; address != "" && address != addressOf(member) {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/hostler/hostler/internal/network"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/cgroup"
@@ -29,6 +31,8 @@ type Fence struct {
 	Notice time.Duration `json:"notice"`
 	Signal int           `json:"signal"`
 	Cgroup cgroup.Group  `json:"cgroup"`
+	// Floating is the tag of its floating address, which the node gives up with it.
+	Floating int `json:"floating"`
 }
 
 // LeasePath returns the file for a Fence's Lease.
@@ -61,6 +65,7 @@ func (f Fence) Left() time.Duration {
 
 // enforce returns when the process has exited, and leaves nothing of its instance running. It calls fenced before it acts.
 func (f Fence) enforce(exited <-chan struct{}, fenced func(), signal func(unix.Signal)) {
+	defer network.ReleaseFloating(f.Floating)
 	defer f.Cgroup.Kill()
 	// Timers stand still during a suspend, so the clock is read at least every second.
 	await := func(left func() time.Duration) (hasExited bool) {
