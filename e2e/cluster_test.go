@@ -164,7 +164,7 @@ func TestWithoutAQuorum(t *testing.T) {
 	leader.Run("tenant", "create", "minority").Want(1, "no quorum")
 	follower.Must("tenant", "create", "majority")
 	heal()
-	c.AwaitWhole(follower)
+	c.AwaitWhole(leader)
 	equal(t, "tenants", leader.Must("tenant", "ls"), "NAME\ndefault\nmajority\n")
 
 	c.Node("n2").Daemon.Kill()

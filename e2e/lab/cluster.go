@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -110,10 +111,13 @@ func (n *Node) AwaitState(name string, state api.NodeState) {
 	})
 }
 
-// AwaitWhole waits until a server lists every node as up, and none as a learner.
+// AwaitWhole waits until a server lists every node as up, and none as a learner. An answer from its own copy does not count.
 func (c *Cluster) AwaitWhole(server *Node) {
 	c.t.Helper()
 	Eventually(c.t, func() error {
+		if result := server.Run("node", "ls"); result.Status != 0 || strings.Contains(result.Stderr, "may be out of date") {
+			return errors.New(result.Stderr)
+		}
 		for _, node := range server.Members() {
 			if node.State != api.NodeUp || node.Role == api.RoleLearner {
 				return fmt.Errorf("%s is a %s that is %s", node.Name, node.Role, node.State)

@@ -21,6 +21,7 @@ import (
 	"github.com/hostler/hostler/internal/auth"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/store"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 var errRemoved = errors.New("this node has been removed from the cluster, and its workloads are stopped; to come back, start it with --join and a new token")
@@ -83,8 +84,19 @@ func (r *running) join(ctx context.Context) ([]link.Member, error) {
 	return response.Members, r.credentials.Install(response.Certificate)
 }
 
-// askToJoin tries each server in turn. The handshake checks the authority's fingerprint, so the secret goes to no other.
-func (r *running) askToJoin(ctx context.Context) (response link.JoinResponse, failure error) {
+// askToJoin outlasts a change of leader. Joining twice with one key is the same as joining once.
+func (r *running) askToJoin(ctx context.Context) (link.JoinResponse, error) {
+	for deadline := time.Now().Add(10 * time.Second); ; {
+		response, err := r.askEachServer(ctx)
+		problem, answered := errors.AsType[*api.Problem](err)
+		if !answered || problem.Status < http.StatusInternalServerError || time.Now().After(deadline) || !wake.Sleep(ctx, 200*time.Millisecond) {
+			return response, err
+		}
+	}
+}
+
+// askEachServer tries them in turn. The handshake checks the authority's fingerprint, so the secret goes to no other.
+func (r *running) askEachServer(ctx context.Context) (response link.JoinResponse, failure error) {
 	transport := &http.Transport{
 		TLSClientConfig: auth.JoinTLS(r.Join.Fingerprint), DisableKeepAlives: true,
 		DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext, TLSHandshakeTimeout: 5 * time.Second, ResponseHeaderTimeout: 30 * time.Second,

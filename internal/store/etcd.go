@@ -194,8 +194,11 @@ func (l etcdLog) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapc
 }
 
 func (l etcdLog) Write(entry zapcore.Entry, fields []zapcore.Field) error {
-	if entry.Message == "failed to update storage version" {
-		return nil // a new database says so until its first flush, and then does it
+	switch entry.Message {
+	case "failed to update storage version": // a new database says so until its first flush, and then does it
+		return nil
+	case "bootstrap failed": // OpenEtcd returns the same error
+		return nil
 	}
 	failure := fmt.Errorf("etcd: %s", entry.Message)
 	for _, field := range fields {
