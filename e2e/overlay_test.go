@@ -236,9 +236,9 @@ func TestNamedNetworksAndTenants(t *testing.T) {
 	admin.Must("destroy", "eng/web:shop")
 	admin.Must("network", "rm", "clash")
 	lab.Eventually(t, func() error {
-		return lab.Unless(len(lab.JSON[[]api.Network](admin, "network", "ls")) == 1 && c.Node("n2").Shell("ip -brief link | grep -c hl-") == "1\n", "a network is left")
+		now := c.Node("n2").Snapshot()
+		return lab.Unless(len(lab.JSON[[]api.Network](admin, "network", "ls")) == 1 && now == before, "a network is left; the node had:\n%s\nand has:\n%s", before, now)
 	})
-	equal(t, "the node's mounts and links", c.Node("n2").Snapshot(), before)
 }
 
 func TestAFloatingAddressFollowsItsInstance(t *testing.T) {
