@@ -16,6 +16,7 @@ type Blueprint struct {
 	Name     string                 `json:"name" doc:"A DNS label, unique inside the tenant."`
 	Tenant   string                 `json:"tenant,omitempty" doc:"The owner. Default: the caller's tenant."`
 	Services map[string]Service     `json:"services,omitempty"`
+	Jobs     map[string]Job         `json:"jobs,omitempty"`
 	Networks map[string]NetworkSpec `json:"networks,omitempty" doc:"Made if the tenant does not have them, and removed with their last user."`
 	Allow    []Rule                 `json:"allow,omitempty" doc:"Traffic that no rule allows is dropped, outbound too."`
 }
@@ -23,18 +24,22 @@ type Blueprint struct {
 // A Service keeps a number of identical instances running.
 type Service struct {
 	Template
-	Count    *int      `json:"count,omitempty" doc:"Default: 1."`
+	Placement
+	Count    *Count    `json:"count,omitempty" doc:"A number, or per-node. Default: 1."`
 	Publish  []Publish `json:"publish,omitempty"`
 	Floating string    `json:"floating,omitempty" doc:"A range from which each index gets an address that follows its instance."`
-	After    []string  `json:"after,omitempty" doc:"Services that must be ready before this one starts."`
+	After    []string  `json:"after,omitempty" doc:"Services that must be ready, and jobs that must have succeeded, before this one starts."`
 }
 
-// Replicas returns how many instances the service wants.
+// IsPerNode reports whether the service wants an instance on every node that suits it.
+func (s Service) IsPerNode() bool { return s.Count != nil && *s.Count == PerNode }
+
+// Replicas returns how many instances the service wants, which is 0 if that depends on the nodes.
 func (s Service) Replicas() int {
-	if s.Count == nil {
-		return 1
+	if s.IsPerNode() {
+		return 0
 	}
-	return *s.Count
+	return int(*cmp.Or(s.Count, new(Count(1))))
 }
 
 // A Template says what one instance is. Changing any field replaces the instance.
@@ -43,6 +48,13 @@ type Template struct {
 	Image           string            `json:"image,omitempty"`
 	CPU             float64           `json:"cpu,omitempty" doc:"Cores reserved. Default: 0.1."`
 	Memory          Size              `json:"memory,omitempty" doc:"Reserved and enforced. Left out, 64Mi is reserved and nothing is enforced."`
+	Disk            Size              `json:"disk,omitempty" doc:"Reserved, and not enforced."`
+	GPU             float64           `json:"gpu,omitempty" doc:"Whole GPUs of one node, or below 1 a part of one, which is accounted for and not enforced."`
+	GPUModel        []string          `json:"gpu_model,omitempty" doc:"Acceptable models. Default: any."`
+	Devices         []DeviceRequest   `json:"devices,omitempty"`
+	Partition       string            `json:"partition,omitempty" doc:"Default: default."`
+	On              map[string]string `json:"on,omitempty" doc:"Labels or traits that its node must have. A | separates values that will do, and * is any or none."`
+	Timeout         Duration          `json:"timeout,omitempty" doc:"For a job or a run: how long one try may run before it is stopped as failed."`
 	Entrypoint      []string          `json:"entrypoint,omitzero" doc:"Replaces the image's ENTRYPOINT and drops its CMD. An empty list clears it."`
 	Command         []string          `json:"command,omitempty" doc:"Replaces the image's CMD."`
 	Env             map[string]string `json:"env,omitempty"`
@@ -127,6 +139,7 @@ type Publish struct {
 	Protocol Protocol `json:"protocol,omitempty" enum:"tcp,udp"`
 	From     []string `json:"from,omitempty" doc:"CIDRs that may connect. Default: all."`
 	Address  string   `json:"address,omitempty" doc:"The one node address to answer on. Default: all."`
+	Host     bool     `json:"host,omitempty" doc:"Answer only on the nodes that have an instance, each by its own. No node gets two instances that claim one port."`
 }
 
 // Overlaps reports whether p and q claim the same port of a node.

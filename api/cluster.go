@@ -1,8 +1,6 @@
 package api
 
 import (
-	"errors"
-	"strings"
 	"time"
 )
 
@@ -12,18 +10,41 @@ type Node struct {
 	State          NodeState         `json:"state" enum:"up,suspect,down,frozen,draining"`
 	Role           NodeRole          `json:"role" enum:"node,learner,server,leader"`
 	Address        string            `json:"address" doc:"Where the other nodes reach it."`
-	Labels         map[string]string `json:"labels,omitempty"`
+	Partition      string            `json:"partition"`
+	Labels         map[string]string `json:"labels,omitempty" doc:"Those of hostler up, and those that have been set since."`
+	Overcommit     Overcommit        `json:"overcommit,omitzero"`
+	Devices        []NodeDevice      `json:"devices,omitempty"`
 	Traits         map[string]string `json:"traits,omitempty" doc:"What it has detected of itself."`
 	Version        string            `json:"version"`
 	Architecture   string            `json:"architecture"`
-	CPU            float64           `json:"cpu" doc:"Cores for instances, after what is kept for the host."`
-	Memory         Size              `json:"memory" doc:"Memory for instances, after what is kept for the host."`
+	CPU            float64           `json:"cpu" doc:"Cores for instances, after what is kept for the host, times its overcommit."`
+	Memory         Size              `json:"memory" doc:"Memory for instances, after what is kept for the host, times its overcommit."`
 	CPUReserved    float64           `json:"cpu_reserved"`
 	MemoryReserved Size              `json:"memory_reserved"`
+	DiskReserved   Size              `json:"disk_reserved"`
 	Disk           Size              `json:"disk"`
 	DiskFree       Size              `json:"disk_free" doc:"0 while it is not connected."`
 	Instances      int               `json:"instances"`
 	Problems       []string          `json:"problems,omitempty"`
+}
+
+// A NodeDevice is a device, and how much of it is set aside.
+type NodeDevice struct {
+	Device
+	Reserved float64 `json:"reserved" doc:"From 0 to 1."`
+}
+
+// Overcommit says how many times its hardware a node may be promised. A ratio that is left out is 1.
+type Overcommit struct {
+	CPU    float64 `json:"cpu,omitempty" minimum:"0.1" maximum:"100"`
+	Memory float64 `json:"memory,omitempty" minimum:"0.1" maximum:"100"`
+}
+
+// A NodeChange replaces the settings of a node that it has. The instances that are there stay.
+type NodeChange struct {
+	Partition  string            `json:"partition,omitempty"`
+	Labels     map[string]string `json:"labels,omitempty" doc:"An empty value removes the label."`
+	Overcommit Overcommit        `json:"overcommit,omitzero"`
 }
 
 // NodeState says whether a node can take work. Only one that is up does.
@@ -82,22 +103,3 @@ const (
 	CheckWarning CheckStatus = "warning"
 	CheckFailed  CheckStatus = "failed"
 )
-
-// A Tenant owns blueprints, networks and images.
-type Tenant struct {
-	Name string `json:"name" doc:"A path in the tree of tenants, such as eng/ci."`
-}
-
-// CheckTenantName returns an error unless name is DNS labels joined by slashes.
-func CheckTenantName(name string) error {
-	const deepest = 8
-	if strings.Count(name, "/") >= deepest {
-		return errors.New("the tenant is more than 8 levels deep; use a shorter path")
-	}
-	for part := range strings.SplitSeq(name, "/") {
-		if err := CheckLabel(part); err != nil {
-			return err
-		}
-	}
-	return nil
-}

@@ -24,14 +24,18 @@ func (b Blueprint) WithDefaults() Blueprint {
 	for name, service := range b.Services {
 		services[name] = service.withDefaults()
 	}
-	b.Services, b.Networks = nilIfEmpty(services), nilIfEmpty(b.Networks)
+	jobs := make(map[string]Job, len(b.Jobs))
+	for name, job := range b.Jobs {
+		jobs[name] = job.WithDefaults()
+	}
+	b.Services, b.Jobs, b.Networks = nilIfEmpty(services), nilIfEmpty(jobs), nilIfEmpty(b.Networks)
 	b.Allow = mapped(b.Allow, Rule.WithDefaults)
 	return b
 }
 
 func (s Service) withDefaults() Service {
-	s.Template = s.WithDefaults()
-	s.Count = new(s.Replicas())
+	s.Template, s.Placement = s.Template.WithDefaults(), s.Placement.WithDefaults(false)
+	s.Count = cmp.Or(s.Count, new(Count(1)))
 	s.After = orNil(s.After)
 	s.Publish = mapped(s.Publish, func(p Publish) Publish {
 		p.To = cmp.Or(p.To, p.Port)
@@ -65,6 +69,14 @@ func (t Template) WithDefaults() Template {
 	if len(t.NetworkNames()) == 1 && t.NetworkNames()[0] == DefaultNetwork {
 		t.Networks = nil
 	}
+	if t.Partition == DefaultPartition {
+		t.Partition = ""
+	}
+	t.On, t.GPUModel = nilIfEmpty(t.On), orNil(t.GPUModel)
+	t.Devices = mapped(t.Devices, func(d DeviceRequest) DeviceRequest {
+		d.Count, d.Model = cmp.Or(d.Count, 1), orNil(d.Model)
+		return d
+	})
 	if t.RescheduleAfter == DefaultRescheduleAfter {
 		t.RescheduleAfter = 0
 	}

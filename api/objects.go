@@ -42,6 +42,8 @@ type Instance struct {
 	Interfaces []Interface `json:"interfaces,omitempty" doc:"Its address on each network. The first is address."`
 	Floating   string      `json:"floating,omitempty" doc:"The floating address of its index."`
 	Ports      []Publish   `json:"ports,omitempty" doc:"The ports that its service publishes."`
+	Devices    []Grant     `json:"devices,omitempty"`
+	Try        int         `json:"try,omitempty" doc:"How many tries of its index have failed before, if it is a job's."`
 	PID        int         `json:"pid" doc:"The main process on the node, or 0."`
 	Restarts   int         `json:"restarts"`
 	Reason     string      `json:"reason" doc:"Why it is not running and ready, or why it last exited."`
@@ -79,6 +81,7 @@ type AppliedBlueprint struct {
 	Updated  time.Time                `json:"updated"`
 	Deleting bool                     `json:"deleting,omitempty"`
 	Services map[string]ServiceStatus `json:"services"`
+	Jobs     map[string]JobStatus     `json:"jobs,omitempty"`
 	Spec     Blueprint                `json:"spec"`
 }
 
@@ -136,7 +139,26 @@ type Explanation struct {
 	Name    string   `json:"name"`
 	Summary string   `json:"summary"`
 	Details []string `json:"details,omitempty"`
+	Waiting *Wait    `json:"waiting,omitempty" doc:"Present for what is pending, or has instances that are."`
 	Events  []Event  `json:"events,omitempty"`
+}
+
+// A Wait says why something is pending. The details of its explanation say the same in words.
+type Wait struct {
+	Nodes       int        `json:"nodes"`
+	Fitting     int        `json:"fitting"`
+	RuledOut    []RuledOut `json:"ruled_out,omitempty"`
+	NearestMiss string     `json:"nearest_miss,omitempty"`
+	Place       int        `json:"place,omitempty" doc:"Its place among the pending instances of its partition, from 1."`
+	Queued      int        `json:"queued"`
+	Remedies    []string   `json:"remedies,omitempty" doc:"What would let it run."`
+}
+
+// RuledOut counts the nodes for which a constraint is the first that they fail.
+type RuledOut struct {
+	Constraint string `json:"constraint" doc:"A stable name, such as memory or spread."`
+	Nodes      int    `json:"nodes"`
+	Detail     string `json:"detail"`
 }
 
 // A LogLine is a piece of an instance's output.

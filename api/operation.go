@@ -55,11 +55,20 @@ type Step struct {
 
 // A Plan says what applying a blueprint would change.
 type Plan struct {
-	Blueprint string   `json:"blueprint"`
-	Changes   []Change `json:"changes"`
-	Fits      bool     `json:"fits"`
-	Misfits   []string `json:"misfits,omitempty" doc:"Why instances would stay pending."`
-	Warnings  []string `json:"warnings,omitempty"`
+	Blueprint string     `json:"blueprint"`
+	Changes   []Change   `json:"changes"`
+	Fits      bool       `json:"fits"`
+	Misfits   []string   `json:"misfits,omitempty" doc:"Why instances would stay pending."`
+	Evictions []Eviction `json:"evictions,omitempty" doc:"Whom it would evict."`
+	Warnings  []string   `json:"warnings,omitempty"`
+}
+
+// An Eviction is an instance that is stopped to make room for another.
+type Eviction struct {
+	Tenant   string `json:"tenant"`
+	Instance string `json:"instance" doc:"Such as shop/web-0."`
+	Node     string `json:"node"`
+	Reason   string `json:"reason" doc:"For whom, and by what right."`
 }
 
 // A Change is one difference between two versions of a blueprint.
@@ -98,7 +107,15 @@ const RunWorkload = "main"
 // and is removed when it exits or the client leaves.
 type RunRequest struct {
 	Template
+	Placement
 	Allow []Egress `json:"allow,omitempty"`
+}
+
+// WithDefaults returns the request with its defaults filled in.
+func (r RunRequest) WithDefaults() RunRequest {
+	r.Restart, r.Health, r.Exclusive = RestartNever, nil, false
+	r.Template, r.Placement = r.Template.WithDefaults(), r.Placement.WithDefaults(false)
+	return r
 }
 
 // Egress is a rule whose source is implied.

@@ -127,6 +127,15 @@ func ParseCPU(text string) (float64, error) {
 	return cores, nil
 }
 
+// ParseNumber reads a number, such as 2 or 0.25.
+func ParseNumber(text string) (float64, error) {
+	number, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
+		return 0, fmt.Errorf("%.60q is not a number; write it like 2 or 0.25", text)
+	}
+	return number, nil
+}
+
 // MilliCPU converts cores to the thousandths in which they are accounted.
 func MilliCPU(cores float64) int64 { return int64(math.Round(cores * 1000)) }
 

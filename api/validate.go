@@ -67,8 +67,10 @@ func (f field) given(premises ...field) field {
 	return f
 }
 
-// service returns the place of a service in the blueprint that f is part of.
-func (f field) service(name string) field { return field{errs: f.errs}.at("services", name) }
+// workload returns the places that a workload could have in the blueprint that f is part of.
+func (f field) workload(name string) []field {
+	return []field{field{errs: f.errs}.at("services", name), field{errs: f.errs}.at("jobs", name)}
+}
 
 func (f field) fail(format string, args ...any) {
 	if !f.full() {
@@ -104,29 +106,30 @@ func (b Blueprint) Validate() []FieldError {
 		root.at("tenant").check(CheckTenantName(b.Tenant))
 	}
 	b.validateNetworks(root.at("networks"))
-	names := slices.Sorted(maps.Keys(b.Services))
+	workloads := b.Workloads()
+	names := slices.Sorted(maps.Keys(workloads))
 	switch {
 	case len(names) == 0:
-		root.at("services").fail("the blueprint has no services; add one, or use `hostler destroy` to remove them all")
+		root.at("services").given(root.at("jobs")).fail("the blueprint has no services and no jobs; add one, or use `hostler destroy` to remove them all")
 	case len(names) > MaxServices:
 		root.at("services").name().fail("%d services is over the limit of %d; split the blueprint", len(names), MaxServices)
 		return errs
 	}
-	if size := b.contentSize(); size > MaxBlueprintSize {
+	if size := contentSize(workloads); size > MaxBlueprintSize {
 		root.at("services").name().fail("the files, commands and variables come to %s, over the limit of 4 MiB; put large files in the image", size.Rounded())
 	}
 	for _, name := range names {
-		b.validateService(root.at("services", name), name, names)
+		b.validateWorkload(root.at(workloads[name].Section(), name), name, workloads, names)
 	}
-	b.validateOrder(root.at("services"), names)
+	validateOrder(root, workloads, names)
 	b.validateClaims(root.at("services"), names)
 	validateRules(root.at("allow"), b.Allow, b.Name, names)
 	return errs
 }
 
 // contentSize adds up the parts that have no limit of their own.
-func (b Blueprint) contentSize() (size Size) {
-	for _, service := range b.Services {
+func contentSize(workloads map[string]Workload) (size Size) {
+	for _, service := range workloads {
 		for name, file := range service.Files {
 			size += Size(len(name) + len(file.Text) + len(file.Base64))
 		}
@@ -140,12 +143,14 @@ func (b Blueprint) contentSize() (size Size) {
 	return size
 }
 
-func (b Blueprint) validateService(f field, name string, names []string) {
-	service := b.Services[name]
+func (b Blueprint) validateWorkload(f field, name string, workloads map[string]Workload, names []string) {
+	service := workloads[name]
 	if f.name().check(CheckLabel(name)) {
 		owner, _, isIndexed := SplitInstanceName(name)
-		_, ownerExists := b.Services[owner]
-		switch {
+		_, ownerExists := workloads[owner]
+		switch _, isJob := b.Jobs[name]; {
+		case isJob && service.Batch == nil:
+			f.name().fail("a job is also named %q; choose another name", name)
 		case len(name) > maxWorkloadName:
 			f.name().fail("the name is %d characters long; use at most %d, so that its instances' names are DNS labels", len(name), maxWorkloadName)
 		case name == Outside || name == "localhost":
@@ -154,23 +159,32 @@ func (b Blueprint) validateService(f field, name string, names []string) {
 			f.name().fail("%q is also the name of an instance of %q; choose another name", name, owner)
 		}
 	}
-	service.validate(f)
+	service.Template.validate(f)
+	service.Placement.validate(f, b.Name, name, names)
+	switch {
+	case service.Batch != nil:
+		service.validateJob(f)
+	case service.Timeout != 0:
+		f.at("timeout").fail("a service does not end; move it under jobs, or remove the timeout")
+	case service.IsPerNode() && service.Floating != "":
+		f.at("floating").fail("floating addresses need a fixed count")
+	}
 	if count := service.Replicas(); count < 0 || count > MaxCount {
 		f.at("count").fail("%d is out of range; use 0 to %d", count, MaxCount)
 	}
 	for i, publish := range service.Publish {
 		publish.validate(f.at("publish").item(i))
 	}
-	b.validateAttachments(f, service)
+	b.validateAttachments(f, service.Service)
 	for i, other := range service.After {
-		if _, ok := b.Services[other]; !ok && !f.full() {
-			f.at("after").item(i).given(f.service(other)).fail("no service is named %q; %s", other, Suggest(other, names))
+		if _, ok := workloads[other]; !ok && !f.full() {
+			f.at("after").item(i).given(f.workload(other)...).fail("no workload is named %q; %s", other, Suggest(other, names))
 		}
 	}
 }
 
-// validateOrder reports each cycle among the services' after lists.
-func (b Blueprint) validateOrder(f field, names []string) {
+// validateOrder reports each cycle among the workloads' after lists.
+func validateOrder(f field, workloads map[string]Workload, names []string) {
 	var trail []string
 	done, depth := map[string]bool{}, map[string]int{}
 	var visit func(name string)
@@ -179,15 +193,15 @@ func (b Blueprint) validateOrder(f field, names []string) {
 			return
 		}
 		depth[name], trail = len(trail), append(trail, name)
-		for i, next := range b.Services[name].After {
+		for i, next := range workloads[name].After {
 			switch start, seen := depth[next]; {
 			case !seen:
 				visit(next)
 			case done[next] || f.full():
 			case next == name:
-				f.at(name, "after").item(i).fail("%q waits for itself; remove the entry", name)
+				f.at(workloads[name].Section(), name, "after").item(i).fail("%q waits for itself; remove the entry", name)
 			default:
-				f.at(name, "after").item(i).fail("these services wait for each other: %s -> %s; remove one of the entries",
+				f.at(workloads[name].Section(), name, "after").item(i).fail("these workloads wait for each other: %s -> %s; remove one of the entries",
 					strings.Join(trail[start:], " -> "), next)
 			}
 		}
@@ -209,6 +223,7 @@ func (b Blueprint) validateClaims(f field, names []string) {
 	type claim struct {
 		service string
 		place   field
+		host    bool
 	}
 	// Claims are looked up, not compared in pairs, as a blueprint may hold 100,000 on one port.
 	byAddress, byPort := map[socket]*claim{}, map[socket]*claim{}
@@ -217,11 +232,14 @@ func (b Blueprint) validateClaims(f field, names []string) {
 			place := f.at(name, "publish").item(i)
 			own, everywhere := socket{publish.Port, publish.Protocol, publish.Address}, socket{publish.Port, publish.Protocol, ""}
 			first := cmp.Or(byAddress[own], byAddress[everywhere], byPort[own])
+			if first != nil && first.host && publish.Host && first.service != name {
+				continue // the two never share a node
+			}
 			if first != nil {
 				place.given(place.at("protocol"), place.at("address"), first.place.at("protocol"), first.place.at("address")).
 					fail("port %s is already published by %q; choose another port", publish.NodePort(), first.service)
 			} else if publish.Port != 0 {
-				byAddress[own] = &claim{name, place}
+				byAddress[own] = &claim{name, place, publish.Host}
 				byPort[everywhere] = cmp.Or(byPort[everywhere], byAddress[own])
 			}
 		}
@@ -300,7 +318,7 @@ func (r Rule) validate(f field, blueprint string, workloads []string) {
 				continue
 			}
 			if _, ok := slices.BinarySearch(workloads, end.Workload); !ok && !f.full() {
-				place.given(f.service(end.Workload)).
+				place.given(f.workload(end.Workload)...).
 					fail("no workload is named %q; %s", end.Workload, Suggest(end.Workload, append([]string{Outside}, workloads...)))
 			}
 		}

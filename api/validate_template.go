@@ -31,7 +31,8 @@ var userPattern = regexp.MustCompile(`^[^:\s\x00]+(:[^:\s\x00]+)?$`)
 func (r RunRequest) Validate() []FieldError {
 	var errs []FieldError
 	root := field{errs: &errs}
-	r.validate(root)
+	r.Template.validate(root)
+	r.Placement.validate(root, "", RunWorkload, []string{RunWorkload})
 	validateRules(root.at("allow"), r.Rules(), "", []string{RunWorkload})
 	return errs
 }
@@ -58,6 +59,13 @@ func (t Template) validate(f field) {
 	if t.Memory != 0 && t.Memory < minMemory {
 		f.at("memory").fail("%s is too little to start in; use at least %s", withUnit(t.Memory), minMemory)
 	}
+	if t.Disk != 0 && t.Disk < MiB {
+		f.at("disk").fail("%s is too little to reserve; write it like 10Gi", withUnit(t.Disk))
+	}
+	if t.Timeout < 0 || t.Timeout.Std() > maxGrace {
+		f.at("timeout").fail("%s is out of range; use up to 87600h", t.Timeout)
+	}
+	t.validateNeeds(f)
 	if t.LogSize < minLogSize {
 		f.at("log_size").fail("%s is too little; use at least %s", withUnit(t.LogSize), minLogSize)
 	}

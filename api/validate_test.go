@@ -130,7 +130,7 @@ func TestValidateLimits(t *testing.T) {
 
 func TestInvalidRunRequestAsAProblem(t *testing.T) {
 	run := decode[api.RunRequest](t, `{"allow": [{"to": ["shop/db", "outside"], "ports": ["80", "90-80"]}]}`)
-	run.Template = run.WithDefaults()
+	run = run.WithDefaults()
 	const want = `the request is not valid
   a container needs an image; add "image", or use "kind: process" to run a program of the host
   allow.0.ports.1: the range "90-80" runs backwards; write 80-90`

@@ -247,6 +247,9 @@ func (v *value) unknownKey(entry *value, known keys) {
 	if v.parent == nil && (entry.has("image") || entry.has("command")) {
 		meant, advice = "services", `if it is a service, indent it under "services"`
 	}
+	if v.parent == nil && (entry.name == "tenants" || entry.name == "partitions") {
+		meant, advice = "", "tenants and partitions go in a file of their own"
+	}
 	if meant != "" {
 		entry.standsFor(v, meant)
 	}

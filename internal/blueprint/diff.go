@@ -22,21 +22,25 @@ type Version struct {
 // Diff lists what changes from old to next. It is empty if they mean the same.
 func Diff(old, next Version) []api.Change {
 	changes := []api.Change{}
-	for _, name := range unionOfKeys(old.Spec.Services, next.Spec.Services) {
-		before, existed := old.Spec.Services[name]
-		after, exists := next.Spec.Services[name]
+	were, are := old.Spec.Workloads(), next.Spec.Workloads()
+	for _, name := range unionOfKeys(were, are) {
+		before, existed := were[name]
+		after, exists := are[name]
 		change := api.Change{Workload: name}
 		switch {
 		case !existed:
-			change.Action, change.Details = api.ActionCreate, []string{fmt.Sprintf("count: %d", after.Replicas())}
+			change.Action, change.Details = api.ActionCreate, []string{"count: " + after.Count.String()}
 		case !exists:
-			change.Action, change.Details = api.ActionDelete, []string{fmt.Sprintf("count: %d", before.Replicas())}
+			change.Action, change.Details = api.ActionDelete, []string{"count: " + before.Count.String()}
 		default:
 			change.Action, change.Details = api.ActionUpdate, differences("", encode(before), encode(after))
+			for i, detail := range change.Details {
+				change.Details[i] = strings.TrimPrefix(detail, "batch.")
+			}
 			if was, is := old.Digests[name], next.Digests[name]; was != is && before.Image == after.Image {
 				change.Details = append(change.Details, fmt.Sprintf("image: %s moved from %.19s to %.19s", after.Image, was, is))
 			}
-			if old.Digests[name] != next.Digests[name] || !bytes.Equal(encode(before.Template), encode(after.Template)) {
+			if old.Digests[name] != next.Digests[name] || !bytes.Equal(encode(before.Template), encode(after.Template)) || before.Section() != after.Section() {
 				change.Action = api.ActionReplace
 			}
 		}
@@ -65,6 +69,22 @@ func Diff(old, next Version) []api.Change {
 		changes = append(changes, api.Change{Action: api.ActionUpdate, Details: details})
 	}
 	return changes
+}
+
+// DiffTenancy lists what changes between two whole tenancies.
+func DiffTenancy(old, next api.Tenancy) []string {
+	changes := []string{}
+	for _, name := range next.PartitionNames() {
+		if !old.HasPartition(name) {
+			changes = append(changes, "create the partition "+name)
+		}
+	}
+	for _, name := range next.TenantNames() {
+		if !old.HasTenant(name) {
+			changes = append(changes, "create the tenant "+name)
+		}
+	}
+	return append(changes, differences("", encode(old), encode(next))...)
 }
 
 // differences compares two JSON values, key by key where both are objects.
@@ -119,7 +139,7 @@ func unionOfKeys[V any](a, b map[string]V) []string {
 	return slices.Compact(keys)
 }
 
-func encode[T api.Blueprint | api.Service | api.Template](value T) json.RawMessage {
+func encode[T api.Blueprint | api.Workload | api.Template | api.Tenancy](value T) json.RawMessage {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)

@@ -20,36 +20,64 @@ import (
 	"github.com/hostler/hostler/api"
 )
 
-// Load reads the YAML or JSON blueprint at path. Faults in its content come as Errors.
-func Load(path string) (api.Blueprint, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return api.Blueprint{}, err
-	}
-	defer file.Close()
-	return Read(file, path, filepath.Dir(path))
+// A File is what apply takes: a blueprint, or else tenants and partitions.
+type File struct {
+	Blueprint api.Blueprint
+	Tenancy   *api.Tenancy
 }
 
-// Read reads a blueprint, checks it, and fills in its defaults. Errors call it
+// Load reads the YAML or JSON file at path. Faults in its content come as Errors.
+func Load(path string) (File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return File{}, err
+	}
+	defer file.Close()
+	return ReadFile(file, path, filepath.Dir(path))
+}
+
+// ReadFile reads a file, checks it, and fills in its defaults. Errors call it
 // name, and the paths of its files are relative to dir.
+func ReadFile(r io.Reader, name, dir string) (File, error) {
+	return decode(r, name, dir, func(root *value) (File, []api.FieldError) {
+		if (root.has("tenants") || root.has("partitions")) && !root.has("services") && !root.has("jobs") {
+			tenancy := root.tenancy()
+			return File{Tenancy: &tenancy}, tenancy.Validate()
+		}
+		blueprint := root.blueprint().WithDefaults()
+		return File{Blueprint: blueprint}, blueprint.Validate()
+	})
+}
+
+// Read is ReadFile for a file that must be a blueprint.
 func Read(r io.Reader, name, dir string) (api.Blueprint, error) {
+	file, err := ReadFile(r, name, dir)
+	if file.Tenancy != nil {
+		err = Errors{{File: name, Line: 1, Column: 1, Message: "the file holds tenants or partitions; name a blueprint"}}
+	}
+	return file.Blueprint, err
+}
+
+// decode parses a document, has read turn it into a value, and gives every fault its position.
+func decode[T any](r io.Reader, name, dir string, read func(root *value) (T, []api.FieldError)) (none T, err error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(api.MaxBlueprintSize)+1))
 	if err != nil {
-		return api.Blueprint{}, err
+		return none, err
 	}
 	d := newDecoder(name, dir)
 	root := d.parse(data)
 	if root == nil {
-		return api.Blueprint{}, d.errs
+		return none, d.errs
 	}
-	blueprint := d.blueprint(root).WithDefaults()
-	for _, fault := range blueprint.Validate() {
+	d.root = &value{d: d, node: root}
+	result, faults := read(d.root)
+	for _, fault := range faults {
 		d.report(fault)
 	}
 	if len(d.errs) > 0 {
-		return api.Blueprint{}, d.errs.sorted()
+		return none, d.errs.sorted()
 	}
-	return blueprint, nil
+	return result, nil
 }
 
 // parse returns the file's one document, or records why it has none.

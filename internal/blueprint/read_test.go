@@ -101,7 +101,7 @@ func TestErrorsAreCapped(t *testing.T) {
 
 func TestLoad(t *testing.T) {
 	b, err := blueprint.Load("testdata/good/every-key.yaml")
-	if got := b.Services["web"].Files["/etc/shop.conf"].Text; got != "listen 80;\r\n" {
+	if got := b.Blueprint.Services["web"].Files["/etc/shop.conf"].Text; got != "listen 80;\r\n" {
 		t.Errorf("the file beside the blueprint reads as %q, %v", got, err)
 	}
 	if _, err := blueprint.Load("testdata/absent.yaml"); !errors.Is(err, fs.ErrNotExist) {

@@ -30,11 +30,13 @@ var foreignKeys = map[string][]string{
 	"test": {"exec"}, "command": {"exec"}, "path": {"http"}, "content": {"text"},
 	"target": {"to"}, "published": {"port"}, "host_ip": {"address"},
 	"cidr": {"range"}, "subnet": {"range"}, "lost_after": {"reschedule_after"},
+	"nodeSelector": {"on"}, "constraints": {"on"}, "constraint": {"on"}, "affinity": {"near"}, "anti_affinity": {"apart"},
+	"completions": {"count"}, "backoffLimit": {"retries"}, "activeDeadlineSeconds": {"timeout"}, "model": {"gpu_model"},
+	"quota": {"limit"}, "reservation": {"reserve"},
 }
 
-func (d *decoder) blueprint(root *yaml.Node) (b api.Blueprint) {
-	d.root = &value{d: d, node: root}
-	d.root.object(`a blueprint, with "name" and "services"`, keys{
+func (v *value) blueprint() (b api.Blueprint) {
+	v.object(`a blueprint, with "name" and "services"`, keys{
 		"name":   func(v *value) { b.Name = v.text() },
 		"tenant": func(v *value) { b.Tenant = v.text() },
 		"services": func(v *value) {
@@ -50,10 +52,15 @@ func (d *decoder) blueprint(root *yaml.Node) (b api.Blueprint) {
 				b.Networks[entry.name] = entry.network()
 			}
 		},
-		"jobs": nil, "pools": nil, "volumes": nil, "assert": nil,
+		"jobs": func(v *value) {
+			b.Jobs = map[string]api.Job{}
+			for _, entry := range v.entries("a mapping from names to jobs") {
+				b.Jobs[entry.name] = entry.job()
+			}
+		},
+		"pools": nil, "volumes": nil, "assert": nil,
 	})
-	d.excuse(d.root.children["jobs"])
-	d.excuse(d.root.children["pools"])
+	v.d.excuse(v.children["pools"])
 	return b
 }
 
@@ -69,32 +76,59 @@ func (d *decoder) excuse(section *value) {
 }
 
 func (v *value) service() (s api.Service) {
-	v.object("a service, like {image: nginx}", keys{
-		"kind":             func(v *value) { s.Kind = api.Kind(v.text()) },
-		"image":            func(v *value) { s.Image = v.text() },
-		"count":            func(v *value) { s.Count = new(v.count()) },
-		"cpu":              func(v *value) { s.CPU = positive(v, parsed(v, "a number of cores", api.ParseCPU)) },
-		"memory":           func(v *value) { s.Memory = positive(v, v.size()) },
-		"entrypoint":       func(v *value) { s.Entrypoint = v.arguments() },
-		"command":          func(v *value) { s.Command = v.arguments() },
-		"env":              func(v *value) { s.Env = v.env() },
-		"files":            func(v *value) { s.Files = v.files() },
-		"user":             func(v *value) { s.User = v.text() },
-		"workdir":          func(v *value) { s.Workdir = v.text() },
-		"publish":          func(v *value) { s.Publish = listOf(v, (*value).publish) },
-		"health":           func(v *value) { s.Health = new(v.health()) },
-		"after":            func(v *value) { s.After = v.texts() },
-		"restart":          func(v *value) { s.Restart = v.restart() },
-		"stop_signal":      func(v *value) { s.StopSignal = v.text() },
-		"stop_grace":       func(v *value) { s.StopGrace = new(v.duration()) },
-		"log_size":         func(v *value) { s.LogSize = positive(v, v.size()) },
-		"networks":         func(v *value) { s.Networks = v.texts() },
-		"floating":         func(v *value) { s.Floating = v.floating() },
-		"exclusive":        func(v *value) { s.Exclusive = v.boolean() },
-		"reschedule_after": func(v *value) { s.RescheduleAfter = positive(v, v.duration()) },
-		"spread":           nil, "volumes": nil, "user_data": nil,
-	})
+	v.object("a service, like {image: nginx}", joined(templateKeys(&s.Template), needKeys(&s.Template), placementKeys(&s.Placement), keys{
+		"count":    func(v *value) { s.Count = new(v.count()) },
+		"publish":  func(v *value) { s.Publish = listOf(v, (*value).publish) },
+		"after":    func(v *value) { s.After = v.texts() },
+		"floating": func(v *value) { s.Floating = v.floating() },
+	}))
 	return s
+}
+
+func (v *value) job() (j api.Job) {
+	v.object("a job, like {image: shop, command: [migrate]}", joined(templateKeys(&j.Template), needKeys(&j.Template), placementKeys(&j.Placement), keys{
+		"count":       func(v *value) { j.Count = new(int(v.count())) },
+		"after":       func(v *value) { j.After = v.texts() },
+		"parallelism": func(v *value) { j.Parallelism = positive(v, v.integer()) },
+		"retries":     func(v *value) { j.Retries = v.integer() },
+		"gang":        func(v *value) { j.Gang = v.boolean() },
+		"timeout":     func(v *value) { j.Timeout = positive(v, v.duration()) },
+		"keep":        func(v *value) { j.Keep = new(v.integer()) },
+		"keep_for":    func(v *value) { j.KeepFor = positive(v, v.duration()) },
+		"schedule":    nil, "timezone": nil,
+	}))
+	return j
+}
+
+func joined(parts ...keys) keys {
+	all := keys{}
+	for _, part := range parts {
+		maps.Copy(all, part)
+	}
+	return all
+}
+
+// templateKeys reads what an instance runs.
+func templateKeys(t *api.Template) keys {
+	return keys{
+		"kind":             func(v *value) { t.Kind = api.Kind(v.text()) },
+		"image":            func(v *value) { t.Image = v.text() },
+		"entrypoint":       func(v *value) { t.Entrypoint = v.arguments() },
+		"command":          func(v *value) { t.Command = v.arguments() },
+		"env":              func(v *value) { t.Env = v.env() },
+		"files":            func(v *value) { t.Files = v.files() },
+		"user":             func(v *value) { t.User = v.text() },
+		"workdir":          func(v *value) { t.Workdir = v.text() },
+		"health":           func(v *value) { t.Health = new(v.health()) },
+		"restart":          func(v *value) { t.Restart = v.restart() },
+		"stop_signal":      func(v *value) { t.StopSignal = v.text() },
+		"stop_grace":       func(v *value) { t.StopGrace = new(v.duration()) },
+		"log_size":         func(v *value) { t.LogSize = positive(v, v.size()) },
+		"networks":         func(v *value) { t.Networks = v.texts() },
+		"exclusive":        func(v *value) { t.Exclusive = v.boolean() },
+		"reschedule_after": func(v *value) { t.RescheduleAfter = positive(v, v.duration()) },
+		"volumes":          nil, "user_data": nil,
+	}
 }
 
 func (v *value) network() (n api.NetworkSpec) {
@@ -114,12 +148,11 @@ func (v *value) floating() string {
 	return v.text()
 }
 
-func (v *value) count() int {
-	if v.node.Value == "per-node" {
-		v.fail(unsupported, `"per-node"`, "give a number")
-		return 0
+func (v *value) count() api.Count {
+	if v.node.Value == api.PerNode.String() {
+		return api.PerNode
 	}
-	return v.integer()
+	return api.Count(max(v.integer(), int(api.PerNode)+1))
 }
 
 // arguments reads a command. Text with spaces is refused: some tools split it
@@ -263,6 +296,7 @@ func (v *value) publish() (p api.Publish) {
 		"protocol": func(v *value) { p.Protocol = api.Protocol(strings.ToLower(v.text())) },
 		"address":  func(v *value) { p.Address = v.text() },
 		"from":     func(v *value) { p.From = v.texts() },
+		"host":     func(v *value) { p.Host = v.boolean() },
 	})
 	if from := v.children["from"]; from != nil && !from.unread && len(p.From) == 0 {
 		from.failOn(from.key, "an empty list would let everyone in; name a CIDR, or remove the port")

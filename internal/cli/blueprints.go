@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -37,11 +38,19 @@ func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, ap
 	return command
 }
 
-func loadBlueprint(path string) (api.Blueprint, error) {
+func loadFile(path string) (blueprint.File, error) {
 	if path == "-" {
-		return blueprint.Read(os.Stdin, "<stdin>", ".")
+		return blueprint.ReadFile(os.Stdin, "<stdin>", ".")
 	}
 	return blueprint.Load(path)
+}
+
+func loadBlueprint(path string) (api.Blueprint, error) {
+	file, err := loadFile(path)
+	if file.Tenancy != nil {
+		err = fmt.Errorf("%s holds tenants or partitions; name a blueprint", path)
+	}
+	return file.Blueprint, err
 }
 
 func (a *app) render() *cobra.Command {

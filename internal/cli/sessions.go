@@ -112,9 +112,7 @@ func (f *runFlags) request(command *cobra.Command, args []string) (r api.RunRequ
 		}
 		r.Allow = append(r.Allow, api.Egress{To: []string{target}, Ports: strings.Split(ports, ",")})
 	}
-	checked := r
-	checked.Template = r.WithDefaults()
-	if faults := checked.Validate(); err == nil && len(faults) > 0 {
+	if faults := r.WithDefaults().Validate(); err == nil && len(faults) > 0 {
 		err = api.Invalid("the run", faults)
 	}
 	return r, err

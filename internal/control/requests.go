@@ -157,10 +157,8 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 			return api.Problemf(http.StatusUnprocessableEntity, "%s is not a service; name one, like %s/%s",
 				scale.Ref, target.Blueprint, cmp.Or(operation.Workload, slices.Min(slices.Collect(maps.Keys(old.Spec.Services)))))
 		}
-		next, service := old, old.Spec.Services[operation.Workload]
-		service.Count = &scale.Count
-		next.Spec.Services = maps.Clone(old.Spec.Services)
-		next.Spec.Services[operation.Workload] = service
+		next := old
+		next.Spec = old.Spec.WithCount(operation.Workload, scale.Count)
 		if faults := networkFaults(tx.View, next.Spec); len(faults) > 0 {
 			return api.Problemf(http.StatusConflict, "%s", faults[0].Message)
 		}

@@ -94,6 +94,7 @@ type Assignment struct {
 	Index      int         `json:"index"`
 	Template   string      `json:"template"`
 	Interfaces []Interface `json:"interfaces,omitempty"`
+	Devices    []api.Grant `json:"devices,omitempty"`
 	// Generation grows each time the instance is to be started afresh.
 	Generation int64 `json:"generation"`
 	// Stop asks for the instance to be stopped and removed.
@@ -132,6 +133,8 @@ type Image struct {
 	Digest string `json:"digest"`
 	// Repository is empty for an imported image.
 	Repository string `json:"repository,omitempty"`
+	// Architectures lists those that it has content for, as Go spells them, in order and with commas between. It is empty if that is not known.
+	Architectures string `json:"architectures,omitempty"`
 }
 
 // A Report carries observed state up to the leader. What is absent is unchanged.
@@ -143,6 +146,8 @@ type Report struct {
 	Beat    *Beat  `json:"beat,omitempty"`
 	// Originals holds the digests of the imported images that the node can give to others.
 	Originals []string `json:"originals,omitzero"`
+	// Images holds the digests of all the images that it could start from without a pull. It is never stored.
+	Images []string `json:"images,omitzero"`
 	// Complete marks the report that follows a full delta and covers every assignment.
 	Complete  bool              `json:"complete,omitempty"`
 	Instances map[string]Status `json:"instances,omitempty"`
@@ -160,6 +165,9 @@ type Machine struct {
 	Architecture string            `json:"architecture"`
 	Labels       map[string]string `json:"labels,omitempty"`
 	Traits       map[string]string `json:"traits,omitempty"`
+	Devices      []api.Device      `json:"devices,omitempty"`
+	// Partition is the one that it enters when it first joins.
+	Partition string `json:"partition,omitempty"`
 	// Routes holds the ranges that the host already routes, which networks avoid.
 	Routes []netip.Prefix `json:"routes,omitempty"`
 }

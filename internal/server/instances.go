@@ -118,9 +118,7 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 }
 
 func (l *Leader) startRun(ctx context.Context, in *runRequest) (api.Instance, error) {
-	run := in.Body
-	run.Restart, run.Health, run.Exclusive = api.RestartNever, nil, false
-	run.Template = run.WithDefaults()
+	run := in.Body.WithDefaults()
 	if faults := run.Validate(); len(faults) > 0 {
 		return api.Instance{}, api.Invalid("the run", faults)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -72,6 +73,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	description.OpenAPIPath, description.DocsPath, description.SchemasPath, description.CreateHooks = "/v1/openapi", "", "", nil
 	description.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"bearer": {Type: "http", Scheme: "bearer"}}
 	description.Security = []map[string][]string{{"bearer": {}}}
+	description.Components.Schemas.RegisterTypeAlias(reflect.TypeFor[api.Count](), reflect.TypeFor[countSchema]())
 	l.api = humago.New(l.mux, description)
 	l.addNodeRoutes()
 	l.addJoinRoutes()

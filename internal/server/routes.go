@@ -158,3 +158,10 @@ func (s eventStream[T]) send(id string, message T) {
 	_, _ = fmt.Fprintf(s.w, "data: %s\n\n", data)
 	_ = http.NewResponseController(s.w).Flush()
 }
+
+// countSchema describes api.Count, whose package cannot import the library.
+type countSchema int
+
+func (countSchema) Schema(huma.Registry) *huma.Schema {
+	return &huma.Schema{OneOf: []*huma.Schema{{Type: huma.TypeInteger}, {Type: huma.TypeString, Enum: []any{api.PerNode.String()}}}}
+}

@@ -1,4 +1,4 @@
 name: nightly
-jobs:
+pools:
   backup: {image: shop:7}
 allow: [{from: backup, to: outside, ports: 443}]
