@@ -34,6 +34,16 @@ type Service struct {
 // IsPerNode reports whether the service wants an instance on every node that suits it.
 func (s Service) IsPerNode() bool { return s.Count != nil && *s.Count == PerNode }
 
+// HostPorts returns the ports that each instance claims on its own node.
+func (s Service) HostPorts() (claims []Publish) {
+	for _, p := range s.Publish {
+		if p.Host {
+			claims = append(claims, Publish{Port: p.Port, Protocol: p.Protocol, Address: p.Address, Host: true})
+		}
+	}
+	return claims
+}
+
 // Replicas returns how many instances the service wants, which is 0 if that depends on the nodes.
 func (s Service) Replicas() int {
 	if s.IsPerNode() {

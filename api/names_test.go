@@ -48,7 +48,7 @@ func TestSuggest(t *testing.T) {
 		{"volume", "count image", "choose from count, image"},
 		{"a", "b c", "choose from b, c"},
 		{"a", "", "there are none"},
-		{"a", strings.Repeat("b ", 25), "choose from " + strings.Repeat("b, ", 24) + "…"},
+		{"a", strings.Repeat("b ", 41), "choose from " + strings.Repeat("b, ", 40) + "…"},
 	} {
 		if got := api.Suggest(c.word, strings.Fields(c.known)); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.word, got, c.want)

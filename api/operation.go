@@ -47,7 +47,8 @@ const (
 // A Step is an operation's progress on one workload.
 type Step struct {
 	Workload string `json:"workload"`
-	Ready    int    `json:"ready"`
+	Job      bool   `json:"job,omitempty"`
+	Ready    int    `json:"ready" doc:"For a job, how many have succeeded."`
 	Count    int    `json:"count"`
 	Done     bool   `json:"done"`
 	Waiting  string `json:"waiting,omitempty" doc:"What it waits for."`

@@ -110,7 +110,7 @@ func ParseQuota(text string) (q Quota, err error) {
 
 // A Share is a tenant's claim on one partition.
 type Share struct {
-	Reserve Quota   `json:"reserve,omitzero" doc:"Guaranteed. CPU or memory that is left out is reserved in proportion to the rest."`
+	Reserve Quota   `json:"reserve,omitzero" doc:"Guaranteed. CPU, memory or disk that is left out is reserved in proportion to the rest."`
 	Limit   Quota   `json:"limit,omitzero" doc:"Never exceeded. What is left out has no limit."`
 	Weight  float64 `json:"weight,omitempty" doc:"Its part of what nobody has reserved, beside its siblings'. Default: 1."`
 	Rank    *int    `json:"rank,omitempty" doc:"Siblings of lower rank are served first. Default: 100."`

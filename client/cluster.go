@@ -26,6 +26,11 @@ func (c *Client) Nodes(ctx context.Context) ([]api.Node, error) {
 	return list[api.Node](ctx, c, "/v1/nodes", nil)
 }
 
+// ChangeNode changes a node's partition, labels or overcommit.
+func (c *Client) ChangeNode(ctx context.Context, name string, change api.NodeChange) error {
+	return c.do(ctx, withJSON(request{method: http.MethodPatch, path: nodePath(name)}, change))
+}
+
 // FreezeNode keeps new instances off a node.
 func (c *Client) FreezeNode(ctx context.Context, name string) error {
 	return c.do(ctx, request{method: http.MethodPost, path: nodePath(name) + "/freeze"})
@@ -68,21 +73,6 @@ func (c *Client) JoinTokens(ctx context.Context) ([]api.JoinToken, error) {
 // RevokeJoinToken makes the token with an ID useless.
 func (c *Client) RevokeJoinToken(ctx context.Context, id string) error {
 	return c.do(ctx, request{method: http.MethodDelete, path: "/v1/join-tokens/" + url.PathEscape(id)})
-}
-
-// Tenants lists the tenants.
-func (c *Client) Tenants(ctx context.Context) ([]api.Tenant, error) {
-	return list[api.Tenant](ctx, c, "/v1/tenants", nil)
-}
-
-// CreateTenant makes a tenant, and those above it, unless they exist.
-func (c *Client) CreateTenant(ctx context.Context, tenant api.Tenant) error {
-	return c.do(ctx, withJSON(request{method: http.MethodPost, path: "/v1/tenants"}, tenant))
-}
-
-// RemoveTenant removes a tenant that owns nothing.
-func (c *Client) RemoveTenant(ctx context.Context, name string) error {
-	return c.do(ctx, request{method: http.MethodDelete, path: "/v1/tenants", query: url.Values{"name": {name}}})
 }
 
 func networkPath(name string) string { return "/v1/networks/" + url.PathEscape(name) }

@@ -62,7 +62,7 @@ func (c *Client) Upload(ctx context.Context, id, path string, archive io.Reader)
 	return c.do(ctx, withTar(r, archive))
 }
 
-// StartRun places one instance, which starts when Attach is called.
+// StartRun queues one instance, which starts when it has a node and Attach has been called.
 func (c *Client) StartRun(ctx context.Context, run api.RunRequest) (api.Instance, error) {
 	return call[api.Instance](ctx, c, withJSON(request{method: http.MethodPost, path: "/v1/runs", once: true}, run))
 }

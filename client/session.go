@@ -25,7 +25,7 @@ func (c *Client) Exec(ctx context.Context, id string, start api.SessionStart) (*
 	return c.open(ctx, get(instancePath(id)+"/exec", nil), start)
 }
 
-// Attach starts the instance that StartRun has placed, on a terminal if a size is given.
+// Attach waits until the instance of StartRun has a node, and starts it, on a terminal if a size is given.
 func (c *Client) Attach(ctx context.Context, id string, terminal *api.WindowSize) (*Session, error) {
 	return c.open(ctx, get(runPath(id)+"/attach", nil), api.SessionStart{Terminal: terminal})
 }

@@ -165,7 +165,8 @@ func TestWithoutAQuorum(t *testing.T) {
 	follower.Must("tenant", "create", "majority")
 	heal()
 	c.AwaitWhole(leader)
-	equal(t, "tenants", leader.Must("tenant", "ls"), "NAME\ndefault\nmajority\n")
+	tenants := lab.JSON[[]api.Tenant](leader, "tenant", "ls")
+	equal(t, "the last tenant", tenants[len(tenants)-1].Name, "majority")
 
 	c.Node("n2").Daemon.Kill()
 	c.Node("n3").Daemon.Kill()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -40,7 +41,8 @@ func Diff(old, next Version) []api.Change {
 			if was, is := old.Digests[name], next.Digests[name]; was != is && before.Image == after.Image {
 				change.Details = append(change.Details, fmt.Sprintf("image: %s moved from %.19s to %.19s", after.Image, was, is))
 			}
-			if old.Digests[name] != next.Digests[name] || !bytes.Equal(encode(before.Template), encode(after.Template)) || before.Section() != after.Section() {
+			if old.Digests[name] != next.Digests[name] || !bytes.Equal(encode(before.Template), encode(after.Template)) ||
+				before.Section() != after.Section() || !reflect.DeepEqual(before.HostPorts(), after.HostPorts()) {
 				change.Action = api.ActionReplace
 			}
 		}

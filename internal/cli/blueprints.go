@@ -16,8 +16,8 @@ import (
 )
 
 // withBlueprint gives a command its -f flag. The file is checked before any cluster is looked for.
-func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, api.Blueprint) error) *cobra.Command {
-	paths := command.Flags().StringArrayP("file", "f", nil, "the blueprint, in YAML or JSON; - for standard input")
+func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, api.Blueprint) error, runTenancy func(context.Context, api.Tenancy) error) *cobra.Command {
+	paths := command.Flags().StringArrayP("file", "f", nil, "a blueprint, or tenants and partitions, in YAML or JSON; - for standard input")
 	_ = command.MarkFlagFilename("file", "yaml", "yml", "json")
 	command.Args = func(command *cobra.Command, args []string) error {
 		if len(*paths) != 1 {
@@ -26,10 +26,14 @@ func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, ap
 		return arity(0, 0)(command, args)
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		spec, err := loadBlueprint((*paths)[0])
+		file, err := loadFile((*paths)[0])
 		if err != nil {
 			return badInput(err)
 		}
+		if file.Tenancy != nil {
+			return runTenancy(command.Context(), *file.Tenancy)
+		}
+		spec := file.Blueprint
 		if a.tenant != "" && spec.Tenant != "" && a.tenant != spec.Tenant {
 			return badInputf("the blueprint belongs to the tenant %s, and --tenant says %s; leave one out", spec.Tenant, a.tenant)
 		}
@@ -55,11 +59,24 @@ func loadBlueprint(path string) (api.Blueprint, error) {
 
 func (a *app) render() *cobra.Command {
 	command := &cobra.Command{Use: "render -f FILE", Short: "Check a blueprint, and print it with its defaults; needs no cluster"}
-	return a.withBlueprint(command, func(_ context.Context, spec api.Blueprint) error { return showDocument(a, spec) })
+	return a.withBlueprint(command, func(_ context.Context, spec api.Blueprint) error { return showDocument(a, spec) },
+		func(_ context.Context, tenancy api.Tenancy) error { return showDocument(a, tenancy) })
+}
+
+// applyTenancy returns what apply does with a file of tenants, or with dry what plan does.
+func (a *app) applyTenancy(dry bool, line func(string, ...any)) func(context.Context, api.Tenancy) error {
+	return func(ctx context.Context, tenancy api.Tenancy) error {
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		changes, err := c.ApplyTenancy(ctx, tenancy, dry)
+		return a.showTenancyChanges(changes, err, line)
+	}
 }
 
 func (a *app) plan() *cobra.Command {
-	command := &cobra.Command{Use: "plan -f FILE", Short: "Say what applying a blueprint would change, and whether it would fit"}
+	command := &cobra.Command{Use: "plan -f FILE", Short: "Say what applying a blueprint would change, whether it would fit, and whom it would evict"}
 	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
 		c, err := a.connect()
 		if err != nil {
@@ -75,6 +92,9 @@ func (a *app) plan() *cobra.Command {
 			if slices.ContainsFunc(plan.Changes, func(c api.Change) bool { return c.Action == api.ActionReplace || c.Action == api.ActionDelete }) {
 				say("a container that is replaced or deleted loses the files that it has written")
 			}
+			for _, eviction := range plan.Evictions {
+				say("would evict %s:%s from %s, %s", eviction.Tenant, eviction.Instance, eviction.Node, eviction.Reason)
+			}
 			for _, misfit := range plan.Misfits {
 				say("does not fit: %s", misfit)
 			}
@@ -84,7 +104,7 @@ func (a *app) plan() *cobra.Command {
 				say("it fits")
 			}
 		})
-	})
+	}, a.applyTenancy(true, say))
 }
 
 func printWarnings(warnings []string) {
@@ -111,13 +131,13 @@ func printChanges(line func(string, ...any), name string, changes []api.Change) 
 }
 
 func (a *app) apply() *cobra.Command {
-	command := &cobra.Command{Use: "apply -f FILE", Short: "Make the cluster match a blueprint, and wait until its instances are ready"}
+	command := &cobra.Command{Use: "apply -f FILE", Short: "Make the cluster match a blueprint, and wait until its services are ready and its jobs have succeeded"}
 	perform := a.operating(command)
 	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
 		return perform(ctx, func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
 			return c.Apply(ctx, spec, options)
 		})
-	})
+	}, a.applyTenancy(false, note))
 }
 
 func (a *app) destroy() *cobra.Command {
@@ -133,7 +153,7 @@ func (a *app) destroy() *cobra.Command {
 
 func (a *app) scale() *cobra.Command {
 	command := &cobra.Command{
-		Use: "scale BLUEPRINT/SERVICE N", Short: "Set a service's count, until its blueprint is applied again",
+		Use: "scale BLUEPRINT/WORKLOAD N", Short: "Set the count of a service or a job, until its blueprint is applied again",
 		Args: arity(2, 2), ValidArgsFunction: a.completeRefs(1),
 	}
 	perform := a.operating(command)
@@ -151,7 +171,7 @@ func (a *app) scale() *cobra.Command {
 
 func (a *app) restart() *cobra.Command {
 	command := &cobra.Command{
-		Use: "restart REF", Short: "Restart instances in place, one of each service at a time",
+		Use: "restart REF", Short: "Restart instances in place, one of each service at a time, or run a job again",
 		Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
 	}
 	perform := a.operating(command)

@@ -33,11 +33,11 @@ func (a *app) completeRefs(depth int) cobra.CompletionFunc {
 		blueprints, _ := c.Blueprints(ctx)
 		for _, blueprint := range blueprints {
 			refs = append(refs, blueprint.Name)
-			for name, service := range blueprint.Services {
+			for name, service := range blueprint.Spec.Workloads() {
 				if depth >= 1 {
 					refs = append(refs, blueprint.Name+"/"+name)
 				}
-				for index := 0; depth >= 2 && index < service.Count; index++ {
+				for index := 0; depth >= 2 && index < max(service.Replicas(), blueprint.Services[name].Count); index++ {
 					refs = append(refs, blueprint.Name+"/"+api.InstanceName(name, index))
 				}
 			}

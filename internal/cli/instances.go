@@ -35,7 +35,7 @@ func pickInstance(ctx context.Context, c *client.Client, ref string) (api.Instan
 	case len(instances) == 0:
 		return api.Instance{}, fmt.Errorf("%s has no instances; scale it up first", ref)
 	case instances[0].Workload != instances[len(instances)-1].Workload:
-		return api.Instance{}, badInputf("%s has several services; name one, like %s/%s", ref, instances[0].Blueprint, instances[0].Workload)
+		return api.Instance{}, badInputf("%s has several workloads; name one, like %s/%s", ref, instances[0].Blueprint, instances[0].Workload)
 	}
 	at := slices.IndexFunc(instances, func(i api.Instance) bool { return i.Ready })
 	if at < 0 {
@@ -46,7 +46,7 @@ func pickInstance(ctx context.Context, c *client.Client, ref string) (api.Instan
 
 func (a *app) ps() *cobra.Command {
 	return &cobra.Command{
-		Use: "ps [REF]", Short: "List instances: all, or those of a blueprint or a service", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(1),
+		Use: "ps [REF]", Short: "List instances: all, or those of a blueprint or a workload", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(1),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			instances, err := c.Instances(ctx, optional(args))
 			if err != nil {
@@ -72,9 +72,17 @@ type inspectedService struct {
 	Instances []api.Instance `json:"instances"`
 }
 
+// An inspectedJob is what inspect prints of a job.
+type inspectedJob struct {
+	Name string `json:"name"`
+	api.JobStatus
+	Spec      api.Job        `json:"spec"`
+	Instances []api.Instance `json:"instances"`
+}
+
 func (a *app) inspect() *cobra.Command {
 	return &cobra.Command{
-		Use: "inspect REF", Short: "Print all that is known of a blueprint, a service or an instance", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+		Use: "inspect REF", Short: "Print all that is known of a blueprint, a workload or an instance", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			instances, err := c.Instances(ctx, args[0])
 			if err != nil {
@@ -98,6 +106,9 @@ func (a *app) inspect() *cobra.Command {
 			if service == "" {
 				return showDocument(a, applied)
 			}
+			if job, isJob := applied.Spec.Jobs[service]; isJob {
+				return showDocument(a, inspectedJob{name + "/" + service, applied.Jobs[service], job, instances})
+			}
 			return showDocument(a, inspectedService{name + "/" + service, applied.Services[service], applied.Spec.Services[service], instances})
 		}),
 	}
@@ -105,7 +116,7 @@ func (a *app) inspect() *cobra.Command {
 
 func (a *app) why() *cobra.Command {
 	return &cobra.Command{
-		Use: "why REF", Short: "Explain the state of a blueprint, a service or an instance", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+		Use: "why REF", Short: "Explain the state of a blueprint, a workload or an instance", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			explanation, err := c.Why(ctx, args[0])
 			if err != nil {

@@ -47,13 +47,13 @@ func (a *app) node() *cobra.Command {
 		})
 	}
 	return group("node", "Manage the cluster's machines",
-		lister(a, "List nodes", (*client.Client).Nodes, "NAME STATE ROLE ADDRESS INSTANCES CPU MEMORY DISK-FREE VERSION PROBLEMS", func(n api.Node) []string {
+		lister(a, "List nodes", (*client.Client).Nodes, "NAME STATE ROLE ADDRESS PARTITION INSTANCES CPU MEMORY GPU DISK-FREE VERSION PROBLEMS", func(n api.Node) []string {
 			return []string{
-				n.Name, string(n.State), string(n.Role), n.Address, strconv.Itoa(n.Instances), fmt.Sprintf("%v/%v", n.CPUReserved, n.CPU),
-				n.MemoryReserved.Rounded() + "/" + n.Memory.Rounded(), strings.TrimPrefix(n.DiskFree.Rounded(), "0B"), n.Version, strings.Join(n.Problems, "; "),
+				n.Name, string(n.State), string(n.Role), n.Address, n.Partition, strconv.Itoa(n.Instances), fmt.Sprintf("%v/%v", n.CPUReserved, n.CPU),
+				n.MemoryReserved.Rounded() + "/" + n.Memory.Rounded(), gpusOf(n), strings.TrimPrefix(n.DiskFree.Rounded(), "0B"), n.Version, strings.Join(n.Problems, "; "),
 			}
 		}),
-		a.joinToken(),
+		a.joinToken(), a.setNode(names),
 		a.simple("freeze NODE", "Keep new instances off a node", names, (*client.Client).FreezeNode),
 		drain,
 		a.simple("resume NODE", "Let a frozen or drained node take work again", names, (*client.Client).ResumeNode),
@@ -120,12 +120,63 @@ func (a *app) joinToken() *cobra.Command {
 	return command
 }
 
-func (a *app) tenantCommands() *cobra.Command {
-	return group("tenant", "Manage the owners of blueprints, networks and images",
-		lister(a, "List tenants", (*client.Client).Tenants, "NAME", func(t api.Tenant) []string { return []string{t.Name} }),
-		a.simple("create NAME", "Make a tenant, such as eng/web, and those above it", cobra.NoFileCompletions,
-			func(c *client.Client, ctx context.Context, name string) error {
-				return c.CreateTenant(ctx, api.Tenant{Name: name})
-			}),
-		a.simple("rm NAME", "Remove a tenant that owns nothing", completeNames(a, (*client.Client).Tenants, func(t api.Tenant) string { return t.Name }), (*client.Client).RemoveTenant))
+func (a *app) setNode(names cobra.CompletionFunc) *cobra.Command {
+	var change api.NodeChange
+	var labels []string
+	var overcommit, dedicated string
+	command := a.simple("set NODE", "Change a node's partition, labels or overcommit; its instances stay", names,
+		func(c *client.Client, ctx context.Context, name string) error { return c.ChangeNode(ctx, name, change) })
+	command.Example = "  hostler node set n7 --partition gpu --label rack=r2\n  hostler node set n3 --dedicated db --overcommit cpu=4,memory=1"
+	flags := command.Flags()
+	flags.StringVar(&change.Partition, "partition", "", "move it to this partition")
+	flags.StringArrayVar(&labels, "label", nil, "set a KEY=VALUE, or remove one with KEY=; may be repeated")
+	flags.StringVar(&dedicated, "dedicated", "", "keep it for workloads with on: {dedicated: NAME}; empty to end that")
+	flags.StringVar(&overcommit, "overcommit", "", "how many times its hardware it may be promised: a ratio for both, or cpu=4,memory=1.2")
+	command.PreRunE = func(*cobra.Command, []string) (err error) {
+		if flags.Changed("dedicated") {
+			labels = append(labels, api.LabelDedicated+"="+dedicated)
+		}
+		if change.Labels, err = pairs("label", labels); err == nil && flags.Changed("overcommit") {
+			change.Overcommit, err = parseOvercommit(overcommit)
+		}
+		if err == nil && change.Partition == "" && change.Labels == nil && change.Overcommit == (api.Overcommit{}) {
+			return badInputf("say what to change, with --partition, --label, --dedicated or --overcommit")
+		}
+		return err
+	}
+	return command
+}
+
+func parseOvercommit(text string) (o api.Overcommit, err error) {
+	for part := range strings.SplitSeq(text, ",") {
+		name, value, named := strings.Cut(part, "=")
+		if !named {
+			name, value = "", name
+		}
+		ratio, _ := api.ParseNumber(value)
+		if ratio < 0.1 || ratio > 100 || named && name != "cpu" && name != "memory" {
+			return o, badInputf("--overcommit %q: give a ratio from 0.1 to 100, like 2 or cpu=4,memory=1.2", text)
+		}
+		if name != "memory" {
+			o.CPU = ratio
+		}
+		if name != "cpu" {
+			o.Memory = ratio
+		}
+	}
+	return o, nil
+}
+
+// gpusOf spells how much of a node's GPUs is reserved, or "" if it has none.
+func gpusOf(node api.Node) string {
+	reserved, count := 0.0, 0
+	for _, device := range node.Devices {
+		if device.Kind == api.KindGPU {
+			reserved, count = reserved+device.Reserved, count+1
+		}
+	}
+	if count == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.4g/%d", reserved, count)
 }

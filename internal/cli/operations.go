@@ -76,7 +76,11 @@ func progressOf(operation *api.Operation) (lines []string) {
 		width = max(width, len(step.Workload))
 	}
 	for _, step := range operation.Steps {
-		line := fmt.Sprintf("%-*s  %d/%d %s", width, step.Workload, step.Ready, step.Count, map[bool]string{false: "ready", true: "moved"}[operation.Kind == api.OperationDrain])
+		done := map[bool]string{false: "ready", true: "succeeded"}[step.Job]
+		if operation.Kind == api.OperationDrain {
+			done = "moved"
+		}
+		line := fmt.Sprintf("%-*s  %d/%d %s", width, step.Workload, step.Ready, step.Count, done)
 		if operation.Kind == api.OperationDestroy {
 			line = fmt.Sprintf("%-*s  %s", width, step.Workload, map[bool]string{false: "stopping", true: "removed"}[step.Done])
 		} else if step.Waiting != "" && operation.State == api.OperationRunning {

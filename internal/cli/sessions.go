@@ -5,8 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
+	"sync"
 	"time"
+
+	"github.com/hostler/hostler/internal/wake"
 
 	"github.com/spf13/cobra"
 
@@ -60,21 +64,32 @@ func (a *app) exec() *cobra.Command {
 type runFlags struct {
 	sessionFlags
 	kind, cpu, memory, entrypoint string
-	allow, networks               []string
+	allow, networks, on, devices  []string
+	needs                         api.Template
+	priority                      int
+	preemptible                   bool
 }
 
 func (a *app) run() *cobra.Command {
 	var flags runFlags
 	command := &cobra.Command{
 		Use: "run [--kind K] IMAGE [-- COMMAND [ARG...]]", Short: "Run one instance, attached, and remove it afterwards",
-		Long: "Run one instance, attached, remove it afterwards, and exit with its status. Input from a pipe or a\n" +
-			"file is passed on; a terminal's needs -i. A process has no image: hostler run --kind process -- COMMAND.",
+		Long: "Run one instance, attached, remove it afterwards, and exit with its status. It queues if there is no room.\n" +
+			"Input from a pipe or a file is passed on; a terminal's needs -i.\nA process has no image: hostler run --kind process -- COMMAND.",
 		Args: arity(1, math.MaxInt), ValidArgsFunction: a.completeImages(),
 	}
 	flags.add(command)
 	command.Flags().StringVar(&flags.kind, "kind", string(api.KindContainer), "container or process")
 	command.Flags().StringVar(&flags.cpu, "cpu", "", "cores to reserve (default 0.1)")
 	command.Flags().StringVar(&flags.memory, "memory", "", "memory to reserve and enforce, like 256Mi")
+	command.Flags().Float64Var(&flags.needs.GPU, "gpu", 0, "whole GPUs, or below 1 a part of one")
+	command.Flags().StringSliceVar(&flags.needs.GPUModel, "gpu-model", nil, "the models that will do")
+	command.Flags().StringArrayVar(&flags.devices, "device", nil, "one device of this CDI kind, like example.com/fpga; may be repeated")
+	command.Flags().StringVar(&flags.needs.Partition, "partition", "", "run in this partition")
+	command.Flags().StringArrayVar(&flags.on, "on", nil, "a LABEL=VALUE that its node must have; may be repeated")
+	command.Flags().IntVar(&flags.priority, "priority", api.DefaultPriority, "its place among the tenant's work; higher goes first")
+	command.Flags().BoolVar(&flags.preemptible, "preemptible", false, "let it be evicted to even out the tenants' shares")
+	command.Flags().DurationVar((*time.Duration)(&flags.needs.Timeout), "timeout", 0, "stop it after it has run this long")
 	command.Flags().StringVar(&flags.entrypoint, "entrypoint", "", "replace the image's ENTRYPOINT; empty to clear it")
 	command.Flags().StringArrayVar(&flags.networks, "network", nil, "be on this network instead of the default one; may be repeated")
 	command.Flags().StringArrayVar(&flags.allow, "allow", nil, "allow connections to TARGET:PORTS, like outside:443,53/udp or shop/db:5432; may be repeated")
@@ -90,6 +105,13 @@ func (a *app) run() *cobra.Command {
 }
 
 func (f *runFlags) request(command *cobra.Command, args []string) (r api.RunRequest, err error) {
+	r.Template, r.Priority, r.Preemptible = f.needs, &f.priority, &f.preemptible
+	for _, kind := range f.devices {
+		r.Devices = append(r.Devices, api.DeviceRequest{Kind: kind})
+	}
+	if r.On, err = pairs("on", f.on); err != nil {
+		return r, err
+	}
 	r.Kind, r.User, r.Workdir, r.Networks, r.Command = api.Kind(f.kind), f.user, f.workdir, f.networks, args
 	if dash := command.ArgsLenAtDash(); dash > 0 || dash < 0 && r.Kind != api.KindProcess {
 		r.Image, r.Command = args[0], args[1:]
@@ -129,9 +151,29 @@ func (f *runFlags) carryOut(ctx context.Context, c *client.Client, request api.R
 		defer cancel()
 		_ = c.EndRun(ctx, instance.ID)
 	}()
+	waiting, attached := context.WithCancel(ctx)
+	var telling sync.WaitGroup
+	telling.Go(func() { tellWhyPending(waiting, c, instance.ID) })
 	session, err := c.Attach(ctx, instance.ID, f.size())
-	if err != nil {
+	attached()
+	if telling.Wait(); err != nil {
 		return err
 	}
-	return f.join(ctx, session)
+	if err = f.join(ctx, session); err != nil {
+		events, _ := c.Events(ctx, instance.ID)
+		if at := slices.IndexFunc(events, func(event api.Event) bool { return event.Code == "instance.evicted" }); at >= 0 {
+			note("hostler: it was %s", events[at].Message)
+		}
+	}
+	return err
+}
+
+// tellWhyPending says once why a run has to wait, if it does.
+func tellWhyPending(ctx context.Context, c *client.Client, id string) {
+	for wake.Sleep(ctx, 300*time.Millisecond) {
+		if instance, err := c.Instance(ctx, id); err == nil && instance.State == api.StatePending && instance.Reason != "" {
+			note("queued: %s; `hostler why %s` says more", instance.Reason, id)
+			return
+		}
+	}
 }

@@ -2,7 +2,6 @@ package control
 
 import (
 	"maps"
-	"reflect"
 	"slices"
 
 	"github.com/hostler/hostler/api"
@@ -12,24 +11,24 @@ import (
 )
 
 // expandBlueprint makes a blueprint's services and policy match its record.
-func expandBlueprint(tx *store.Tx, key string) error {
+func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 	blueprint := state.Blueprints.Get(tx.View, key)
 	if blueprint == nil {
 		return nil
 	}
 	// Removals come first, because they may free a port that another service now publishes.
 	for _, service := range state.ServicesByBlueprint.Find(tx.View, key) {
-		if _, wanted := blueprint.Spec.Services[service.Workload.Workload]; tx.Full() {
+		if _, wanted := blueprint.Spec.Workload(service.Workload.Workload); tx.Full() {
 			return nil
 		} else if !wanted || blueprint.Deleting {
 			removed := *service
-			removed.Deleting, removed.Count, removed.Publish, removed.Floating = true, 0, nil, nil
+			removed.Deleting, removed.Count, removed.Publish, removed.Floating, removed.Pins = true, 0, nil, nil, nil
 			state.Services.Put(tx, removed)
 		}
 	}
 	switch {
 	case !blueprint.Deleting:
-		if err := putServices(tx, blueprint); err != nil || tx.Full() {
+		if err := c.putServices(tx, blueprint); err != nil || tx.Full() {
 			return err
 		}
 	case state.ServicesByBlueprint.Count(tx.View, key) == 0:
@@ -50,19 +49,21 @@ func expanded(v *store.View, blueprint *state.Blueprint) bool {
 	return policy != nil && policy.Serial == blueprint.Serial
 }
 
-func putServices(tx *store.Tx, blueprint *state.Blueprint) error {
-	names := slices.Sorted(maps.Keys(blueprint.Spec.Services))
+func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error {
+	workloads := blueprint.Spec.Workloads()
+	names := slices.Sorted(maps.Keys(workloads))
 	dependents := map[string][]string{}
 	for _, name := range names {
-		for _, earlier := range blueprint.Spec.Services[name].After {
+		for _, earlier := range workloads[name].After {
 			dependents[earlier] = append(dependents[earlier], name)
 		}
 	}
 	for _, name := range names {
-		spec := blueprint.Spec.Services[name]
+		spec := workloads[name]
 		service := state.Service{
-			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Port: listensOn(spec), After: spec.After},
+			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Port: listensOn(spec.Service), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
+			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch,
 		}
 		old := state.Services.Get(tx.View, service.Key())
 		var was state.Service
@@ -71,17 +72,21 @@ func putServices(tx *store.Tx, blueprint *state.Blueprint) error {
 		}
 		var err error
 		if service.Interfaces, err = interfacesFor(tx, service.Tenant, spec.Template, servicePool, was.Interfaces); err == nil {
-			service.Floating, err = floatingFor(tx, service.Tenant, spec, was.Floating)
+			service.Floating, err = floatingFor(tx, service.Tenant, spec.Service, was.Floating)
 		}
 		if service.Blocked = was.Blocked; err != nil {
 			return err
 		}
-		if old != nil && reflect.DeepEqual(*old, service) {
-			continue
-		}
 		if state.Templates.Get(tx.View, service.Template) == nil {
-			template := link.Template{Spec: spec.Template, Image: blueprint.Images[name]}
-			state.Templates.Put(tx, state.Template{Template: template, Hash: service.Template})
+			state.Templates.Put(tx, blueprint.Template(name))
+		}
+		if service.PerNode {
+			service.Pins = was.Pins
+			c.pin(tx.View, &service)
+		}
+		service.Progress, service.Arrival = progressAfter(was, service, blueprint.Attempt), was.Arrival
+		if old == nil || was.Template != service.Template || was.Count < service.Count || was.Progress.Run != service.Progress.Run {
+			service.Arrival = now()
 		}
 		state.Services.Put(tx, service)
 		if old != nil {

@@ -10,6 +10,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/hostler/hostler/internal/schedule"
+
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -36,6 +38,11 @@ type Controller struct {
 	// connected holds the nodes that have a link, and silences since when the others have had none.
 	connected map[string]bool
 	silences  map[string]silence
+	// images holds the digests of those that each node has ready.
+	images map[string][]string
+	// mirror is reached through scheduling, and decided is what of its last pass is still to be stored.
+	mirror  *mirror
+	decided schedule.Outcome
 }
 
 // A loop reconciles one key at a time. A step that fills its transaction simply
@@ -54,13 +61,13 @@ const everything = "*"
 func New(ctx context.Context, s *store.Store, config Config) (*Controller, error) {
 	c := &Controller{
 		store: s, config: config, bell: wake.NewBell(),
-		connected: map[string]bool{}, silences: map[string]silence{},
+		connected: map[string]bool{}, silences: map[string]silence{}, images: map[string][]string{},
 	}
 	newLoop := func(name string, step func(*store.Tx, string) error) loop {
 		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}}
 	}
-	c.blueprints = newLoop("blueprints", expandBlueprint)
-	c.services = newLoop("services", reconcileService)
+	c.blueprints = newLoop("blueprints", c.expandBlueprint)
+	c.services = newLoop("services", c.reconcileService)
 	c.placement = newLoop("placement", c.placePending)
 	c.departures = newLoop("departures", releaseWithdrawn)
 	c.networks = newLoop("networks", collectNetwork)
@@ -72,6 +79,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 			c.lastEvent = event.Sequence
 		}
 	})
+	s.Shadow(c.shadow)
 	if err := c.inSteps(ctx, c.unlinkAllNodes); err != nil {
 		return nil, err
 	}

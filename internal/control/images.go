@@ -47,7 +47,7 @@ func (c *Controller) RemoveImage(ctx context.Context, tenant, name string) error
 func ImageUsers(v *store.View) map[string][]string {
 	users := map[string][]string{}
 	for _, blueprint := range state.Blueprints.All(v) {
-		for name, service := range blueprint.Spec.Services {
+		for name, service := range blueprint.Spec.Workloads() {
 			if service.Image != "" {
 				key := state.ImageKey(blueprint.Spec.Tenant, service.Image)
 				users[key] = append(users[key], blueprint.Spec.Name+"/"+name)

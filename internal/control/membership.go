@@ -1,8 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"time"
 
@@ -125,6 +127,35 @@ func (c *Controller) Restrict(ctx context.Context, name string, frozen bool) err
 		return nil
 	})
 }
+
+// ChangeNode changes a node's settings. The instances that it has stay.
+func (c *Controller) ChangeNode(ctx context.Context, name string, change api.NodeChange) error {
+	return c.store.Update(ctx, func(tx *store.Tx) error {
+		node, err := state.FindNode(tx.View, name)
+		if err = cmp.Or(err, state.CheckPartition(tx.View, change.Partition)); err != nil {
+			return err
+		}
+		labels := map[string]string{}
+		maps.Copy(labels, node.Labels)
+		for key, value := range change.Labels {
+			if err := api.CheckNodeLabel(key, value); err != nil {
+				return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
+			}
+			if labels[key] = value; value == "" && node.Machine.Labels[key] == "" {
+				delete(labels, key)
+			}
+		}
+		if len(labels) > maxLabels {
+			return api.Problemf(http.StatusUnprocessableEntity, "%d labels is over the limit of %d", len(labels), maxLabels)
+		}
+		node.Labels, node.Partition = labels, cmp.Or(change.Partition, node.Partition)
+		node.Overcommit = api.Overcommit{CPU: cmp.Or(change.Overcommit.CPU, node.Overcommit.CPU), Memory: cmp.Or(change.Overcommit.Memory, node.Overcommit.Memory)}
+		state.Nodes.Put(tx, node)
+		return nil
+	})
+}
+
+const maxLabels = 256
 
 // Drain moves a node's instances to other nodes, and keeps new ones off it.
 func (c *Controller) Drain(ctx context.Context, request Request, name string) (api.Operation, error) {

@@ -9,10 +9,11 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// mustMove reports whether an instance is on a node that is being drained. One that has finished stays, or it would run again.
+// mustMove reports whether an instance is on a node that is being drained. One that has finished stays, or it
+// would run again, and so does one that belongs to the node.
 func mustMove(v *store.View, instance *state.Instance) bool {
 	node := state.Nodes.Get(v, instance.Node)
-	return node != nil && node.Draining && !instance.Status.State.Finished()
+	return node != nil && node.Draining && !instance.Status.State.Finished() && instance.Pinned == ""
 }
 
 func isExclusive(v *store.View, instance *state.Instance) bool {
@@ -28,7 +29,7 @@ func onSilentNode(v *store.View, instance *state.Instance) bool {
 // handOver stops an instance that is leaving once its successor, which may be nil, serves. If its drain has been called off, it stays instead.
 func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.Service) {
 	switch {
-	case leaving.Index >= service.Count || !leaving.Served || successor != nil && successor.Settled():
+	case !service.Keeps(leaving) || !leaving.Served || successor != nil && successor.Settled():
 		retire(tx, leaving)
 	case !mustMove(tx.View, leaving) && !onSilentNode(tx.View, leaving):
 		if successor != nil {
@@ -43,13 +44,14 @@ func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.S
 }
 
 // canHandBack reports whether an instance that its node could never start has another to try.
-func canHandBack(v *store.View, instance *state.Instance, service *state.Service) bool {
+func (c *Controller) canHandBack(v *store.View, instance *state.Instance, service *state.Service) bool {
 	if !instance.Heard() || !instance.Status.Refused {
 		return false
 	}
-	request := requestOf(v, instance)
+	request := nextRequest(v, service, instance.Pinned)
 	request.Avoid = append(slices.Clone(service.Avoid), instance.Node)
-	return snapshot(v).Choose(request) != ""
+	node, _ := c.elsewhere(v, instance, request)
+	return node != "" && !slices.Contains(request.Avoid, node)
 }
 
 // successorOf returns the instance that has taken a leaving one's index, or nil.
@@ -63,12 +65,12 @@ func successorOf(v *store.View, leaving *state.Instance) *state.Instance {
 }
 
 // assessDrain counts, for each service, the instances that have left the node.
-func assessDrain(v *store.View, operation *state.Operation) (p progress) {
+func (c *Controller) assessDrain(v *store.View, operation *state.Operation) (p progress) {
 	p.steps = slices.Clone(operation.Steps)
 	left := map[string]*serviceProgress{}
 	var noRoom obstacle
 	for _, instance := range state.ByName(state.InstancesByNode.Find(v, operation.Node)) {
-		if instance.Lost || !instance.Stop && instance.Status.State.Finished() {
+		if instance.Lost || !instance.HoldsRoom() || instance.Pinned != "" || !instance.Stop && instance.Status.State.Finished() {
 			continue
 		}
 		name := instance.Blueprint + "/" + instance.Workload.Workload
@@ -81,7 +83,7 @@ func assessDrain(v *store.View, operation *state.Operation) (p progress) {
 		s := cmp.Or(left[name], &serviceProgress{})
 		left[name] = s
 		s.step.Count++
-		s.assessMove(v, instance)
+		c.assessMove(v, s, instance)
 	}
 	for i, step := range p.steps {
 		s := cmp.Or(left[step.Workload], &serviceProgress{})
@@ -93,31 +95,33 @@ func assessDrain(v *store.View, operation *state.Operation) (p progress) {
 		p.failure = cmp.Or(p.failure, noRoom)
 	}
 	if p.waiting = cmp.Or(p.waiting, noRoom); p.waiting.cause == "" {
-		p.waiting = unreadySuccessor(v, p.steps)
+		p.waiting = c.unreadySuccessor(v, p.steps)
 	}
 	return p
 }
 
-func (s *serviceProgress) assessMove(v *store.View, instance *state.Instance) {
+func (c *Controller) assessMove(v *store.View, s *serviceProgress, instance *state.Instance) {
 	service, successor := state.Services.Get(v, instance.WorkloadKey()), successorOf(v, instance)
 	switch {
 	case instance.Stop:
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is stopping"))
 	case service == nil:
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "belongs to a `hostler run`, which cannot move"))
+	case instance.Job:
+		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is a job that is not preemptible, and may finish first"))
 	case !instance.Leaving && service.Blocked != "":
 		s.noRoom = obstacle{cause: service.Blocked}
 	case !instance.Leaving || successor == nil:
 		// An exclusive instance stops before its successor starts, and so only while its siblings serve.
-		siblings := assessService(v, service, state.Blueprints.Get(v, service.BlueprintKey()), "")
+		siblings := c.assessService(v, service, state.Blueprints.Get(v, service.BlueprintKey()), "")
 		if stuck := cmp.Or(siblings.failure, siblings.noRoom); stuck.cause != "" && isExclusive(v, instance) {
 			s.noRoom = obstacleAt(instance, "stays, because %s", stuck.cause)
 		} else {
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is waiting for its turn"))
 		}
 	case successor.Node == "" && !successor.Held:
-		s.assessPending(v, successor)
-	case successor.Failing() && !canHandBack(v, successor, service):
+		c.assessPending(v, s, successor)
+	case successor.Failing() && !c.canHandBack(v, successor, service):
 		s.failure = cmp.Or(s.failure, obstacleAt(successor, "stays, because its replacement failed: %s", successor.Status.Reason))
 	default:
 		s.busy = cmp.Or(s.busy, obstacleAt(successor, "is starting elsewhere%s", because(true, successor.Status.Reason)))
@@ -125,16 +129,16 @@ func (s *serviceProgress) assessMove(v *store.View, instance *state.Instance) {
 }
 
 // unreadySuccessor makes a drain wait for the instances that could start only after theirs had stopped.
-func unreadySuccessor(v *store.View, steps []api.Step) obstacle {
+func (c *Controller) unreadySuccessor(v *store.View, steps []api.Step) obstacle {
 	for _, step := range steps {
 		target, err := state.Resolve(v, api.DefaultTenant, step.Workload)
 		service := state.Services.Get(v, target.WorkloadKey())
-		if err != nil || service == nil || !state.Templates.Get(v, service.Template).Spec.Exclusive {
+		if err != nil || service == nil || service.Batch != nil || !state.Templates.Get(v, service.Template).Spec.Exclusive {
 			continue
 		}
 		holders := slices.DeleteFunc(target.Instances(v), func(i *state.Instance) bool { return i.Leaving })
 		if len(holders) < service.Count || slices.ContainsFunc(holders, func(i *state.Instance) bool {
-			return !i.Served && !i.Settled() && !i.Failing() && (i.Node != "" || i.Status.Reason == "")
+			return !i.Served && !i.Settled() && !i.Failing() && (i.Node != "" || !i.Held && !c.reasonOf(v, i).Blocked)
 		}) {
 			return obstacle{cause: step.Workload + " is starting elsewhere"}
 		}

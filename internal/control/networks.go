@@ -138,10 +138,11 @@ func networkFaults(v *store.View, spec api.Blueprint) (faults []api.FieldError) 
 	find := finder(v, spec.Tenant, declared)
 	// What the blueprint needs of each range, beside what others have taken.
 	needs, own := map[string]int{}, state.ServicesByBlueprint.Find(v, link.BlueprintKey(spec.Tenant, spec.Name))
-	for _, name := range slices.Sorted(maps.Keys(spec.Services)) {
-		service := spec.Services[name]
+	workloads := spec.Workloads()
+	for _, name := range slices.Sorted(maps.Keys(workloads)) {
+		service := workloads[name]
 		if message := interfaceFault(service.Template, find); message != "" {
-			fail(message, "services", name, "networks")
+			fail(message, service.Section(), name, "networks")
 		}
 		for _, network := range service.NetworkNames() {
 			needs[network]++

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -53,6 +54,10 @@ func (c *Controller) NodeConnected(ctx context.Context, who Credential, machine 
 			return &link.Refusal{Fatal: true, Reason: err.Error()}
 		}
 		if node.Machine.Version == "" {
+			if err := state.CheckPartition(tx.View, machine.Partition); err != nil {
+				return &link.Refusal{Fatal: true, Reason: "--partition: " + err.Error()}
+			}
+			node.Partition = cmp.Or(node.Partition, machine.Partition)
 			c.nodeEvent(tx, node.Name, api.SeverityInfo, "node.joined", "joined at "+machine.Address.String())
 		}
 		node.Machine, node.Linked = machine, false
@@ -118,6 +123,10 @@ func (c *Controller) observeNode(tx *store.Tx, node state.Node, report link.Repo
 	if report.Machine != nil {
 		node.Machine = *report.Machine
 	}
+	if report.Images != nil {
+		c.images[node.Name] = report.Images
+		c.scheduling(tx.View, func(m *mirror) { m.SetImages(node.Name, report.Images) })
+	}
 	if report.Originals != nil && !slices.Equal(report.Originals, node.Originals) {
 		node.Originals = report.Originals
 	}
@@ -139,9 +148,10 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 	if status.Gone && instance.Stop {
 		c.instanceEvent(tx, instance, api.SeverityInfo, "instance.removed", "stopped and removed")
 		forget(tx, instance)
+		succeed(tx, instance)
 		return
 	}
-	if status.Generation < instance.Status.Generation {
+	if status.Generation < instance.Status.Generation || !instance.Ended.IsZero() {
 		return
 	}
 	was := instance.Status
@@ -171,6 +181,9 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		observed.NetworkGeneration = nextGeneration(tx)
 	}
 	observed.Status, observed.Served = status, instance.Served || status.Ready
+	if instance.Job && observed.Heard() && status.State.Finished() && instance.Ended.IsZero() {
+		observed.Ended = now()
+	}
 	observed.Stop = instance.Stop || instance.Attached && status.State.Finished()
 	state.Instances.Put(tx, observed)
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hostler/hostler/internal/schedule"
+
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -19,7 +21,7 @@ func (c *Controller) advanceOperations(tx *store.Tx, subject string) error {
 			return nil
 		}
 		operation := *running
-		progress := assess(tx.View, &operation)
+		progress := c.assess(tx.View, &operation)
 		operation.Steps = progress.steps
 		switch {
 		case progress.failure.cause != "":
@@ -29,6 +31,9 @@ func (c *Controller) advanceOperations(tx *store.Tx, subject string) error {
 			c.endOperation(tx, operation, api.OperationSucceeded, "")
 		case !time.Now().Before(operation.Deadline):
 			operation.Culprit = progress.waiting.instance
+			if slices.ContainsFunc(progress.steps, func(step api.Step) bool { return step.Job && !step.Done }) {
+				progress.waiting.cause += "; jobs go on all the same"
+			}
 			c.endOperation(tx, operation, api.OperationFailed,
 				fmt.Sprintf("timed out after %s: %s", api.Duration(operation.Deadline.Sub(operation.Started)), progress.waiting.cause))
 		default:
@@ -71,11 +76,11 @@ type progress struct {
 	waiting, failure obstacle
 }
 
-func assess(v *store.View, operation *state.Operation) (p progress) {
+func (c *Controller) assess(v *store.View, operation *state.Operation) (p progress) {
 	blueprint := state.Blueprints.Get(v, operation.Subject())
 	switch {
 	case operation.Kind == api.OperationDrain:
-		return assessDrain(v, operation)
+		return c.assessDrain(v, operation)
 	case blueprint == nil && operation.Kind == api.OperationDestroy:
 		for _, step := range operation.Steps {
 			p.steps = append(p.steps, api.Step{Workload: step.Workload, Done: true})
@@ -89,10 +94,10 @@ func assess(v *store.View, operation *state.Operation) (p progress) {
 	var noRoom, idle obstacle
 	generation := state.Policies.Get(v, blueprint.Key()).NetworkGeneration
 	for _, service := range state.ServicesByBlueprint.Find(v, blueprint.Key()) {
-		if operation.Workload != "" && operation.Workload != service.Workload.Workload {
+		if cmp.Or(operation.Workload, service.Workload.Workload) != service.Workload.Workload || operation.Kind == api.OperationRestart && operation.Workload == "" && service.Batch != nil {
 			continue
 		}
-		s := assessService(v, service, blueprint, operation.Instance)
+		s := c.assessService(v, service, blueprint, operation.Instance)
 		p.steps, generation = append(p.steps, s.step), max(generation, s.generation)
 		p.waiting, p.failure = cmp.Or(p.waiting, s.busy), cmp.Or(p.failure, s.failure)
 		noRoom, idle = cmp.Or(noRoom, s.noRoom), cmp.Or(idle, s.held)
@@ -110,14 +115,22 @@ func assess(v *store.View, operation *state.Operation) (p progress) {
 
 // roomIsFinal reports that nothing which is under way could make more room.
 func roomIsFinal(v *store.View) bool {
-	return state.InstancesStopping.Count(v, state.Yes) == 0 &&
+	return state.InstancesStopping.Count(v, state.Yes)+state.InstancesWorking.Count(v, state.Yes) == 0 &&
 		!slices.ContainsFunc(state.NodesUnlinked.Find(v, state.Yes), func(node *state.Node) bool { return node.State != api.NodeDown })
 }
 
 // isStranded reports whether an instance on a node that is down will not be placed elsewhere soon.
-func isStranded(v *store.View, instance *state.Instance, node *state.Node) bool {
-	return node.State == api.NodeDown && !node.Removed && (patienceFor(v, instance, node) > 2*downAfter ||
-		!instance.Stop && (instance.Status.State.Finished() || misfit(snapshot(v), requestOf(v, instance)) != ""))
+func (c *Controller) isStranded(v *store.View, instance *state.Instance, node *state.Node) bool {
+	switch {
+	case node.State != api.NodeDown || node.Removed:
+		return false
+	case patienceFor(v, instance, node) > 2*downAfter:
+		return true
+	case instance.Stop:
+		return false
+	}
+	_, misfit := c.elsewhere(v, instance, nil)
+	return instance.Status.State.Finished() || misfit != ""
 }
 
 // serviceProgress sorts a service's obstacles by whether they pass by themselves.
@@ -129,11 +142,18 @@ type serviceProgress struct {
 }
 
 // assessService looks at a service's instances, or at only one if its ID is given.
-func assessService(v *store.View, service *state.Service, blueprint *state.Blueprint, only string) (s serviceProgress) {
+func (c *Controller) assessService(v *store.View, service *state.Service, blueprint *state.Blueprint, only string) (s serviceProgress) {
+	defer func() {
+		s.step.Waiting = cmp.Or(s.failure, s.busy, s.noRoom, s.held).cause
+		s.step.Done = s.step.Waiting == ""
+	}()
+	if service.Batch != nil {
+		return c.assessJob(v, service)
+	}
 	s.step = api.Step{Workload: service.Workload.Workload, Count: service.Count}
 	instances := state.ByName(state.InstancesByWorkload.Find(v, service.Key()))
 	instances = slices.DeleteFunc(instances, func(instance *state.Instance) bool {
-		return instance.Lost || instance.Leaving && !instance.Stop && only == ""
+		return instance.Lost || (instance.Leaving && !instance.Stop || isExcused(v, instance)) && only == ""
 	})
 	if only != "" {
 		instances = slices.DeleteFunc(instances, func(instance *state.Instance) bool { return instance.ID != only })
@@ -145,11 +165,11 @@ func assessService(v *store.View, service *state.Service, blueprint *state.Bluep
 	for _, instance := range instances {
 		node := state.Nodes.Get(v, instance.Node)
 		switch {
-		case node != nil && isStranded(v, instance, node):
+		case node != nil && c.isStranded(v, instance, node):
 			s.failure = cmp.Or(s.failure, obstacleAt(instance, "is on %s, which has gone silent; check that `hostler up` runs there", node.Name))
 		case node != nil && !node.Linked:
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is on %s, which is silent", node.Name))
-		case instance.Stop || instance.Index >= service.Count:
+		case instance.Stop || !service.Keeps(instance):
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is stopping%s", because(instance.Stop && instance.Status.State == api.StateStopping, instance.Status.Reason)))
 		case !current(instance, service) && only == "":
 			if fetched := instance.Status.Next; fetched.Error != "" && fetched.Prefetch == wantedImage(v, instance, service, blueprint) {
@@ -161,12 +181,12 @@ func assessService(v *store.View, service *state.Service, blueprint *state.Bluep
 		case instance.Settled():
 			s.step.Ready++
 			s.generation = max(s.generation, instance.NetworkGeneration)
-		case canHandBack(v, instance, service):
+		case c.canHandBack(v, instance, service):
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "goes to another node: %s", instance.Status.Reason))
 		case instance.Held:
 			s.held = cmp.Or(s.held, obstacleAt(instance, "is %s", instance.Status.Reason))
 		case instance.Node == "":
-			s.assessPending(v, instance)
+			c.assessPending(v, &s, instance)
 		case instance.Failing() && (instance.Attempt == blueprint.Attempt || instance.Status.State == api.StateRunning):
 			s.failure = cmp.Or(s.failure, obstacleAt(instance, "failed: %s", instance.Status.Reason))
 		case instance.Heard() && instance.Status.State == api.StateRunning:
@@ -176,13 +196,11 @@ func assessService(v *store.View, service *state.Service, blueprint *state.Bluep
 		}
 	}
 	if outdated != nil && s.noRoom.cause == "" {
-		s.assessOutdated(v, outdated, service)
+		c.assessOutdated(v, &s, outdated, service)
 	}
 	if len(instances) < s.step.Count || service.Deleting {
 		s.busy = cmp.Or(s.busy, obstacle{cause: service.Blueprint + "/" + service.Workload.Workload + " is being updated"})
 	}
-	s.step.Waiting = cmp.Or(s.failure, s.busy, s.noRoom, s.held).cause
-	s.step.Done = s.step.Waiting == ""
 	return s
 }
 
@@ -193,22 +211,30 @@ func because(applies bool, reason string) string {
 	return ": " + reason
 }
 
-// assessPending asks the scheduler afresh, because the stored reason may be a moment old.
-func (s *serviceProgress) assessPending(v *store.View, instance *state.Instance) {
+// reasonOf says why an instance that is not held has no node.
+func (c *Controller) reasonOf(v *store.View, instance *state.Instance) schedule.Reason {
+	return cmp.Or(ask(c, v, func(m *mirror) schedule.Reason { return m.Reason(instance.ID, now()) }), schedule.Reason{Text: instance.Status.Reason, Blocked: instance.Status.Reason != ""})
+}
+
+func (c *Controller) assessPending(v *store.View, s *serviceProgress, instance *state.Instance) {
 	if s.noRoom.cause != "" || s.busy.cause != "" {
 		return
 	}
-	if why := misfit(snapshot(v), requestOf(v, instance)); why != "" && instance.Status.Reason != "" {
-		s.noRoom = obstacle{cause: instance.Name() + " is pending: " + why}
-	} else {
-		s.busy = obstacle{cause: instance.Name() + " is pending" + because(true, instance.Status.Reason)}
+	why := c.reasonOf(v, instance)
+	switch cause := (obstacle{cause: instance.Name() + " is pending" + because(why.Blocked, why.Text)}); {
+	case why.Never && !nodesAreReturning(v):
+		s.failure = cmp.Or(s.failure, cause)
+	case why.Blocked:
+		s.noRoom = cause
+	default:
+		s.busy = cause
 	}
 }
 
-func (s *serviceProgress) assessOutdated(v *store.View, instance *state.Instance, service *state.Service) {
+func (c *Controller) assessOutdated(v *store.View, s *serviceProgress, instance *state.Instance, service *state.Service) {
 	if waiting := waitingFor(v, service); waiting != "" {
 		s.held = cmp.Or(s.held, obstacle{cause: instance.Name() + " is " + waiting})
-	} else if why := replacementMisfit(v, instance, service); why != "" && instance.Served {
+	} else if why := c.replacementMisfit(v, instance, service); why != "" && instance.Served {
 		s.noRoom = obstacle{cause: why}
 	} else if instance.Next != instance.Status.Next.Prefetch {
 		s.busy = cmp.Or(s.busy, obstacle{cause: instance.Name() + " goes on while the new image is pulled"})

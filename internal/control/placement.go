@@ -1,7 +1,9 @@
 package control
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
@@ -10,108 +12,133 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// placePending gives nodes to the instances that have none, oldest first.
-func (c *Controller) placePending(tx *store.Tx, _ string) error {
-	waiting := state.ByName(state.InstancesToPlace.Find(tx.View, state.Yes))
-	// After an election the nodes come back one by one, and the first must not get everything.
-	if len(waiting) == 0 || slices.ContainsFunc(state.NodesUnlinked.Find(tx.View, state.Yes), func(node *state.Node) bool { return node.State == api.NodeUp }) {
+// passSize is how many instances, or gangs, one pass of the scheduler serves before other work gets a turn.
+const passSize = 500
+
+// scheduling calls use with the scheduler's picture as it was before this transaction.
+// A panic may leave that half changed, so the next call then makes it afresh.
+func (c *Controller) scheduling(v *store.View, use func(*mirror)) {
+	m := c.mirror
+	if c.mirror = nil; m == nil {
+		m, c.decided = newMirror(v), schedule.Outcome{}
+		for node, digests := range c.images {
+			m.SetImages(node, digests)
+		}
+	}
+	use(m)
+	c.mirror = m
+}
+
+// ask returns what the scheduler says to a question.
+func ask[T any](c *Controller, v *store.View, question func(*mirror) T) (answer T) {
+	c.scheduling(v, func(m *mirror) { answer = question(m) })
+	return answer
+}
+
+// shadow is called at the end of every transaction.
+func (c *Controller) shadow(v *store.View, changes store.Changes) {
+	c.scheduling(v, func(m *mirror) {
+		if m.follow(v, changes); m.Changed() {
+			c.placement.queue.Add(everything)
+		}
+	})
+}
+
+// Consult lends out the scheduler for questions, whose answers may be a moment ahead of the tables. It must not be changed or kept.
+func (c *Controller) Consult(use func(*schedule.Cluster)) error {
+	_, err := c.store.Begin(func(tx *store.Tx) error {
+		c.scheduling(tx.View, func(m *mirror) { use(m.Cluster) })
 		return nil
-	}
-	slices.SortStableFunc(waiting, func(a, b *state.Instance) int { return a.Created.Compare(b.Created) })
-	cluster := snapshot(tx.View)
-	for _, instance := range waiting {
-		if tx.Full() {
-			break
-		}
-		if misfit := c.place(tx, cluster, *instance); misfit != "" {
-			if instance.Status.Reason == "" && instance.Index < maxPendingEvents {
-				c.instanceEvent(tx, instance, api.SeverityWarning, "instance.pending", misfit)
+	})
+	return err
+}
+
+// placePending stores what the scheduler has decided, and when all that is stored has it decide more.
+func (c *Controller) placePending(tx *store.Tx, _ string) error {
+	c.scheduling(tx.View, func(m *mirror) {
+		d := &c.decided
+		if len(d.Evicted)+len(d.Started)+len(d.Stuck) == 0 && !nodesAreReturning(tx.View) {
+			if *d = m.Pass(now(), passSize); !d.Again.IsZero() {
+				c.placement.wakeIn(everything, time.Until(d.Again)+time.Millisecond)
 			}
-			stuck := *instance
-			stuck.Status.Reason = misfit
-			state.Instances.Put(tx, stuck)
+			if state.InstancesToPlace.Count(tx.View, state.Yes) > 0 {
+				c.wakeOperations(tx.View) // what was only waiting for its turn may be stuck now
+			}
 		}
-	}
+		for ; len(d.Evicted) > 0 && !tx.Full(); d.Evicted = d.Evicted[1:] {
+			c.evict(tx, d.Evicted[0].Task.ID, d.Evicted[0].Reason())
+		}
+		for ; len(d.Started) > 0 && !tx.Full(); d.Started = d.Started[1:] {
+			c.place(tx, m, d.Started[0])
+		}
+		for ; len(d.Stuck) > 0 && !tx.Full(); d.Stuck = d.Stuck[1:] {
+			if instance, why := state.Instances.Get(tx.View, d.Stuck[0].ID), m.Reason(d.Stuck[0].ID, now()); instance != nil && why.Text != "" {
+				c.instanceEvent(tx, instance, api.SeverityWarning, "instance.pending", why.Text)
+			}
+		}
+		if m.Changed() && !nodesAreReturning(tx.View) {
+			c.placement.queue.Add(everything)
+		}
+	})
 	return nil
 }
 
-// maxPendingEvents keeps a huge service that does not fit from flushing the event history.
-const maxPendingEvents = 100
+// nodesAreReturning holds placement back after an election, so that the first node to return does not get everything.
+func nodesAreReturning(v *store.View) bool {
+	return slices.ContainsFunc(state.NodesUnlinked.Find(v, state.Yes), func(node *state.Node) bool { return node.State == api.NodeUp })
+}
 
-// place chooses and reserves an instance's node and address in one step, or says why it cannot.
-func (c *Controller) place(tx *store.Tx, cluster *schedule.Cluster, instance state.Instance) (misfit string) {
-	request := requestOf(tx.View, &instance)
-	choosy := request
-	if service := state.Services.Get(tx.View, instance.WorkloadKey()); service != nil {
-		choosy.Avoid = service.Avoid
+// place reserves an instance's node, devices and address in one step.
+func (c *Controller) place(tx *store.Tx, m *mirror, task schedule.Task) {
+	pending := state.Instances.Get(tx.View, task.ID)
+	if pending == nil {
+		return
 	}
-	if instance.Node = cluster.Choose(choosy); instance.Node == "" {
-		instance.Node = cluster.Choose(request)
-	}
-	if instance.Node == "" {
-		return cluster.Explain(request)
+	instance := *pending
+	if node := state.Nodes.Get(tx.View, task.Node); instance.Held || node == nil || node.Removed { // since it was decided
+		m.put(tx.View, pending)
+		return
 	}
 	var err error
 	if instance.Interfaces, err = interfacesFor(tx, instance.Tenant, state.Templates.Get(tx.View, instance.Template).Spec, instancePool, nil); err != nil {
-		return err.Error()
+		m.unaddressed[instance.ID], instance.Status.Reason = true, err.Error()
+		m.Remove(instance.ID)
+		state.Instances.Put(tx, instance)
+		return
 	}
-	cluster.Reserve(instance.Node, request)
+	instance.Node, instance.Devices, instance.Placed, instance.Saved, instance.Heir = task.Node, task.Devices, task.Since, task.Saved, false
 	instance.Status.State, instance.Status.Reason = api.StateStarting, ""
 	state.Instances.Put(tx, instance)
 	c.instanceEvent(tx, &instance, api.SeverityInfo, "instance.placed", "placed on "+instance.Node+" at "+link.FirstAddress(instance.Interfaces))
-	return ""
 }
 
-// snapshot returns the scheduler's picture of the cluster.
-func snapshot(v *store.View) *schedule.Cluster {
-	var nodes []schedule.Node
-	for _, node := range state.Members(v) {
-		capacity := schedule.Resources{MilliCPU: node.Machine.MilliCPU, Memory: api.Size(node.Machine.Memory)}
-		nodes = append(nodes, schedule.Node{Name: node.Name, State: node.Condition(), Capacity: capacity})
+// evict has an instance stopped, with its grace period. Its index is queued again once it has gone.
+func (c *Controller) evict(tx *store.Tx, id, reason string) {
+	if instance := state.Instances.Get(tx.View, id); instance != nil && !instance.Stop && instance.HoldsRoom() {
+		evicted := *instance
+		evicted.Evicted = "evicted from " + instance.Node + " " + reason
+		retire(tx, &evicted)
+		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.evicted", evicted.Evicted)
 	}
-	cluster := schedule.NewCluster(nodes)
-	for _, node := range nodes {
-		for _, instance := range state.InstancesByNode.Find(v, node.Name) {
-			cluster.Reserve(node.Name, requestOf(v, instance))
-		}
-	}
-	return cluster
 }
 
-// Reserved returns what is set aside for the instances on a node.
-func Reserved(v *store.View, node string) (total schedule.Resources) {
-	for _, instance := range state.InstancesByNode.Find(v, node) {
-		needs := requestOf(v, instance).Needs
-		total.MilliCPU += needs.MilliCPU
-		total.Memory += needs.Memory
-	}
-	return total
-}
-
-func requestOf(v *store.View, instance *state.Instance) schedule.Request {
-	return requestFor(instance.WorkloadKey(), state.Templates.Get(v, instance.Template).Spec)
-}
-
-func requestFor(workloadKey string, spec api.Template) schedule.Request {
-	return schedule.Request{Workload: workloadKey, Needs: schedule.Resources{MilliCPU: api.MilliCPU(spec.CPU), Memory: spec.ReservedMemory()}}
-}
-
-// misfit says why no node can take a request, or "" if one can.
-func misfit(cluster *schedule.Cluster, request schedule.Request) string {
-	if cluster.Choose(request) != "" {
-		return ""
-	}
-	return cluster.Explain(request)
+// elsewhere returns where a request would go if an instance stopped for it, or else why it would go nowhere.
+func (c *Controller) elsewhere(v *store.View, instance *state.Instance, request *schedule.Request) (node, misfit string) {
+	c.scheduling(v, func(m *mirror) {
+		m.Try(now(), func(trial *schedule.Trial) {
+			trial.Stop(instance.ID)
+			node, misfit = trial.Place(cmp.Or(request, m.requestOf(v, instance)))
+		})
+	})
+	return node, misfit
 }
 
 // replacementMisfit keeps a serving instance from being stopped for a replacement that would have no room.
-func replacementMisfit(v *store.View, old *state.Instance, service *state.Service) string {
+func (c *Controller) replacementMisfit(v *store.View, old *state.Instance, service *state.Service) string {
 	if old.Template == service.Template && !mustMove(v, old) {
 		return ""
 	}
-	cluster := snapshot(v)
-	cluster.Release(old.Node, requestOf(v, old))
-	if why := misfit(cluster, requestFor(service.Key(), state.Templates.Get(v, service.Template).Spec)); why != "" {
+	if _, why := c.elsewhere(v, old, nextRequest(v, service, old.Pinned)); why != "" {
 		return old.Name() + " stays as it is, because its replacement has no room: " + why
 	}
 	return ""

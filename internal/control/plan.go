@@ -25,12 +25,15 @@ type Proposal struct {
 
 // Plan says what Apply would do with the proposal.
 func (c *Controller) Plan(proposal Proposal) (plan api.Plan, err error) {
+	var f forecast
 	c.store.Read(func(v *store.View) {
 		if plan, err = review(v, proposal); err == nil {
-			plan.Misfits = misfits(v, proposal.record())
-			plan.Fits = len(plan.Misfits) == 0
+			f = newForecast(v, proposal.record())
 		}
 	})
+	if err == nil {
+		f.play(&plan)
+	}
 	return plan, err
 }
 
@@ -47,7 +50,7 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	if err := state.CheckTenant(v, next.Spec.Tenant); err != nil {
 		return api.Plan{}, err
 	}
-	if faults := append(portConflicts(v, next), networkFaults(v, next.Spec)...); len(faults) > 0 {
+	if faults := slices.Concat(portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, idleRules(v, next.Spec))
@@ -65,7 +68,17 @@ func diff(old, next *state.Blueprint) []api.Change {
 	return blueprint.Diff(version(old), version(next))
 }
 
-// portConflicts finds the published ports that another blueprint has claimed.
+func partitionFaults(v *store.View, spec api.Blueprint) (faults []api.FieldError) {
+	workloads := spec.Workloads()
+	for _, name := range slices.Sorted(maps.Keys(workloads)) {
+		if err := state.CheckPartition(v, workloads[name].Partition); err != nil {
+			faults = append(faults, api.FieldError{Path: []string{workloads[name].Section(), name, "partition"}, Message: err.Error()})
+		}
+	}
+	return faults
+}
+
+// portConflicts finds the published ports that another blueprint has claimed. Host ports conflict only on a node, which the scheduler sees to.
 func portConflicts(v *store.View, next state.Blueprint) (faults []api.FieldError) {
 	type claim struct {
 		api.Publish
@@ -89,7 +102,7 @@ func portConflicts(v *store.View, next state.Blueprint) (faults []api.FieldError
 				faults = append(faults, api.FieldError{Path: []string{"services", name, "publish", fmt.Sprint(i)}, Message: "no node has the address " + publish.Address})
 			}
 			for _, c := range claims[publish.Port] {
-				if c.Overlaps(publish) {
+				if c.Overlaps(publish) && (!c.Host || !publish.Host) {
 					faults = append(faults, api.FieldError{
 						Path:    []string{"services", name, "publish", fmt.Sprint(i)},
 						Message: fmt.Sprintf("port %s is already published by %s; choose another port", publish.NodePort(), c.owner),
@@ -123,32 +136,4 @@ func idleRules(v *store.View, spec api.Blueprint) (warnings []string) {
 		}
 	}
 	return warnings
-}
-
-// misfits places the blueprint's instances on a copy of the cluster.
-func misfits(v *store.View, next state.Blueprint) (reasons []string) {
-	cluster := snapshot(v)
-	staying := map[string]int{}
-	for _, instance := range state.InstancesByBlueprint.Find(v, next.Key()) {
-		name := instance.Workload.Workload
-		service, wanted := next.Spec.Services[name]
-		if wanted && instance.Node != "" && !instance.Stop && !instance.Leaving && instance.Index < service.Replicas() && instance.Template == next.Templates[name] {
-			staying[name]++
-		} else {
-			cluster.Release(instance.Node, requestOf(v, instance))
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(next.Spec.Services)) {
-		service := next.Spec.Services[name]
-		request := requestFor(next.Workload(name).WorkloadKey(), service.Template)
-		for left := service.Replicas() - staying[name]; left > 0; left-- {
-			node := cluster.Choose(request)
-			if node == "" {
-				reasons = append(reasons, fmt.Sprintf("%s: no room for %d of %d: %s", name, left, service.Replicas(), cluster.Explain(request)))
-				break
-			}
-			cluster.Reserve(node, request)
-		}
-	}
-	return reasons
 }

@@ -80,7 +80,7 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 			return err
 		}
 		operation.Blueprint, operation.Target = next.Spec.Name, next.Spec.Name
-		operation.Changes, operation.Warnings = plan.Changes, plan.Warnings
+		operation.Changes, operation.Warnings = plan.Changes, append(plan.Warnings, c.impossible(tx.View, next)...)
 		old := state.Blueprints.Get(tx.View, next.Key())
 		if old != nil {
 			next.Version, next.Serial, next.Attempt, next.Epochs, next.Updated = old.Version, old.Serial, old.Attempt+1, old.Epochs, old.Updated
@@ -96,7 +96,8 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 				}
 			}
 			c.event(tx, api.Event{Code: "blueprint.applied", Tenant: request.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied", next.Version)})
-		case slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed):
+		case slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed),
+			slices.ContainsFunc(state.ServicesByBlueprint.Find(tx.View, next.Key()), func(job *state.Service) bool { return len(job.Progress.Failed) > 0 }):
 			putBlueprint(tx, next)
 		}
 		return nil
@@ -104,7 +105,7 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 }
 
 func hasFailed(instance *state.Instance) bool {
-	return instance.Failing() || instance.Status.Next.Error != ""
+	return !instance.Job && (instance.Failing() || instance.Status.Next.Error != "")
 }
 
 // resolve finds a request's target and its blueprint, and makes them the operation's subject.
@@ -119,7 +120,7 @@ func resolve(v *store.View, operation *state.Operation, ref string) (state.Targe
 	if blueprint == nil {
 		return target, state.Blueprint{}, api.Problemf(http.StatusConflict, "%s belongs to a `hostler run`; end that command to remove it", target.Name())
 	}
-	_, declared := blueprint.Spec.Services[operation.Workload]
+	_, declared := blueprint.Spec.Workload(operation.Workload)
 	if operation.Kind != api.OperationDestroy && (blueprint.Deleting || operation.Workload != "" && !declared) {
 		return target, *blueprint, api.Problemf(http.StatusConflict, "%s is being removed; apply its blueprint to bring it back", target.Name())
 	}
@@ -154,12 +155,15 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 			return err
 		}
 		if operation.Workload == "" || target.Instance != nil {
-			return api.Problemf(http.StatusUnprocessableEntity, "%s is not a service; name one, like %s/%s",
-				scale.Ref, target.Blueprint, cmp.Or(operation.Workload, slices.Min(slices.Collect(maps.Keys(old.Spec.Services)))))
+			return api.Problemf(http.StatusUnprocessableEntity, "%s is not a service or a job; name one, like %s/%s",
+				scale.Ref, target.Blueprint, cmp.Or(operation.Workload, slices.Min(slices.Collect(maps.Keys(old.Spec.Workloads())))))
+		}
+		if old.Spec.Services[operation.Workload].IsPerNode() {
+			return api.Problemf(http.StatusUnprocessableEntity, "%s runs on every node that suits it; give it a count in its blueprint first", target.Name())
 		}
 		next := old
 		next.Spec = old.Spec.WithCount(operation.Workload, scale.Count)
-		if faults := networkFaults(tx.View, next.Spec); len(faults) > 0 {
+		if faults := append(next.Spec.Validate(), networkFaults(tx.View, next.Spec)...); len(faults) > 0 {
 			return api.Problemf(http.StatusConflict, "%s", faults[0].Message)
 		}
 		if operation.Changes = diff(&old, &next); len(operation.Changes) > 0 {
@@ -171,12 +175,15 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 	})
 }
 
-// Restart restarts instances in place: they keep their ID, address, log and files.
+// Restart restarts instances in place: they keep their ID, address, log and files. A job that is named runs again.
 func (c *Controller) Restart(ctx context.Context, request Request, ref string) (api.Operation, error) {
 	return c.start(ctx, request, api.OperationRestart, state.Hash(ref), func(tx *store.Tx, operation *state.Operation) error {
 		target, blueprint, err := resolve(tx.View, operation, ref)
 		if err != nil {
 			return err
+		}
+		if target.Instance != nil && target.Instance.Job {
+			return api.Problemf(http.StatusUnprocessableEntity, "%s belongs to a job; `hostler restart %s` runs all of that again, and an apply the indexes that have failed", target.Name(), target.Workload.Name())
 		}
 		if target.Instance != nil {
 			restart(tx, target.Instance, target.Instance.Epoch, blueprint.Attempt)
@@ -184,8 +191,8 @@ func (c *Controller) Restart(ctx context.Context, request Request, ref string) (
 			return nil
 		}
 		epochs := map[string]int{}
-		for name := range blueprint.Spec.Services {
-			if epochs[name] = blueprint.Epochs[name]; cmp.Or(operation.Workload, name) == name {
+		for name, workload := range blueprint.Spec.Workloads() {
+			if epochs[name] = blueprint.Epochs[name]; operation.Workload == name || operation.Workload == "" && workload.Batch == nil {
 				epochs[name]++
 			}
 		}
@@ -198,11 +205,11 @@ func (c *Controller) Restart(ctx context.Context, request Request, ref string) (
 // record returns the blueprint that the proposal would store.
 func (p Proposal) record() state.Blueprint {
 	blueprint := state.Blueprint{Spec: p.Spec, Images: map[string]link.Image{}, Templates: map[string]string{}}
-	for name, service := range p.Spec.Services {
+	for name, service := range p.Spec.Workloads() {
 		if service.Image != "" {
 			blueprint.Images[name] = p.Images[service.Image]
 		}
-		blueprint.Templates[name] = state.NewTemplate(service.Template, blueprint.Images[name]).Hash
+		blueprint.Templates[name] = blueprint.Template(name).Hash
 	}
 	return blueprint
 }

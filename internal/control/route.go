@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"reflect"
 
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -17,8 +18,16 @@ func (c *Controller) route(v *store.View, changes store.Changes) {
 			c.operations.queue.Add(after.Subject())
 		}
 	}
-	if roomFreed || nodesChanged {
+	if nodesChanged {
 		c.placement.queue.Add(everything)
+		for _, service := range state.ServicesPerNode.Find(v, state.Yes) {
+			c.wakeService(service)
+		}
+	}
+	for range state.Tenancies.Changed(changes) {
+		roomFreed = true
+	}
+	if roomFreed || nodesChanged {
 		for _, service := range state.ServicesBlocked.Find(v, state.Yes) {
 			c.wakeService(service)
 		}
@@ -28,9 +37,7 @@ func (c *Controller) route(v *store.View, changes store.Changes) {
 		}
 	}
 	if roomFreed || nodesReported {
-		for _, subject := range state.OperationsRunning.Values(v) {
-			c.operations.queue.Add(subject)
-		}
+		c.wakeOperations(v)
 	}
 	if instancesChanged || nodesReported {
 		if state.InstancesWithdrawing.Count(v, state.Yes) > 0 {
@@ -40,6 +47,12 @@ func (c *Controller) route(v *store.View, changes store.Changes) {
 	}
 	if historyIsLong(v) {
 		c.history.queue.Add(everything)
+	}
+}
+
+func (c *Controller) wakeOperations(v *store.View) {
+	for _, subject := range state.OperationsRunning.Values(v) {
+		c.operations.queue.Add(subject)
 	}
 }
 
@@ -104,14 +117,12 @@ func (c *Controller) routeInstances(v *store.View, changes store.Changes) (chang
 	for before, after := range state.Instances.Changed(changes) {
 		instance := cmp.Or(after, before)
 		c.wakeServicesOf(v, []*state.Instance{instance})
-		if changed = true; after == nil || after.Lost {
+		if changed = true; after == nil || after.Lost || before != nil && before.HoldsRoom() && !after.HoldsRoom() {
 			roomFreed = true
 			c.wakeNetworks(instance.Networks())
 		}
 		if node := state.Nodes.Get(v, instance.Node); node != nil && !node.Linked {
 			c.nodes.queue.Add(node.Name)
-		} else if node == nil && (before == nil || before.Held) {
-			c.placement.queue.Add(everything)
 		}
 	}
 	return changed, roomFreed
@@ -120,7 +131,7 @@ func (c *Controller) routeInstances(v *store.View, changes store.Changes) (chang
 // routeNodes tells a change in what a node can take from a mere report of progress.
 func (c *Controller) routeNodes(v *store.View, changes store.Changes) (changed, reported bool) {
 	for before, after := range state.Nodes.Changed(changes) {
-		if reported = true; before == nil || after == nil || before.Condition() != after.Condition() || before.State != after.State ||
+		if reported = true; before == nil || after == nil || !reflect.DeepEqual(NodeOf(before), NodeOf(after)) || before.State != after.State ||
 			before.Draining != after.Draining || before.Removed != after.Removed || before.PoweredOff != after.PoweredOff {
 			changed = true
 			c.wakeServicesOf(v, state.InstancesByNode.Find(v, cmp.Or(after, before).Name))

@@ -10,10 +10,10 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// StartRun places one instance that waits for a client to attach, and returns its ID.
+// StartRun queues one instance that waits for a client to attach, and returns its ID.
 // The request is valid and has its defaults filled in.
 func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunRequest, image link.Image) (id string, err error) {
-	template := state.NewTemplate(run.Template, image)
+	template := state.NewTemplate(api.Service{Template: run.Template}, image)
 	err = c.store.Update(ctx, func(tx *store.Tx) error {
 		id = newInstanceID(tx.View)
 		workload := link.Workload{Tenant: tenant, Blueprint: "run-" + id, Workload: api.RunWorkload}
@@ -22,12 +22,16 @@ func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunReq
 			return api.Problemf(http.StatusUnprocessableEntity, "%s", fault)
 		}
 		putPolicy(tx, link.Policy{Tenant: tenant, Blueprint: workload.Blueprint, Rules: run.Rules()}, 0)
-		instance := state.Instance{Created: now(), Assignment: link.Assignment{
-			Workload: workload, ID: id, Template: template.Hash, Generation: 1, Attached: true,
-		}}
-		if why := c.place(tx, snapshot(tx.View), instance); why != "" {
-			return api.Problemf(http.StatusConflict, "there is no room to run it: %s", why)
+		if err := state.CheckPartition(tx.View, run.Partition); err != nil {
+			return err
 		}
+		request := demand{Workload: api.Workload{Service: api.Service{Placement: run.Placement}}}.request(workload, &template)
+		if why := ask(c, tx.View, func(m *mirror) string { return m.Never(request) }); why != "" {
+			return api.Problemf(http.StatusConflict, "it could not run even on an empty cluster: %s", why)
+		}
+		state.Instances.Put(tx, state.Instance{Created: now(), Placement: &run.Placement, Status: link.Status{State: api.StatePending}, Assignment: link.Assignment{
+			Workload: workload, ID: id, Template: template.Hash, Generation: 1, Attached: true,
+		}})
 		return nil
 	})
 	return id, err

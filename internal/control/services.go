@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -12,7 +13,7 @@ import (
 
 // reconcileService makes a service's instances match its record. An index has
 // one holder at a time, which is gone or leaving before its replacement is made.
-func reconcileService(tx *store.Tx, key string) error {
+func (c *Controller) reconcileService(tx *store.Tx, key string) error {
 	service := state.Services.Get(tx.View, key)
 	if service == nil {
 		return nil
@@ -31,24 +32,30 @@ func reconcileService(tx *store.Tx, key string) error {
 	if service.Deleting && hasLeavingDependents(tx.View, service) {
 		return nil // they may need it while they stop
 	}
-	p := pass{tx: tx, service: *service, blueprint: blueprint, waiting: waitingFor(tx.View, service), holders: map[int]*state.Instance{}}
+	p := pass{c: c, tx: tx, service: *service, blueprint: blueprint, waiting: waitingFor(tx.View, service), holders: map[int]*state.Instance{}}
+	if service.Batch != nil {
+		job := jobPass{pass: p, former: map[int]*state.Instance{}}
+		job.reconcile(instances)
+		state.Services.Put(tx, job.service)
+		return nil
+	}
+	service = &p.service
+	c.pin(tx.View, service)
+	former := map[int]*state.Instance{}
 	for _, instance := range instances {
-		if !tx.Full() {
+		if former[instance.Index] = cmp.Or(former[instance.Index], instance); !tx.Full() {
 			p.visit(instance)
 		}
 	}
-	for index := 0; index < service.Count && !tx.Full(); index++ {
-		if p.holders[index] == nil {
-			instance := state.Instance{Created: now(), Assignment: link.Assignment{
-				Workload: service.Workload, ID: newInstanceID(tx.View), Index: index, Template: service.Template, Generation: 1,
-			}}
-			state.Instances.Put(tx, pending(instance, service, blueprint, p.waiting))
+	for index := 0; index < max(service.Count, len(service.Pins)) && !tx.Full(); index++ {
+		if _, wanted := service.Wants(index); wanted && p.holders[index] == nil {
+			state.Instances.Put(tx, pending(successor(tx.View, service, index, former[index]), service, blueprint, p.waiting))
 		}
 	}
 	p.service.Blocked = ""
 	// One at a time, and only while all of the new version serve, so that a bad version costs one instance.
 	if next := p.next; next != nil && p.steady == service.Count && p.waiting == "" && next.Status.Next == (link.Prefetched{Prefetch: next.Next}) && !tx.Full() {
-		if p.service.Blocked = replacementMisfit(tx.View, next, service); p.service.Blocked == "" {
+		if p.service.Blocked = c.replacementMisfit(tx.View, next, service); p.service.Blocked == "" {
 			p.renew(next)
 		}
 	}
@@ -58,6 +65,7 @@ func reconcileService(tx *store.Tx, key string) error {
 
 // A pass is one look at a service's instances.
 type pass struct {
+	c         *Controller
 	tx        *store.Tx
 	service   state.Service
 	blueprint *state.Blueprint
@@ -90,7 +98,7 @@ func (p *pass) visit(instance *state.Instance) {
 	outdated := moving || !current(instance, service)
 	switch {
 	case instance.Stop:
-	case instance.Index >= service.Count:
+	case !service.Keeps(instance):
 		retire(tx, instance)
 	case instance.Node == "" && instance.Template == service.Template:
 		state.Instances.Put(tx, pending(*instance, service, p.blueprint, p.waiting))
@@ -107,11 +115,8 @@ func (p *pass) visit(instance *state.Instance) {
 		if p.steady++; p.next == nil || p.next.Ready() && !instance.Ready() {
 			p.next = instance
 		}
-	case canHandBack(tx.View, instance, service):
-		if !slices.Contains(service.Avoid, instance.Node) {
-			service.Avoid = append(slices.Clone(service.Avoid), instance.Node)
-		}
-		retire(tx, instance)
+	case p.c.canHandBack(tx.View, instance, service):
+		p.handBack(instance)
 	case instance.Failing() && instance.Attempt < p.blueprint.Attempt && instance.Status.State != api.StateRunning:
 		p.renew(instance) // a new apply tries again at once
 	case askForImage(tx, instance, service, p.blueprint).Settled():
@@ -119,10 +124,19 @@ func (p *pass) visit(instance *state.Instance) {
 	}
 }
 
+func (p *pass) handBack(instance *state.Instance) {
+	if !slices.Contains(p.service.Avoid, instance.Node) {
+		p.service.Avoid = append(slices.Clone(p.service.Avoid), instance.Node)
+	}
+	retire(p.tx, instance)
+}
+
 // renew replaces an instance if its template has changed or it must move, and else restarts it in place.
 func (p *pass) renew(instance *state.Instance) {
 	if instance.Template != p.service.Template || mustMove(p.tx.View, instance) {
-		retire(p.tx, instance)
+		renewing := *instance
+		renewing.Renewing = true
+		retire(p.tx, &renewing)
 	} else {
 		restart(p.tx, instance, p.service.Epoch, p.blueprint.Attempt)
 	}
@@ -154,6 +168,33 @@ func current(instance *state.Instance, service *state.Service) bool {
 	return instance.Template == service.Template && instance.Epoch == service.Epoch
 }
 
+// successor returns a new instance for an index, whose last holder may be given.
+func successor(v *store.View, service *state.Service, index int, last *state.Instance) state.Instance {
+	instance := state.Instance{Created: now(), Job: service.Batch != nil, Run: service.Progress.Run, Assignment: link.Assignment{
+		Workload: service.Workload, ID: newInstanceID(v), Index: index, Template: service.Template, Generation: 1,
+	}}
+	if instance.Pinned, _ = service.Wants(index); last == nil {
+		return instance
+	}
+	// It has held its place in the cluster, and does not queue for it again unless it was evicted.
+	instance.Former, instance.WasEvicted, instance.Heir = cmp.Or(last.Node, last.Former), last.Evicted, last.Node != "" && last.Evicted == "" && !instance.Job
+	if last.Run == instance.Run {
+		instance.Try = last.Try
+	}
+	return instance
+}
+
+// succeed fills the index of an instance that has just gone. That is done in one step with it, so that nobody else gets its room first.
+func succeed(tx *store.Tx, gone *state.Instance) {
+	service := state.Services.Get(tx.View, gone.WorkloadKey())
+	if gone.Leaving || service == nil || !service.Keeps(gone) || gone.Job && (service.Batch.Gang || gone.Run != service.Progress.Run) {
+		return
+	}
+	if blueprint := state.Blueprints.Get(tx.View, service.BlueprintKey()); blueprint != nil && expanded(tx.View, blueprint) {
+		state.Instances.Put(tx, pending(successor(tx.View, service, gone.Index, gone), service, blueprint, waitingFor(tx.View, service)))
+	}
+}
+
 // pending brings an instance that has no node yet up to date with its service.
 func pending(instance state.Instance, service *state.Service, blueprint *state.Blueprint, waiting string) state.Instance {
 	if instance.Held || waiting != "" {
@@ -164,24 +205,29 @@ func pending(instance state.Instance, service *state.Service, blueprint *state.B
 	return instance
 }
 
-// waitingFor says which of a service's after services are not ready, or "" if all are.
+// waitingFor says which of a workload's after services are not ready, and which of its jobs have not succeeded, or "" if none.
 func waitingFor(v *store.View, service *state.Service) string {
-	var names []string
+	var services, jobs, parts []string
 	for _, name := range service.After {
-		earlier := state.Services.Get(v, service.Sibling(name).WorkloadKey())
-		if earlier == nil || countSettled(v, earlier) < earlier.Count {
-			names = append(names, name)
+		switch earlier := state.Services.Get(v, service.Sibling(name).WorkloadKey()); {
+		case earlier == nil || earlier.Batch == nil && countSettled(v, earlier) < earlier.Count:
+			services = append(services, name)
+		case earlier.Batch != nil && earlier.Progress.Succeeded.Below(earlier.Count) < earlier.Count:
+			jobs = append(jobs, name)
 		}
 	}
-	if len(names) == 0 {
-		return ""
+	if len(services) > 0 {
+		parts = append(parts, "waiting for "+strings.Join(services, ", ")+" to be ready")
 	}
-	return "waiting for " + strings.Join(names, ", ") + " to be ready"
+	if len(jobs) > 0 {
+		parts = append(parts, "waiting for "+strings.Join(jobs, ", ")+" to succeed")
+	}
+	return strings.Join(parts, ", and ")
 }
 
 func countSettled(v *store.View, service *state.Service) (count int) {
 	for _, instance := range state.InstancesByWorkload.Find(v, service.Key()) {
-		if instance.Index < service.Count && !instance.Leaving && current(instance, service) && instance.Settled() {
+		if service.Keeps(instance) && !instance.Leaving && current(instance, service) && instance.Settled() && !isExcused(v, instance) {
 			count++
 		}
 	}

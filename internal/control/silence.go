@@ -34,6 +34,7 @@ func (c *Controller) judgeNode(tx *store.Tx, name string) error {
 	node := state.Nodes.Get(tx.View, name)
 	if node == nil {
 		delete(c.silences, name)
+		delete(c.images, name)
 	}
 	if node == nil || c.connected[name] {
 		return nil
@@ -57,19 +58,19 @@ func (c *Controller) judgeNode(tx *store.Tx, name string) error {
 			c.nodeEvent(tx, name, api.SeverityWarning, "node.waiting", fmt.Sprintf("%d of %d nodes fell silent together, so its instances stay for %s", lost, of, api.Duration(floor)))
 		}
 	}
-	var cluster *schedule.Cluster
-	for _, instance := range state.InstancesByNode.Find(tx.View, name) {
-		if tx.Full() {
-			return nil
-		}
-		if !instance.Lost && !passed(max(floor, patienceFor(tx.View, instance, node))) {
-			continue
-		}
-		if cluster == nil {
-			cluster = snapshot(tx.View)
-		}
-		c.abandon(tx, cluster, *instance, node)
-	}
+	c.scheduling(tx.View, func(m *mirror) {
+		m.Try(now(), func(trial *schedule.Trial) {
+			for _, instance := range state.InstancesByNode.Find(tx.View, name) {
+				if !tx.Full() && (instance.Lost || passed(max(floor, patienceFor(tx.View, instance, node)))) {
+					c.abandon(tx, *instance, node, func() bool {
+						trial.Stop(instance.ID)
+						elsewhere, _ := trial.Place(m.requestOf(tx.View, instance))
+						return elsewhere != ""
+					})
+				}
+			}
+		})
+	})
 	if node.Removed && state.InstancesByNode.Count(tx.View, name) == 0 {
 		state.Nodes.Delete(tx, name)
 	}
@@ -122,7 +123,7 @@ func patienceFor(v *store.View, instance *state.Instance, node *state.Node) time
 }
 
 // abandon frees an instance's index. Its record stays, so that its address is not used again while it may be running.
-func (c *Controller) abandon(tx *store.Tx, cluster *schedule.Cluster, instance state.Instance, node *state.Node) {
+func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.Node, hasRoomElsewhere func() bool) {
 	if node.Removed || instance.Attached {
 		forget(tx, &instance)
 		return
@@ -132,12 +133,9 @@ func (c *Controller) abandon(tx *store.Tx, cluster *schedule.Cluster, instance s
 	}
 	if !instance.Stop {
 		// Giving up costs the instance its files, so it waits until that gains something.
-		request := requestOf(tx.View, &instance)
-		elsewhere := cluster.Choose(request)
-		if instance.Leaving || elsewhere == "" || instance.Heard() && instance.Status.State.Finished() {
+		if instance.Leaving || !instance.HoldsRoom() || instance.Heard() && instance.Status.State.Finished() || !instance.Job && !hasRoomElsewhere() {
 			return
 		}
-		cluster.Reserve(elsewhere, request)
 		c.instanceEvent(tx, &instance, api.SeverityWarning, "instance.lost", "is placed elsewhere, because "+node.Name+" is silent")
 	}
 	instance.Stop, instance.Leaving, instance.Lost, instance.Withdrawing = true, true, true, false

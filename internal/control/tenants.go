@@ -1,34 +1,106 @@
 package control
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"net/http"
 	"path"
 	"slices"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/blueprint"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
 
-// CreateTenant makes a tenant, and those above it, unless they exist.
-func (c *Controller) CreateTenant(ctx context.Context, name string) error {
-	return c.store.Update(ctx, func(tx *store.Tx) error {
-		for ; name != "." && name != api.DefaultTenant; name = path.Dir(name) {
-			state.Tenants.Put(tx, state.Tenant{Name: name})
+// ApplyTenancy sets the tenants and partitions that a tenancy names, all or none. With dry, it only says what it would change.
+func (c *Controller) ApplyTenancy(ctx context.Context, named api.Tenancy, dry bool) (api.TenancyChanges, error) {
+	return c.changeTenancy(ctx, dry, func(*store.View, api.Tenancy) (api.Tenancy, error) { return named, nil })
+}
+
+// CreateTenant makes a tenant, and those above it. One that exists is left as it is, unless a share is given.
+func (c *Controller) CreateTenant(ctx context.Context, name string, spec api.TenantSpec) (api.TenancyChanges, error) {
+	return c.changeTenancy(ctx, false, func(_ *store.View, old api.Tenancy) (api.Tenancy, error) {
+		named := api.Tenancy{Tenants: map[string]api.TenantSpec{name: spec}}
+		if !old.HasTenant(name) {
+			return named, nil
+		}
+		if (spec.Share != api.Share{} || len(spec.Partitions) > 0) && len(blueprint.DiffTenancy(old, old.Merged(named))) > 0 {
+			return old, api.Problemf(http.StatusConflict, "the tenant %s exists, with another share; change that with `hostler tenant set`", name)
+		}
+		return api.Tenancy{}, nil
+	})
+}
+
+// ChangeShare changes a tenant's share of one partition.
+func (c *Controller) ChangeShare(ctx context.Context, name, partition string, change api.ShareChange) (api.TenancyChanges, error) {
+	return c.changeTenancy(ctx, false, func(v *store.View, old api.Tenancy) (api.Tenancy, error) {
+		spec := old.Tenants[name]
+		return api.Tenancy{Tenants: map[string]api.TenantSpec{name: spec.With(partition, change.Applied(spec.In(partition)))}},
+			cmp.Or(state.CheckTenant(v, name), state.CheckPartition(v, partition))
+	})
+}
+
+// CreatePartition makes a partition, unless it exists.
+func (c *Controller) CreatePartition(ctx context.Context, name string) (api.TenancyChanges, error) {
+	return c.changeTenancy(ctx, false, func(_ *store.View, old api.Tenancy) (api.Tenancy, error) {
+		return api.Tenancy{Partitions: map[string]api.PartitionSpec{name: old.Partitions[name]}}, nil
+	})
+}
+
+func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*store.View, api.Tenancy) (api.Tenancy, error)) (result api.TenancyChanges, err error) {
+	err = c.store.Update(ctx, func(tx *store.Tx) error {
+		old := state.TenancyOf(tx.View)
+		change, err := named(tx.View, old)
+		if err != nil {
+			return err
+		}
+		next := old.Merged(change)
+		if faults := next.ValidateWhole(); len(faults) > 0 {
+			return api.Invalid("the change of tenants", faults)
+		}
+		if result.Changes, result.Warnings = blueprint.DiffTenancy(old, next), c.overbooked(tx.View, next); !dry && len(result.Changes) > 0 {
+			state.Tenancies.Put(tx, state.Tenancy{Tenancy: next})
+			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: result.Changes[0] + because(len(result.Changes) > 1, fmt.Sprint("the first of ", len(result.Changes), " changes"))})
 		}
 		return nil
 	})
+	return result, err
+}
+
+// overbooked warns of reservations that the nodes cannot all meet. They are taken all the same, for nodes may be on their way.
+func (c *Controller) overbooked(v *store.View, tenancy api.Tenancy) (warnings []string) {
+	for _, partition := range tenancy.PartitionNames() {
+		var reserved [4]int64
+		for name, spec := range tenancy.Tenants {
+			amounts, _ := spec.In(partition).Reserve.Amounts()
+			for r := 0; r < len(reserved) && path.Dir(name) == "."; r++ {
+				reserved[r] += amounts[r]
+			}
+		}
+		c.scheduling(v, func(m *mirror) {
+			_, capacity, _ := m.Totals(partition)
+			for r, name := range api.ResourceNames {
+				if reserved[r] > capacity[r] {
+					warnings = append(warnings, fmt.Sprintf("the tenants reserve %s=%s of the partition %s, and its nodes have %s, so not all of that can be guaranteed",
+						name, api.SpellAmount(r, reserved[r]), partition, api.SpellAmount(r, capacity[r])))
+				}
+			}
+		})
+	}
+	return warnings
 }
 
 // RemoveTenant removes a tenant that owns nothing.
 func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		var owned string
-		switch v := tx.View; {
+		switch v, tenancy := tx.View, state.TenancyOf(tx.View); {
 		case name == api.DefaultTenant:
 			return api.Problemf(http.StatusUnprocessableEntity, "the default tenant cannot be removed")
-		case slices.ContainsFunc(state.Tenants.All(v), func(t *state.Tenant) bool { return path.Dir(t.Name) == name }):
+		case slices.ContainsFunc(tenancy.TenantNames(), func(other string) bool { return path.Dir(other) == name }) && name != ".":
 			owned = "tenants below it"
 		case slices.ContainsFunc(state.Blueprints.All(v), func(b *state.Blueprint) bool { return b.Spec.Tenant == name }):
 			owned = "blueprints"
@@ -40,9 +112,40 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "images"
 		default:
 			err := state.CheckTenant(v, name)
-			state.Tenants.Delete(tx, name)
+			tenancy.Tenants = maps.Clone(tenancy.Tenants)
+			delete(tenancy.Tenants, name)
+			state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
 			return err
 		}
 		return api.Problemf(http.StatusConflict, "the tenant %s still has %s; remove those first", name, owned)
+	})
+}
+
+// RemovePartition removes a partition that nothing is in, with the tenants' shares of it.
+func (c *Controller) RemovePartition(ctx context.Context, name string) error {
+	return c.store.Update(ctx, func(tx *store.Tx) error {
+		v := tx.View
+		if name == api.DefaultPartition {
+			return api.Problemf(http.StatusUnprocessableEntity, "the default partition cannot be removed")
+		}
+		for _, node := range state.Members(v) {
+			if node.Partition == name {
+				return api.Problemf(http.StatusConflict, "the partition %s still has the node %s; move it with `hostler node set %[2]s --partition default`", name, node.Name)
+			}
+		}
+		for _, b := range state.Blueprints.All(v) {
+			for workload, spec := range b.Spec.Workloads() {
+				if spec.Partition == name {
+					return api.Problemf(http.StatusConflict, "the partition %s is used by %s; change or destroy that first", name, b.Workload(workload).WorkloadKey())
+				}
+			}
+		}
+		err, tenancy := state.CheckPartition(v, name), state.TenancyOf(v).Merged(api.Tenancy{})
+		delete(tenancy.Partitions, name)
+		for tenant, spec := range tenancy.Tenants {
+			tenancy.Tenants[tenant] = spec.With(name, api.Share{})
+		}
+		state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
+		return err
 	})
 }

@@ -142,7 +142,7 @@ func (w *world) audit(v *store.View) {
 		}
 	}
 	for _, node := range state.Nodes.All(v) {
-		if Reserved(v, node.Name).MilliCPU > node.Machine.MilliCPU {
+		if reserved, _ := Reserved(v, node.Name); api.MilliCPU(reserved.CPU) > node.Machine.MilliCPU {
 			w.fault("%s is overcommitted", node.Name)
 		}
 	}

@@ -24,6 +24,9 @@ func (w Workload) BlueprintKey() string { return BlueprintKey(w.Tenant, w.Bluepr
 // WorkloadKey returns a key such as default:shop/web.
 func (w Workload) WorkloadKey() string { return w.BlueprintKey() + "/" + w.Workload }
 
+// Name returns the workload's name inside its tenant, such as shop/web.
+func (w Workload) Name() string { return w.Blueprint + "/" + w.Workload }
+
 // Sibling returns another workload of the same blueprint.
 func (w Workload) Sibling(name string) Workload {
 	w.Workload = name

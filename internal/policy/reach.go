@@ -35,7 +35,7 @@ func WorldOf(blueprints []api.Blueprint) World {
 				w.Floating = append(w.Floating, cidr)
 			}
 		}
-		for name, spec := range b.Services {
+		for name, spec := range b.Workloads() {
 			service := link.Service{Workload: link.Workload{Tenant: b.Tenant, Blueprint: b.Name, Workload: name}, Publish: spec.Publish}
 			for _, network := range spec.NetworkNames() {
 				service.Interfaces = append(service.Interfaces, link.Interface{Network: link.NetworkKey(b.Tenant, network)})

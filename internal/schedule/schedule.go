@@ -1,91 +1,184 @@
-// Package schedule decides which node runs an instance, and says why when none
-// can. It is pure: no clock, no I/O and no goroutines.
+// Package schedule decides who runs where, who is evicted for it, and why the rest waits.
+// It is pure: time is an input, and it has no I/O and no goroutines.
+//
+// A Cluster is told of every change to nodes, tenants and tasks, and Pass returns what follows from them.
+// docs/scheduling.md states the policy, and docs/design.md how it is made fast.
 package schedule
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/hostler/hostler/api"
 )
 
-// Resources is an amount of hardware.
-type Resources struct {
-	MilliCPU int64
-	Memory   api.Size
-}
-
 // A Node is a machine that can be given work.
 type Node struct {
-	Name     string
-	State    api.NodeState
+	Name, Partition string
+	State           api.NodeState
+	// Capacity has its overcommit in it. Its GPU is counted from Devices.
 	Capacity Resources
+	// Labels holds its traits and its architecture too.
+	Labels  map[string]string
+	Devices []api.Device
+	// RebootAt is when its next reboot window opens, if it has one.
+	RebootAt time.Time
 }
 
-// A Request is what one instance needs.
+// A Request is what each of some identical tasks asks for. They share one by pointer, and it never changes.
 type Request struct {
-	// Workload groups the instances that should be spread over nodes.
-	Workload string
-	Needs    Resources
-	// Avoid holds nodes that it must not go to.
+	// Workload is the name by which spread counts, and by which Near and Apart refer to others.
+	Workload          string
+	Tenant, Partition string
+	// Needs has the GPUs of Devices in it.
+	Needs   Resources
+	Devices []DeviceNeed
+	// Node, if set, is the only one that will do.
+	Node string
+	On   map[string]string
+	// Architectures is empty if any will do.
+	Architectures []string
+	Ports         []api.Publish
+	Spread        map[string]int
+	Near, Apart   []api.Neighbour
+	// Image is a digest. The nodes that hold it are preferred, and those in Avoid come last.
+	Image string
 	Avoid []string
+
+	Priority    int
+	Arrival     time.Time
+	Preemptible bool
+	// Warm marks idle instances that are kept for later: they come last, and give way to anything.
+	Warm bool
+	// Pack fills nodes, where the default is to spread over them.
+	Pack bool
+	// Ends says that the tasks finish by themselves, and Duration, if it is set, by when.
+	Ends     bool
+	Duration time.Duration
+	// Gang is how many tasks must start together, or 0.
+	Gang int
 }
 
-// A Cluster is nodes and what has been reserved on them.
+// A DeviceNeed asks for whole devices, or for less than 1000 thousandths of one.
+type DeviceNeed struct {
+	Kind   string
+	Milli  int64
+	Models []string
+}
+
+// NewRequest returns what a template and a placement ask for. Key gives a neighbour's Request.Workload.
+func NewRequest(workload, tenant string, template api.Template, placement api.Placement, key func(api.Neighbour) string) *Request {
+	keyed := func(neighbours []api.Neighbour) []api.Neighbour {
+		neighbours = slices.Clone(neighbours)
+		for i, neighbour := range neighbours {
+			neighbours[i].Workload = key(neighbour)
+		}
+		return neighbours
+	}
+	r := &Request{
+		Workload: workload, Tenant: tenant, Partition: cmp.Or(template.Partition, api.DefaultPartition), On: template.On, Duration: template.Timeout.Std(),
+		Needs:    Resources{api.MilliCPU(template.CPU), int64(template.ReservedMemory()), int64(template.Disk), api.MilliCPU(template.GPU)},
+		Priority: placement.PriorityOrDefault(), Spread: placement.Spread, Near: keyed(placement.Near), Apart: keyed(placement.Apart),
+	}
+	for _, device := range template.DeviceRequests() {
+		r.Devices = append(r.Devices, DeviceNeed{Kind: device.Kind, Milli: api.MilliCPU(device.Count), Models: device.Model})
+	}
+	return r
+}
+
+// A Task is one instance that holds hardware, or waits for some. One that has finished is removed.
+type Task struct {
+	ID      string
+	Request *Request
+	// Name is what explanations call it. Index orders the pending tasks of one request.
+	Name  string
+	Index int
+	// Since is when it began to wait, or to run.
+	Since time.Time
+
+	// Node is empty while it is pending.
+	Node    string
+	Devices []api.Grant
+	// Stopping says that its room is about to be free.
+	Stopping bool
+	// Leaving says that another has taken its place, so that it counts against its node and nothing else.
+	Leaving bool
+	// Renewing keeps the room of a task that stops for an Heir, who is served before all others, once.
+	Renewing, Heir bool
+	// Saved says that room was saved up for it, which no evening out of shares may undo.
+	Saved bool
+	// Former is the node that it prefers.
+	Former string
+}
+
+// An Outcome is what a pass has decided. The cluster has taken it in already.
+type Outcome struct {
+	// Started holds tasks with their Node, Devices and Saved set.
+	Started []Task
+	// Evicted holds tasks that are to be stopped. What they make room for starts once they are removed.
+	Evicted []Eviction
+	// Stuck holds the first task of each request that has just been found to have no room.
+	Stuck []Task
+	// More says that the pass stopped at its limit. Again, if set, is when a search that was put off is due.
+	More  bool
+	Again time.Time
+}
+
+// An Eviction takes one task's room for another.
+type Eviction struct {
+	Task, For Task
+	Right     Right
+}
+
+// Reason says for whom the task is evicted, and why.
+func (e Eviction) Reason() string {
+	name := e.For.Name
+	if e.For.Request.Tenant != e.Task.Request.Tenant {
+		name += " of the tenant " + e.For.Request.Tenant
+	}
+	return "for " + name + ", " + e.Right.explain(e.Task.Request, e.For.Request)
+}
+
+// A Cluster is nodes, tenants and tasks. It is not safe for concurrent use.
 type Cluster struct {
-	// nodes is in order of name, so that ties always fall the same way.
-	nodes []*node
+	tenancy    api.Tenancy
+	partitions map[string]*partition
+	nodes      map[string]*node
+	holders    map[string]map[*node]bool
+	tasks      map[string]*task
+	classes    map[*Request]*class
+	workloads  map[string]*workload
+
+	// changed says that a pass might do something, and again when one might even if nothing changes.
+	changed bool
+	again   time.Time
+	// opened grows whenever room may have appeared, so that a request which has found none need not look again before.
+	opened uint64
+	// edits grows with every change that could alter an explanation.
+	edits uint64
+
+	pass
 }
 
-type node struct {
-	Node
-	free     Resources
-	replicas map[string]int
-}
-
-// NewCluster returns a cluster on which nothing is reserved.
-func NewCluster(nodes []Node) *Cluster {
-	c := &Cluster{}
-	for _, n := range nodes {
-		c.nodes = append(c.nodes, &node{Node: n, free: n.Capacity, replicas: map[string]int{}})
-	}
-	slices.SortFunc(c.nodes, func(a, b *node) int { return cmp.Compare(a.Name, b.Name) })
-	return c
-}
-
-// Reserve records an instance on a node, whether or not it fits.
-func (c *Cluster) Reserve(nodeName string, request Request) { c.add(nodeName, request, 1) }
-
-// Release undoes a Reserve.
-func (c *Cluster) Release(nodeName string, request Request) { c.add(nodeName, request, -1) }
-
-func (c *Cluster) add(nodeName string, request Request, count int) {
-	at, found := slices.BinarySearchFunc(c.nodes, nodeName, func(n *node, name string) int { return cmp.Compare(n.Name, name) })
-	if found {
-		n := c.nodes[at]
-		n.free.MilliCPU -= int64(count) * request.Needs.MilliCPU
-		n.free.Memory -= api.Size(count) * request.Needs.Memory
-		n.replicas[request.Workload] += count
+// New returns a cluster that has only the default tenant.
+func New() *Cluster {
+	return &Cluster{
+		partitions: map[string]*partition{}, nodes: map[string]*node{}, holders: map[string]map[*node]bool{},
+		tasks: map[string]*task{}, classes: map[*Request]*class{}, workloads: map[string]*workload{}, opened: 1,
 	}
 }
 
-// Choose returns the best node for a request, without reserving it: the one
-// with the fewest instances of the workload, then with the most free memory.
-// If no node fits it returns "", and Explain says why.
-func (c *Cluster) Choose(request Request) string {
-	var best *node
-	for _, n := range c.nodes {
-		if firstRefusal(n, request) >= 0 {
-			continue
-		}
-		if best == nil || cmp.Or(
-			cmp.Compare(n.replicas[request.Workload], best.replicas[request.Workload]),
-			cmp.Compare(best.free.Memory, n.free.Memory)) < 0 {
-			best = n
-		}
-	}
-	if best == nil {
-		return ""
-	}
-	return best.Name
+// Changed reports whether a pass could decide anything that the last one did not.
+func (c *Cluster) Changed() bool { return c.changed }
+
+func (c *Cluster) note() {
+	c.changed = true
+	c.edits++
+}
+
+func (c *Cluster) partitionsInOrder() []*partition {
+	return slices.SortedFunc(maps.Values(c.partitions), func(a, b *partition) int { return strings.Compare(a.name, b.name) })
 }

@@ -96,12 +96,14 @@ func (l *Leader) getBlueprint(_ context.Context, in *blueprintRequest) (api.Appl
 func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 	applied := api.AppliedBlueprint{
 		Name: b.Spec.Name, Tenant: b.Spec.Tenant, Version: b.Version, Updated: b.Updated, Deleting: b.Deleting,
-		Spec: b.Spec, Services: map[string]api.ServiceStatus{},
+		Spec: b.Spec, Services: map[string]api.ServiceStatus{}, Jobs: map[string]api.JobStatus{},
 	}
 	for name, spec := range b.Spec.Services {
 		key, status := b.Workload(name).WorkloadKey(), api.ServiceStatus{Count: spec.Replicas(), Digest: b.Images[name].Digest}
 		if service := state.Services.Get(v, key); service != nil {
-			status.Address = link.FirstAddress(service.Interfaces)
+			if status.Address = link.FirstAddress(service.Interfaces); service.PerNode {
+				status.Count = service.Count
+			}
 			for _, floating := range service.Floating {
 				status.Floating = append(status.Floating, floating.Address.String())
 			}
@@ -112,6 +114,13 @@ func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 			}
 		}
 		applied.Services[name] = status
+	}
+	for name, spec := range b.Spec.Jobs {
+		status := api.JobStatus{State: api.StatePending, Count: *spec.Count, Pending: *spec.Count}
+		if job := state.Services.Get(v, b.Workload(name).WorkloadKey()); job != nil && job.Batch != nil {
+			status = control.JobStatus(v, job)
+		}
+		applied.Jobs[name] = status
 	}
 	return applied
 }
@@ -179,7 +188,9 @@ func (l *Leader) takenPorts(ctx context.Context, spec api.Blueprint) (taken []ap
 	var owners []string
 	for _, name := range slices.Sorted(maps.Keys(spec.Services)) {
 		for _, publish := range spec.Services[name].Publish {
-			ports, owners = append(ports, publish), append(owners, name)
+			if !publish.Host { // which needs to be free on one node only
+				ports, owners = append(ports, publish), append(owners, name)
+			}
 		}
 	}
 	if len(ports) == 0 {

@@ -1,10 +1,15 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
+	"time"
+
+	"github.com/hostler/hostler/internal/schedule"
 
 	"github.com/hostler/hostler/internal/link"
 
@@ -38,12 +43,12 @@ func (l *Leader) addInstanceRoutes() {
 	answer(l, route("GET /v1/instances", "list-instances", "List instances"), l.listInstances)
 	answer(l, route("GET /v1/instances/{id}", "get-instance", "An instance, with its template"), l.getInstance)
 	answer(l, route("GET /v1/why", "why", "Why a blueprint, a service or an instance is in its present state"), l.why)
-	answer(l, withStatus(http.StatusCreated, route("POST /v1/runs", "start-run", "Place one instance, which starts when a client attaches")), l.startRun)
+	answer(l, withStatus(http.StatusCreated, route("POST /v1/runs", "start-run", "Queue one instance, which starts when a client attaches")), l.startRun)
 	perform(l, route("DELETE /v1/runs/{id}", "end-run", "Remove the instance of a run, and wait until it is gone"), l.endRun)
 }
 
 func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Page[api.Instance], error) {
-	return read(l, func(v *store.View) (api.Page[api.Instance], error) {
+	shown, err := read(l, func(v *store.View) (api.Page[api.Instance], error) {
 		var instances []*state.Instance
 		if in.Ref == "" {
 			instances = state.ByName(owned(in.Scope, state.Instances.All(v), func(i *state.Instance) string { return i.Tenant }))
@@ -53,13 +58,29 @@ func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Pag
 			return api.Page[api.Instance]{}, err
 		}
 		instances = slices.DeleteFunc(instances, func(i *state.Instance) bool {
-			return i.Lost && in.Ref != i.ID && state.Services.Get(v, i.WorkloadKey()) == nil
+			return in.Ref != i.ID && (i.Lost && state.Services.Get(v, i.WorkloadKey()) == nil || i.Stop && !i.Ended.IsZero())
 		})
 		// A space sorts before every character of a name, as the end of one does.
 		key := func(i *state.Instance) string {
-			return fmt.Sprintf("%s %s %s %06d %d %s", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index, i.Rank(), i.ID)
+			return fmt.Sprintf("%s %s %s %06d %d %019d %s", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index, i.Rank(), math.MaxInt64-i.Created.UnixMilli(), i.ID)
 		}
 		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceOf(v, i) })
+	})
+	return shown, cmp.Or(err, l.addReasons(shown.Items))
+}
+
+// addReasons says why the pending instances wait. That changes too often to be stored.
+func (l *Leader) addReasons(instances []api.Instance) error {
+	waits := func(i api.Instance) bool { return i.State == api.StatePending && i.Reason == "" }
+	if !slices.ContainsFunc(instances, waits) {
+		return nil
+	}
+	return l.consult(func(cluster *schedule.Cluster) {
+		for at, instance := range instances {
+			if waits(instance) {
+				instances[at].Reason = cluster.Reason(instance.ID, time.Now()).Text
+			}
+		}
 	})
 }
 
@@ -71,15 +92,20 @@ func findInstance(v *store.View, id string) (*state.Instance, error) {
 }
 
 func (l *Leader) getInstance(_ context.Context, in *ByID) (api.Instance, error) {
-	return read(l, func(v *store.View) (api.Instance, error) {
+	shown, err := read(l, func(v *store.View) ([]api.Instance, error) {
 		instance, err := findInstance(v, in.ID)
 		if err != nil {
-			return api.Instance{}, err
+			return nil, err
 		}
 		shown := instanceOf(v, instance)
 		shown.Spec = &state.Templates.Get(v, instance.Template).Spec
-		return shown, nil
+		return []api.Instance{shown}, nil
 	})
+	if err != nil {
+		return api.Instance{}, err
+	}
+	err = l.addReasons(shown)
+	return shown[0], err
 }
 
 func instanceOf(v *store.View, i *state.Instance) api.Instance {
@@ -88,7 +114,7 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 		ID: i.ID, Name: i.Name(), Tenant: i.Tenant, Blueprint: i.Blueprint, Workload: i.Workload.Workload, Index: i.Index,
 		Kind: template.Spec.Kind, Image: template.Spec.Image, Digest: template.Image.Digest, Node: i.Node,
 		State: status.State, Ready: i.Ready(), PID: status.PID, Restarts: status.Restarts, Reason: status.Reason,
-		LastExit: status.LastExit, Created: i.Created, Started: status.Started,
+		LastExit: status.LastExit, Created: i.Created, Started: status.Started, Devices: i.Devices, Try: i.Try,
 	}
 	shown.Address = link.FirstAddress(i.Interfaces)
 	for _, face := range i.Interfaces {
@@ -100,13 +126,13 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 		}
 	}
 	switch node := state.Nodes.Get(v, i.Node); {
-	case node == nil:
+	case node == nil, !i.Ended.IsZero():
 	case i.Lost:
 		shown.State, shown.Reason = api.StateLost, "it was given up when its node went silent, and is removed when that is back"
 	case node.State == api.NodeDown:
 		shown.State, shown.Ready, shown.Reason = api.StateLost, false, "its node has gone silent"
-	case i.Stop && status.State != api.StateStopping:
-		shown.State, shown.Reason = api.StateStopping, ""
+	case i.Stop && (status.State != api.StateStopping || i.Evicted != ""):
+		shown.State, shown.Reason = api.StateStopping, i.Evicted
 	case !i.Stop && !i.Heard():
 		shown.State, shown.Reason = api.StateStarting, ""
 	case node.State == api.NodeSuspect:

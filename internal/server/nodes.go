@@ -18,7 +18,7 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// ByName is the parameter that picks a node or a network.
+// ByName is the parameter that picks a node, a partition or a network.
 type ByName struct {
 	Name string `path:"name"`
 }
@@ -26,6 +26,11 @@ type ByName struct {
 type drainRequest struct {
 	Changing
 	ByName
+}
+
+type changeNodeRequest struct {
+	ByName
+	Body api.NodeChange
 }
 
 type removeNodeRequest struct {
@@ -43,6 +48,10 @@ func (l *Leader) addNodeRoutes() {
 		})
 	})
 	answer(l, route("GET /v1/checks", "check-cluster", "Have the nodes try each other, and list the findings"), l.checkCluster)
+	perform(l, route("PATCH /v1/nodes/{name}", "change-node", "Change a node's partition, labels or overcommit"),
+		func(ctx context.Context, in *changeNodeRequest) error {
+			return l.Control.ChangeNode(ctx, in.Name, in.Body)
+		})
 	perform(l, route("POST /v1/nodes/{name}/freeze", "freeze-node", "Keep new instances off a node"),
 		func(ctx context.Context, in *ByName) error { return l.Control.Restrict(ctx, in.Name, true) })
 	perform(l, route("POST /v1/nodes/{name}/resume", "resume-node", "Let a frozen or drained node take work again"),
@@ -67,12 +76,16 @@ func (l *Leader) roleOf(node *state.Node) api.NodeRole {
 }
 
 func (l *Leader) nodeOf(v *store.View, node *state.Node) api.Node {
-	machine, reserved := node.Machine, control.Reserved(v, node.Name)
+	machine, scheduled := node.Machine, control.NodeOf(node)
+	reserved, granted := control.Reserved(v, node.Name)
 	shown := api.Node{
-		Name: node.Name, State: node.Condition(), Role: l.roleOf(node), Labels: machine.Labels, Traits: machine.Traits,
-		Version: machine.Version, Architecture: machine.Architecture, Disk: api.Size(machine.Disk),
-		CPU: float64(machine.MilliCPU) / 1000, Memory: api.Size(machine.Memory), Instances: state.InstancesByNode.Count(v, node.Name),
-		CPUReserved: float64(reserved.MilliCPU) / 1000, MemoryReserved: reserved.Memory, Problems: problemsOf(v, node),
+		Name: node.Name, State: node.Condition(), Role: l.roleOf(node), Partition: scheduled.Partition, Labels: node.AllLabels(), Traits: machine.Traits,
+		Version: machine.Version, Architecture: machine.Architecture, Disk: api.Size(machine.Disk), Overcommit: node.Overcommit,
+		CPU: scheduled.Capacity.API().CPU, Memory: scheduled.Capacity.API().Memory, Instances: state.InstancesByNode.Count(v, node.Name),
+		CPUReserved: reserved.CPU, MemoryReserved: reserved.Memory, DiskReserved: reserved.Disk, Problems: problemsOf(v, node),
+	}
+	for _, device := range machine.Devices {
+		shown.Devices = append(shown.Devices, api.NodeDevice{Device: device, Reserved: float64(granted[device.Name]) / 1000})
 	}
 	if shown.Role == api.RoleLearner {
 		shown.Problems = append(shown.Problems, "it has no vote until it has caught up; if that lasts, check that the other servers reach "+machine.Server)

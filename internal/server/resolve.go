@@ -95,7 +95,7 @@ func (l *Leader) askRegistry(ctx context.Context, name string) (link.ResolvedIma
 // resolveImages resolves all of a blueprint's images side by side, and names every one that fails.
 func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint) (resolutions, error) {
 	found := resolutions{}
-	for _, service := range spec.Services {
+	for _, service := range spec.Workloads() {
 		found[service.Image] = resolution{}
 	}
 	delete(found, "")

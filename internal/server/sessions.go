@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/http/httputil"
@@ -48,7 +49,7 @@ func (l *Leader) addSessionRoutes() {
 		})
 	stream(l, socket("GET /v1/instances/{id}/exec", "exec", "Run a command in an instance"),
 		func(ctx context.Context, in *ByID) (http.HandlerFunc, error) { return l.relay(ctx, in.ID, "exec", nil) })
-	stream(l, socket("GET /v1/runs/{id}/attach", "attach", "Start the instance of a run, which is removed when the client leaves"), l.attach)
+	stream(l, socket("GET /v1/runs/{id}/attach", "attach", "Wait until a run has a node, and start its instance, which is removed when the client leaves"), l.attach)
 	stream(l, socket("GET /v1/instances/{id}/forward", "forward", "Connect to a TCP port of an instance"),
 		func(ctx context.Context, in *forwardRequest) (http.HandlerFunc, error) {
 			return l.relay(ctx, in.ID, "forward", url.Values{"port": {strconv.Itoa(in.Port)}})
@@ -65,6 +66,15 @@ func (l *Leader) addSessionRoutes() {
 }
 
 func (l *Leader) attach(ctx context.Context, in *ByID) (http.HandlerFunc, error) {
+	if err := l.Store.Changed.Until(ctx, func() (placed bool) {
+		l.Store.Read(func(v *store.View) {
+			instance := state.Instances.Get(v, in.ID)
+			placed = instance == nil || !instance.Attached || instance.Node != ""
+		})
+		return placed
+	}); err != nil {
+		return nil, cmp.Or(l.Control.EndRun(l.term, in.ID), err)
+	}
 	serve, err := l.relay(ctx, in.ID, "attach", nil)
 	return func(w http.ResponseWriter, r *http.Request) {
 		defer func() { _ = l.Control.EndRun(l.term, in.ID) }() // if this fails, the next leader ends all runs

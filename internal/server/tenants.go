@@ -1,35 +1,97 @@
 package server
 
 import (
+	"cmp"
 	"context"
-	"net/http"
-	"slices"
-	"strings"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
 
-// A tenantRequest has the name as a parameter, for it has slashes.
-type tenantRequest struct {
+// OfTenant has a tenant's name as a parameter, for it has slashes.
+type OfTenant struct {
 	Name string `query:"name" required:"true"`
 }
 
+type (
+	shareRequest struct {
+		OfTenant
+		Partition string `query:"partition" default:"default"`
+		Body      api.ShareChange
+	}
+	tenancyRequest struct {
+		DryRun bool `query:"dry_run" doc:"Only say what would change."`
+		Body   api.Tenancy
+	}
+)
+
 func (l *Leader) addTenantRoutes() {
-	answer(l, route("GET /v1/tenants", "list-tenants", "List the tenants"), func(_ context.Context, in *Paging) (api.Page[api.Tenant], error) {
-		return read(l, func(v *store.View) (api.Page[api.Tenant], error) {
-			all := append(state.Tenants.All(v), &state.Tenant{Name: api.DefaultTenant})
-			slices.SortFunc(all, func(a, b *state.Tenant) int { return strings.Compare(a.Name, b.Name) })
-			return page(*in, all, (*state.Tenant).Key, func(t *state.Tenant) api.Tenant { return api.Tenant{Name: t.Name} })
-		})
+	answer(l, route("GET /v1/tenants", "list-tenants", "List the tenants, with their shares and their use"), l.listTenants)
+	answer(l, route("POST /v1/tenants", "create-tenant", "Make a tenant, and those above it"), func(ctx context.Context, in *body[api.Tenant]) (api.TenancyChanges, error) {
+		return l.Control.CreateTenant(ctx, in.Body.Name, in.Body.TenantSpec)
 	})
-	perform(l, route("POST /v1/tenants", "create-tenant", "Make a tenant, and those above it"), func(ctx context.Context, in *body[api.Tenant]) error {
-		if err := api.CheckTenantName(in.Body.Name); err != nil {
-			return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
-		}
-		return l.Control.CreateTenant(ctx, in.Body.Name)
+	answer(l, route("PATCH /v1/tenants", "change-share", "Change a tenant's share of a partition"), func(ctx context.Context, in *shareRequest) (api.TenancyChanges, error) {
+		return l.Control.ChangeShare(ctx, in.Name, in.Partition, in.Body)
 	})
 	perform(l, route("DELETE /v1/tenants", "remove-tenant", "Remove a tenant that owns nothing"),
-		func(ctx context.Context, in *tenantRequest) error { return l.Control.RemoveTenant(ctx, in.Name) })
+		func(ctx context.Context, in *OfTenant) error { return l.Control.RemoveTenant(ctx, in.Name) })
+	answer(l, route("POST /v1/tenancy", "apply-tenancy", "Set several tenants and partitions, all or none"), func(ctx context.Context, in *tenancyRequest) (api.TenancyChanges, error) {
+		return l.Control.ApplyTenancy(ctx, in.Body, in.DryRun)
+	})
+	answer(l, route("GET /v1/partitions", "list-partitions", "List the partitions"), l.listPartitions)
+	answer(l, route("PUT /v1/partitions/{name}", "create-partition", "Make a partition, unless it exists"),
+		func(ctx context.Context, in *ByName) (api.TenancyChanges, error) {
+			return l.Control.CreatePartition(ctx, in.Name)
+		})
+	perform(l, route("DELETE /v1/partitions/{name}", "remove-partition", "Remove a partition that nothing is in"),
+		func(ctx context.Context, in *ByName) error { return l.Control.RemovePartition(ctx, in.Name) })
+}
+
+// consult asks the scheduler, which a server without a quorum does not have. It must not be called inside a read.
+func (l *Leader) consult(use func(*schedule.Cluster)) error {
+	if l.Control == nil {
+		return nil
+	}
+	return l.Control.Consult(use)
+}
+
+func (l *Leader) tenancy() (tenancy api.Tenancy) {
+	l.Store.Read(func(v *store.View) { tenancy = state.TenancyOf(v) })
+	return tenancy
+}
+
+// pageOfNames is page for rows that are only their keys.
+func pageOfNames[Item any](paging Paging, names []string, item func(string) Item) (api.Page[Item], error) {
+	rows := make([]*string, len(names))
+	for i := range names {
+		rows[i] = &names[i]
+	}
+	return page(paging, rows, func(name *string) string { return *name }, func(name *string) Item { return item(*name) })
+}
+
+func (l *Leader) listTenants(_ context.Context, in *Paging) (api.Page[api.Tenant], error) {
+	var uses map[string][]api.Use
+	if err := l.consult(func(cluster *schedule.Cluster) { uses = cluster.Use() }); err != nil {
+		return api.Page[api.Tenant]{}, err
+	}
+	tenancy := l.tenancy()
+	return pageOfNames(*in, tenancy.TenantNames(), func(name string) api.Tenant {
+		return api.Tenant{Name: name, TenantSpec: tenancy.Tenants[name], Use: uses[name]}
+	})
+}
+
+func (l *Leader) listPartitions(_ context.Context, in *Paging) (api.Page[api.Partition], error) {
+	tenancy := l.tenancy()
+	partitions, err := pageOfNames(*in, tenancy.PartitionNames(), func(name string) api.Partition {
+		return api.Partition{Name: name, PartitionSpec: tenancy.Partitions[name]}
+	})
+	return partitions, cmp.Or(err, l.consult(func(cluster *schedule.Cluster) {
+		for i, p := range partitions.Items {
+			nodes, capacity, used := cluster.Totals(p.Name)
+			p.Nodes, p.Capacity, p.Used = nodes, capacity.API(), used.API()
+			partitions.Items[i] = p
+		}
+	}))
 }

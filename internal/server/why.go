@@ -8,6 +8,10 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/schedule"
 
 	"github.com/hostler/hostler/internal/policy"
 
@@ -24,22 +28,76 @@ const (
 )
 
 func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, error) {
-	var explanation api.Explanation
+	var instances []api.Instance
 	hosts := map[string]bool{}
 	target, err := read(l, func(v *store.View) (state.Target, error) {
 		target, err := state.Resolve(v, in.Tenant, in.Ref)
 		if err == nil {
-			explanation = explain(v, target)
+			for _, instance := range target.Instances(v) {
+				instances = append(instances, instanceOf(v, instance))
+			}
 			for _, instance := range state.InstancesByWorkload.Find(v, target.WorkloadKey()) {
 				hosts[instance.Node] = true
 			}
 		}
 		return target, err
 	})
+	if err != nil {
+		return l.whyGone(in, err)
+	}
+	explanation := api.Explanation{Name: target.Name()}
+	err = cmp.Or(l.addReasons(instances), l.consult(func(cluster *schedule.Cluster) {
+		for i := 0; i < len(instances) && explanation.Waiting == nil; i++ {
+			if explanation.Waiting = cluster.Explain(instances[i].ID, time.Now()); explanation.Waiting != nil {
+				explanation.Details = describeWait(instances[i].Name, *explanation.Waiting)
+			}
+		}
+	}))
+	l.Store.Read(func(v *store.View) { explain(v, target, instances, &explanation) })
 	nodes := slices.DeleteFunc(l.linked(), func(node *nodeLink) bool { return !hosts[node.peer.Name] })
 	counts, _ := askAll[link.Drops](ctx, nodes, "/drops?workload="+url.QueryEscape(target.WorkloadKey()), nil)
 	explanation.Details = append(explanation.Details, describeDrops(target.Workload, counts)...)
 	return explanation, err
+}
+
+// whyGone explains an instance that has no record any more, such as an evicted one, by its events. Without any it returns notFound.
+func (l *Leader) whyGone(in *whyRequest, notFound error) (explanation api.Explanation, err error) {
+	l.Store.Read(func(v *store.View) { explanation.Events = latestEvents(v, About{in.Scope, in.Ref}) })
+	if len(explanation.Events) == 0 || slices.ContainsFunc(explanation.Events, func(event api.Event) bool {
+		return event.Object != explanation.Events[0].Object || event.Instance == ""
+	}) {
+		return explanation, notFound
+	}
+	explanation.Name = explanation.Events[0].Object
+	explanation.Summary = explanation.Name + " has been removed"
+	for _, event := range explanation.Events {
+		if event.Code == "instance.evicted" {
+			explanation.Summary = explanation.Name + " was " + event.Message
+		}
+	}
+	return explanation, nil
+}
+
+func latestEvents(v *store.View, about About) (latest []api.Event) {
+	events := eventsAbout(v, about)
+	for _, event := range events[max(0, len(events)-explainedEvents):] {
+		latest = append(latest, event.Event)
+	}
+	return latest
+}
+
+// describeWait leaves out the counts of nodes, which the instance's reason has.
+func describeWait(name string, wait api.Wait) (lines []string) {
+	if wait.Place > 0 {
+		lines = append(lines, fmt.Sprintf("%s is number %d of %d in the queue", name, wait.Place, wait.Queued))
+	}
+	if wait.NearestMiss != "" {
+		lines = append(lines, "the nearest miss is "+wait.NearestMiss)
+	}
+	for i, remedy := range wait.Remedies {
+		lines = append(lines, map[bool]string{true: "what would let it run: ", false: "or: "}[i == 0]+remedy)
+	}
+	return lines
 }
 
 // describeDrops adds up what the nodes have dropped of a workload's connections.
@@ -62,30 +120,33 @@ func describeDrops(workload link.Workload, counts []link.Drops) (lines []string)
 	return lines
 }
 
-func explain(v *store.View, target state.Target) api.Explanation {
-	explanation := api.Explanation{Name: target.Name()}
-	if target.Instance != nil {
-		explanation.Summary, explanation.Details = explainInstance(instanceOf(v, target.Instance))
-		if node, spec := state.Nodes.Get(v, target.Instance.Node), state.Templates.Get(v, target.Instance.Template).Spec; node != nil && node.State != api.NodeUp && !target.Instance.Lost {
-			explanation.Details = append(explanation.Details, fmt.Sprintf(
-				"it is placed elsewhere once %s has been silent for %s, if there is room; if that machine is off for good, `hostler node rm --powered-off %[1]s` ends the wait", node.Name, api.Duration(spec.Grace())))
+// explain puts what is stored around the details that an explanation has of a wait.
+func explain(v *store.View, target state.Target, instances []api.Instance, explanation *api.Explanation) {
+	var details []string
+	if instance := target.Instance; instance != nil {
+		explanation.Summary, details = explainInstance(instances[0])
+		if node := state.Nodes.Get(v, instance.Node); node != nil && node.State != api.NodeUp && instance.HoldsRoom() && !instance.Lost && instance.Pinned == "" {
+			grace := api.Duration(cmp.Or(state.Templates.Get(v, instance.Template), &state.Template{}).Spec.Grace())
+			details = append(details, fmt.Sprintf(
+				"it is placed elsewhere once %s has been silent for %s, if there is room; if that machine is off for good, `hostler node rm --powered-off %[1]s` ends the wait", node.Name, grace))
 		}
 	} else {
-		explanation.Summary, explanation.Details = explainGroup(v, target)
+		explanation.Summary, details = explainGroup(v, target, instances)
 	}
+	evicted := slices.DeleteFunc(target.Instances(v), func(i *state.Instance) bool { return i.WasEvicted == "" || i.Leaving })
+	for _, instance := range evicted[:min(len(evicted), explainedInstances)] {
+		details = append(details, instance.Name()+" was "+instance.WasEvicted)
+	}
+	explanation.Details = append(details, explanation.Details...)
 	for _, service := range state.ServicesByBlueprint.Find(v, target.BlueprintKey()) {
 		if target.Workload.Workload == "" || target.Workload == service.Workload {
 			explanation.Details = append(explanation.Details, obstaclesOf(v, service)...)
 		}
 	}
-	if target.Workload.Workload != "" {
+	if target.Workload.Workload != "" && explanation.Waiting == nil {
 		explanation.Details = append(explanation.Details, trafficOf(v, target.Workload)...)
 	}
-	events := eventsAbout(v, About{Scope{target.Tenant}, target.Name()})
-	for _, event := range events[max(0, len(events)-explainedEvents):] {
-		explanation.Events = append(explanation.Events, event.Event)
-	}
-	return explanation
+	explanation.Events = latestEvents(v, About{Scope{target.Tenant}, target.Name()})
 }
 
 func summaryOf(instance api.Instance) string {
@@ -117,26 +178,53 @@ func explainInstance(instance api.Instance) (summary string, details []string) {
 	return summaryOf(instance), details
 }
 
-func explainGroup(v *store.View, target state.Target) (summary string, details []string) {
-	instances, ready, notable := target.Instances(v), 0, 0
-	for _, instance := range instances {
-		shown := instanceOf(v, instance)
-		if shown.Ready {
-			ready++
+func explainGroup(v *store.View, target state.Target, instances []api.Instance) (summary string, details []string) {
+	jobs := map[string]string{}
+	for _, job := range state.ServicesByBlueprint.Find(v, target.BlueprintKey()) {
+		if name := job.Workload.Workload; job.Batch != nil && cmp.Or(target.Workload.Workload, name) == name {
+			jobs[name] = describeJob(job.Name(), control.JobStatus(v, job))
+			details = append(details, jobs[name])
 		}
-		if !shown.Ready || shown.Reason != "" {
-			if notable++; notable <= explainedInstances {
-				details = append(details, summaryOf(shown))
+	}
+	ready, serving, notable, said := 0, 0, 0, map[string]bool{}
+	for _, shown := range instances {
+		if jobs[shown.Workload] == "" {
+			if serving++; shown.Ready {
+				ready++
+			}
+		} else if shown.State == api.StateSucceeded {
+			continue
+		}
+		if same := shown.Workload + " " + shown.Reason; !shown.Ready || shown.Reason != "" {
+			if len(details) < explainedInstances && (shown.State != api.StatePending || !said[same]) {
+				details, said[same] = append(details, summaryOf(shown)), true
+			} else {
+				notable++
 			}
 		}
 	}
-	if more := notable - explainedInstances; more > 0 {
-		details = append(details, fmt.Sprintf("and %d more; `hostler ps %s` lists them", more, target.Name()))
+	if notable > 0 {
+		details = append(details, fmt.Sprintf("and %d more; `hostler ps %s` lists them", notable, target.Name()))
 	}
-	if len(instances) == 0 {
-		return target.Name() + " has no instances, because its count is 0", nil
+	switch {
+	case serving == 0 && len(jobs) == 1:
+		return details[0], details[1:]
+	case serving == 0 && len(jobs) > 1:
+		return fmt.Sprintf("%s has %d jobs", target.Name(), len(jobs)), details
+	case serving == 0:
+		return target.Name() + " has no instances, because its count is 0 or no node suits it", nil
 	}
-	return fmt.Sprintf("%s has %d of %d instances ready", target.Name(), ready, len(instances)), details
+	return fmt.Sprintf("%s has %d of %d instances ready", target.Name(), ready, serving), details
+}
+
+func describeJob(name string, job api.JobStatus) string {
+	text := fmt.Sprintf("%s %s %s: %d of %d succeeded", name, map[bool]string{false: "is", true: "has"}[job.State.Finished()], job.State, job.Succeeded, job.Count)
+	for i, count := range []int{job.Failed, job.Running, job.Pending} {
+		if count > 0 {
+			text += fmt.Sprintf(", %d %s", count, []api.State{api.StateFailed, api.StateRunning, api.StatePending}[i])
+		}
+	}
+	return text
 }
 
 // obstaclesOf lists what holds a service back that no single instance shows.

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -44,7 +46,11 @@ type Node struct {
 	// Removed marks a record that only waits for its instances to be given up.
 	Removed bool `json:"removed,omitempty"`
 	// PoweredOff is an admin's word that nothing runs there, so that exclusive instances need not wait either.
-	PoweredOff bool               `json:"powered_off,omitempty"`
+	PoweredOff bool `json:"powered_off,omitempty"`
+	// Partition, Labels and Overcommit are an admin's settings. An empty label hides one of the machine's own.
+	Partition  string             `json:"partition,omitempty"`
+	Labels     map[string]string  `json:"labels,omitempty"`
+	Overcommit api.Overcommit     `json:"overcommit,omitzero"`
 	Machine    link.Machine       `json:"machine"`
 	Network    link.NetworkStatus `json:"network"`
 	Originals  []string           `json:"originals,omitempty"`
@@ -52,6 +58,15 @@ type Node struct {
 
 // Key implements store.Row.
 func (n Node) Key() string { return n.Name }
+
+// AllLabels returns the labels of the node's machine, with those that an admin has set since.
+func (n Node) AllLabels() map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, n.Machine.Labels)
+	maps.Copy(all, n.Labels)
+	maps.DeleteFunc(all, func(_, value string) bool { return value == "" })
+	return all
+}
 
 // Condition returns the node's state as users see it.
 func (n Node) Condition() api.NodeState {
@@ -117,13 +132,24 @@ type Network struct {
 // Key implements store.Row.
 func (n Network) Key() string { return link.NetworkKey(n.Tenant, n.Name) }
 
-// A Tenant is an owner. The default one has no record.
-type Tenant struct {
-	Name string `json:"name"`
-}
+// A Tenancy is the one row of tenants and partitions, which are checked and changed as a whole.
+type Tenancy struct{ api.Tenancy }
 
 // Key implements store.Row.
-func (t Tenant) Key() string { return t.Name }
+func (Tenancy) Key() string { return "all" }
+
+// TenancyOf returns the tenants and partitions.
+func TenancyOf(v *store.View) api.Tenancy {
+	return cmp.Or(Tenancies.Get(v, Tenancy{}.Key()), &Tenancy{}).Tenancy
+}
+
+// CheckPartition refuses a partition that does not exist. The empty name is the default one's.
+func CheckPartition(v *store.View, name string) error {
+	if tenancy := TenancyOf(v); name != "" && !tenancy.HasPartition(name) {
+		return api.Problemf(http.StatusUnprocessableEntity, "there is no partition %.80q, until `hostler partition create` makes it; %s", name, api.Suggest(name, tenancy.PartitionNames()))
+	}
+	return nil
+}
 
 // A Token is a credential. Only its hash is stored.
 type Token struct {

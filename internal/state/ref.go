@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,7 +21,7 @@ type Target struct {
 
 // CheckTenant refuses a tenant that does not exist.
 func CheckTenant(v *store.View, tenant string) error {
-	if tenant != api.DefaultTenant && Tenants.Get(v, tenant) == nil {
+	if !TenancyOf(v).HasTenant(tenant) {
 		return api.Problemf(http.StatusUnprocessableEntity, "there is no tenant %q; make it with `hostler tenant create`, or leave the tenant out", tenant)
 	}
 	return nil
@@ -49,9 +50,7 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 	}
 	var known []string
 	if blueprint != nil {
-		for service := range blueprint.Spec.Services {
-			known = append(known, service)
-		}
+		known = slices.AppendSeq(slices.Collect(maps.Keys(blueprint.Spec.Services)), maps.Keys(blueprint.Spec.Jobs))
 	}
 	target.Workload = target.Sibling(member)
 	if slices.Contains(known, member) || InstancesByWorkload.Count(v, target.WorkloadKey()) > 0 {
@@ -68,7 +67,7 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 		}
 	}
 	slices.Sort(known)
-	return Target{}, api.Problemf(http.StatusNotFound, "blueprint %s has no service or instance %q; %s", name, member, api.Suggest(member, known))
+	return Target{}, api.Problemf(http.StatusNotFound, "blueprint %s has no workload or instance %q; %s", name, member, api.Suggest(member, known))
 }
 
 // NoBlueprint returns the error for a blueprint that does not exist, with what may have been meant.
@@ -80,7 +79,7 @@ func NoBlueprint(v *store.View, tenant, name string) error {
 		}
 		workload, _, _ := api.SplitInstanceName(name)
 		for _, service := range []string{name, workload} {
-			if _, ok := blueprint.Spec.Services[service]; ok {
+			if _, ok := blueprint.Spec.Workload(service); ok {
 				return api.Problemf(http.StatusNotFound, "there is no blueprint %q; did you mean %q?", name, blueprint.Spec.Name+"/"+name)
 			}
 		}
@@ -122,11 +121,11 @@ func (i Instance) Rank() int {
 	return 0
 }
 
-// ByName sorts instances by blueprint, workload and index, and returns them.
+// ByName sorts instances by blueprint, workload and index, the newest of equal rank first, and returns them.
 func ByName(instances []*Instance) []*Instance {
 	slices.SortStableFunc(instances, func(a, b *Instance) int {
 		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Blueprint, b.Blueprint),
-			cmp.Compare(a.Workload.Workload, b.Workload.Workload), cmp.Compare(a.Index, b.Index), cmp.Compare(a.Rank(), b.Rank()))
+			cmp.Compare(a.Workload.Workload, b.Workload.Workload), cmp.Compare(a.Index, b.Index), cmp.Compare(a.Rank(), b.Rank()), b.Created.Compare(a.Created))
 	})
 	return instances
 }

@@ -31,7 +31,7 @@ var (
 	Operations  = store.NewTable[Operation](Schema, "operations")
 	Events      = store.NewTable[Event](Schema, "events")
 	Clusters    = store.NewTable[Cluster](Schema, "cluster")
-	Tenants     = store.NewTable[Tenant](Schema, "tenants")
+	Tenancies   = store.NewTable[Tenancy](Schema, "tenancy")
 	JoinTokens  = store.NewTable[JoinToken](Schema, "join-tokens")
 	RemovedKeys = store.NewTable[RemovedKey](Schema, "removed-keys")
 	Tokens      = store.NewTable[Token](Schema, "tokens")
@@ -66,6 +66,7 @@ var (
 	ServicesByAddress   = Services.IndexEach(func(s *Service) []string { return each(s.Addresses(), AddressKey) })
 	ServicesByNetwork   = Services.IndexEach((*Service).Networks)
 	ServicesBlocked     = Services.Index(func(s *Service) string { return when(s.Blocked != "", Yes) })
+	ServicesPerNode     = Services.Index(func(s *Service) string { return when(s.PerNode, Yes) })
 
 	InstancesByBlueprint = Instances.Index((*Instance).BlueprintKey)
 	InstancesByWorkload  = Instances.Index((*Instance).WorkloadKey)
@@ -76,7 +77,14 @@ var (
 	InstancesToPlace     = Instances.Index(func(i *Instance) string { return when(i.Node == "" && !i.Held, Yes) })
 	InstancesStopping    = Instances.Index(func(i *Instance) string { return when(i.Stop && !i.Lost, Yes) })
 	InstancesWithdrawing = Instances.Index(func(i *Instance) string { return when(i.Withdrawing, Yes) })
-	InstancesRefused     = Instances.Index(func(i *Instance) string { return when(i.Status.Refused && !i.Stop, Yes) })
+	// InstancesWorking holds those of jobs and runs that have room and will give it back, by workload and under Yes.
+	InstancesWorking = Instances.IndexEach(func(i *Instance) []string {
+		if (i.Job || i.Attached) && i.HoldsRoom() && !i.Stop {
+			return []string{i.WorkloadKey(), Yes}
+		}
+		return nil
+	})
+	InstancesRefused = Instances.Index(func(i *Instance) string { return when(i.Status.Refused && !i.Stop, Yes) })
 
 	BlueprintsByNetwork = Blueprints.IndexEach((*Blueprint).Networks)
 	NetworksByNumber    = Networks.Index(func(n *Network) string { return fmt.Sprint(n.Number) })
@@ -119,12 +127,18 @@ func (b Blueprint) Workload(name string) link.Workload {
 	return link.Workload{Tenant: b.Spec.Tenant, Blueprint: b.Spec.Name, Workload: name}
 }
 
+// Template returns the template of one of the blueprint's workloads.
+func (b Blueprint) Template(name string) Template {
+	workload, _ := b.Spec.Workload(name)
+	return NewTemplate(workload.Service, b.Images[name])
+}
+
 // Networks returns the keys of the networks that the blueprint declares or uses.
 func (b Blueprint) Networks() (keys []string) {
 	for name := range b.Spec.Networks {
 		keys = append(keys, link.NetworkKey(b.Spec.Tenant, name))
 	}
-	for _, service := range b.Spec.Services {
+	for _, service := range b.Spec.Workloads() {
 		for _, name := range append([]string{service.Floating}, service.NetworkNames()...) {
 			if name != "" {
 				keys = append(keys, link.NetworkKey(b.Spec.Tenant, name))
@@ -146,12 +160,20 @@ type Policy struct {
 // Key implements store.Row.
 func (p Policy) Key() string { return link.BlueprintKey(p.Tenant, p.Blueprint) }
 
-// A Service keeps Count instances of a template.
+// A Service keeps Count instances of a template, or if it has a Batch is a job that runs them to their end.
 type Service struct {
 	link.Service
-	Template string `json:"template"`
-	Count    int    `json:"count"`
-	Epoch    int    `json:"epoch,omitempty"`
+	Template  string        `json:"template"`
+	Count     int           `json:"count"`
+	Epoch     int           `json:"epoch,omitempty"`
+	Placement api.Placement `json:"placement,omitzero"`
+	// Arrival is when it last asked for something new, which gives its place in the queue.
+	Arrival time.Time `json:"arrival"`
+	// Pins holds the node of each index of a PerNode service, or "" for an index that is not in use.
+	PerNode  bool       `json:"per_node,omitempty"`
+	Pins     []string   `json:"pins,omitempty"`
+	Batch    *api.Batch `json:"batch,omitempty"`
+	Progress Progress   `json:"progress,omitzero"`
 	// Dependents holds the services that name this one in their after.
 	Dependents []string `json:"dependents,omitempty"`
 	Deleting   bool     `json:"deleting,omitempty"`
@@ -164,6 +186,23 @@ type Service struct {
 // Key implements store.Row.
 func (s Service) Key() string { return s.WorkloadKey() }
 
+// Wants reports whether the service has a use for an instance at an index, and on which node if only one will do.
+func (s Service) Wants(index int) (pinned string, wanted bool) {
+	if !s.PerNode {
+		return "", index < s.Count
+	}
+	if index < len(s.Pins) {
+		pinned = s.Pins[index]
+	}
+	return pinned, pinned != ""
+}
+
+// Keeps reports whether an instance is at an index that the service wants, and is pinned as that index is.
+func (s Service) Keeps(instance *Instance) bool {
+	pinned, wanted := s.Wants(instance.Index)
+	return wanted && pinned == instance.Pinned && instance.Job == (s.Batch != nil)
+}
+
 // Addresses returns the service's balanced and floating addresses.
 func (s Service) Addresses() []link.Interface { return slices.Concat(s.Interfaces, s.Floating) }
 
@@ -173,16 +212,19 @@ func (s Service) Networks() []string { return each(s.Addresses(), networkOf) }
 // A Template is shared by the services and instances that name its hash.
 type Template struct {
 	link.Template
-	Hash string `json:"hash"`
+	// HostPorts belong to it, because an instance's node is chosen for them.
+	HostPorts []api.Publish `json:"host_ports,omitempty"`
+	Hash      string        `json:"hash"`
 }
 
 // Key implements store.Row.
 func (t Template) Key() string { return t.Hash }
 
 // NewTemplate returns the template of a spec with its defaults filled in.
-func NewTemplate(spec api.Template, image link.Image) Template {
-	template := link.Template{Spec: spec, Image: image}
-	return Template{Template: template, Hash: Hash(template)}
+func NewTemplate(spec api.Service, image link.Image) Template {
+	template := Template{Template: link.Template{Spec: spec.Template, Image: image}, HostPorts: spec.HostPorts()}
+	template.Hash = Hash(template)
+	return template
 }
 
 // Hash returns a digest of a value's JSON form.
@@ -197,9 +239,29 @@ func Hash[T any](value T) string {
 type Instance struct {
 	link.Assignment
 	// Node is empty until the instance is placed.
-	Node string `json:"node,omitempty"`
-	// Held keeps the instance from being placed before its after services are ready.
-	Held bool `json:"held,omitempty"`
+	Node   string    `json:"node,omitempty"`
+	Placed time.Time `json:"placed,omitzero"`
+	// Held keeps the instance from being placed before its after workloads are ready, and before NotBefore.
+	Held      bool      `json:"held,omitempty"`
+	NotBefore time.Time `json:"not_before,omitzero"`
+	// Pinned is the only node that it may have, and Former that of the last holder of its index.
+	Pinned string `json:"pinned,omitempty"`
+	Former string `json:"former,omitempty"`
+	// Placement is that of a run, which has no service to say it.
+	Placement *api.Placement `json:"placement,omitempty"`
+	// Renewing, Heir and Saved are as in schedule.Task.
+	Renewing bool `json:"renewing,omitempty"`
+	Heir     bool `json:"heir,omitempty"`
+	Saved    bool `json:"saved,omitempty"`
+	// Evicted says for whom and why it is being stopped, and WasEvicted the same of the last holder of its index.
+	Evicted    string `json:"evicted,omitempty"`
+	WasEvicted string `json:"was_evicted,omitempty"`
+	// Job marks an instance of a job. Run is the job's when it was made, Try counts the failures
+	// of its index, and Ended is when it finished and gave its room back.
+	Job   bool      `json:"job,omitempty"`
+	Run   int       `json:"run,omitempty"`
+	Try   int       `json:"try,omitempty"`
+	Ended time.Time `json:"ended,omitzero"`
 	// Leaving says that it has given up its index, and Lost that it did so on a silent node.
 	Leaving bool `json:"leaving,omitempty"`
 	Lost    bool `json:"lost,omitempty"`
@@ -221,6 +283,9 @@ func (i Instance) Key() string { return i.ID }
 
 // Networks returns the keys of the networks in which it has an address.
 func (i Instance) Networks() []string { return each(i.Interfaces, networkOf) }
+
+// HoldsRoom reports whether the instance counts against a node.
+func (i Instance) HoldsRoom() bool { return i.Node != "" && i.Ended.IsZero() }
 
 // Heard reports whether Status answers the instance's present assignment.
 func (i Instance) Heard() bool { return !i.Stop && i.Status.Generation == i.Generation }

@@ -47,6 +47,7 @@ type Store struct {
 	queue  []*Commit
 	last   *Commit
 	err    error
+	shadow func(*View, Changes)
 
 	durableMu sync.RWMutex
 	durable   *View
@@ -105,6 +106,14 @@ func (s *Store) Watch(notify func(*View, Changes)) (stop func()) {
 	}
 }
 
+// Shadow has follow called at the end of each transaction that writes, before the next begins and before it is durable.
+// It is for an index that transactions consult. If it panics, the transaction fails.
+func (s *Store) Shadow(follow func(*View, Changes)) {
+	s.headMu.Lock()
+	defer s.headMu.Unlock()
+	s.shadow = follow
+}
+
 // A Commit is a transaction on its way to etcd.
 type Commit struct {
 	changes Changes
@@ -136,7 +145,7 @@ func (s *Store) Begin(update func(*Tx) error) (*Commit, error) {
 		return finished(s.err), nil
 	}
 	tx := &Tx{View: s.head}
-	err := tx.run(update)
+	err := tx.run(update, s.shadow)
 	if len(tx.changes) > 0 {
 		s.last = &Commit{changes: tx.changes, done: make(chan struct{})}
 		s.queue = append(s.queue, s.last)

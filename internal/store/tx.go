@@ -52,7 +52,7 @@ func (tx *Tx) write(table *layout, key string, row Row) {
 
 // run calls update, and undoes its writes unless it succeeds. A panic over one
 // object must not stop the server, so it becomes an error.
-func (tx *Tx) run(update func(*Tx) error) (err error) {
+func (tx *Tx) run(update func(*Tx) error, shadow func(*View, Changes)) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("internal error: %v\n%s", cause, debug.Stack())
@@ -66,6 +66,9 @@ func (tx *Tx) run(update func(*Tx) error) (err error) {
 	}
 	if len(tx.changes) > maxTxRows {
 		return fmt.Errorf("internal error: a transaction wrote %d rows, over the limit of %d", len(tx.changes), maxTxRows)
+	}
+	if shadow != nil && len(tx.changes) > 0 {
+		shadow(tx.View, tx.changes)
 	}
 	return nil
 }

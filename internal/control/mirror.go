@@ -1,0 +1,190 @@
+package control
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/schedule"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// A mirror keeps the scheduler's picture of the cluster in step with the tables.
+type mirror struct {
+	*schedule.Cluster
+	// requests holds those that instances share, by workload.
+	requests map[string]map[variant]*schedule.Request
+	// unaddressed holds the instances for which there was no address. They are left out until one may be free.
+	unaddressed map[string]bool
+}
+
+// A variant is what can differ between the requests of one workload's instances.
+type variant struct {
+	template, node string
+	run            int
+}
+
+func newMirror(v *store.View) *mirror {
+	m := &mirror{Cluster: schedule.New(), requests: map[string]map[variant]*schedule.Request{}, unaddressed: map[string]bool{}}
+	m.SetTenancy(state.TenancyOf(v))
+	for _, node := range state.Members(v) {
+		m.SetNode(NodeOf(node))
+	}
+	for _, instance := range state.Instances.All(v) {
+		m.put(v, instance)
+	}
+	return m
+}
+
+// follow takes in a transaction.
+func (m *mirror) follow(v *store.View, changes store.Changes) {
+	for range state.Tenancies.Changed(changes) {
+		m.SetTenancy(state.TenancyOf(v))
+	}
+	for before, after := range state.Nodes.Changed(changes) {
+		if after == nil || after.Removed {
+			m.RemoveNode(cmp.Or(after, before).Name)
+		} else {
+			m.SetNode(NodeOf(after))
+		}
+	}
+	for before, after := range state.Services.Changed(changes) {
+		if before != nil && after != nil && !reflect.DeepEqual(demandOf(before), demandOf(after)) {
+			delete(m.requests, after.Key())
+			for _, instance := range state.InstancesByWorkload.Find(v, after.Key()) {
+				m.put(v, instance)
+			}
+		} else if key := cmp.Or(after, before).Key(); state.InstancesByWorkload.Count(v, key) == 0 {
+			delete(m.requests, key)
+		}
+	}
+	for before, after := range state.Instances.Changed(changes) {
+		if after != nil {
+			m.put(v, after)
+			continue
+		}
+		if m.Remove(before.ID); state.InstancesByWorkload.Count(v, before.WorkloadKey()) == 0 {
+			delete(m.requests, before.WorkloadKey())
+		}
+		waiting := slices.Collect(maps.Keys(m.unaddressed))
+		clear(m.unaddressed)
+		for _, id := range waiting {
+			if instance := state.Instances.Get(v, id); instance != nil {
+				m.put(v, instance)
+			}
+		}
+	}
+}
+
+func (m *mirror) put(v *store.View, instance *state.Instance) {
+	if !instance.HoldsRoom() && (instance.Node != "" || instance.Held || m.unaddressed[instance.ID]) {
+		m.Remove(instance.ID)
+		return
+	}
+	m.Put(schedule.Task{
+		ID: instance.ID, Request: m.requestOf(v, instance), Name: instance.Name(), Index: instance.Index, Since: cmp.Or(instance.Placed, instance.Created),
+		Node: instance.Node, Devices: instance.Devices, Stopping: instance.Stop, Leaving: instance.Leaving, Saved: instance.Saved, Former: instance.Former,
+		// A service's instance that has finished would run again if it were evicted.
+		Renewing: instance.Renewing || !instance.Stop && instance.Status.State.Finished(), Heir: instance.Heir,
+	})
+}
+
+// A demand is the part of a service's record that its instances' requests are made from.
+type demand struct {
+	api.Workload
+	template string
+	run      int
+	avoid    []string
+	arrival  time.Time
+}
+
+func demandOf(service *state.Service) demand {
+	d := demand{template: service.Template, run: service.Progress.Run, avoid: service.Avoid, arrival: service.Arrival}
+	d.Placement, d.Batch, d.Count = service.Placement, service.Batch, new(api.Count(service.Count))
+	if service.PerNode {
+		d.Count = new(api.PerNode)
+	}
+	return d
+}
+
+func (m *mirror) requestOf(v *store.View, instance *state.Instance) *schedule.Request {
+	d := demand{arrival: instance.Created}
+	if service := state.Services.Get(v, instance.WorkloadKey()); service != nil {
+		d = demandOf(service)
+	} else if instance.Placement != nil {
+		d.Placement = *instance.Placement
+	}
+	key, kind := instance.WorkloadKey(), variant{instance.Template, instance.Pinned, instance.Run}
+	if m.requests[key] == nil {
+		m.requests[key] = map[variant]*schedule.Request{}
+	}
+	if m.requests[key][kind] == nil {
+		request := d.request(instance.Workload, state.Templates.Get(v, instance.Template))
+		if request.Node = instance.Pinned; instance.Attached {
+			request.Pack, request.Ends = true, true
+		}
+		m.requests[key][kind] = request
+	}
+	return m.requests[key][kind]
+}
+
+func (d demand) request(workload link.Workload, template *state.Template) *schedule.Request {
+	request := schedule.NewRequest(workload.WorkloadKey(), workload.Tenant, template.Spec, d.Placement, func(n api.Neighbour) string {
+		other := workload
+		other.Blueprint, other.Workload = n.Split(workload.Blueprint)
+		return other.WorkloadKey()
+	})
+	request.Image, request.Ports, request.Avoid = template.Image.Digest, template.HostPorts, d.avoid
+	request.Arrival, request.Preemptible = d.arrival, d.IsPreemptible()
+	if template.Image.Architectures != "" {
+		request.Architectures = strings.Split(template.Image.Architectures, ",")
+	}
+	if d.Batch != nil {
+		if request.Pack, request.Ends = true, true; d.Batch.Gang {
+			request.Gang = d.Replicas()
+		}
+	}
+	return request
+}
+
+// nextRequest returns that of a service's new instances, on the node that they are pinned to, if any.
+func nextRequest(v *store.View, service *state.Service, pinned string) *schedule.Request {
+	request := demandOf(service).request(service.Workload, state.Templates.Get(v, service.Template))
+	request.Node = pinned
+	return request
+}
+
+// NodeOf returns a node as the scheduler sees it.
+func NodeOf(node *state.Node) schedule.Node {
+	machine, labels := node.Machine, map[string]string{}
+	maps.Copy(labels, machine.Traits)
+	maps.Copy(labels, node.AllLabels())
+	labels[api.LabelArchitecture] = machine.Architecture
+	times := func(amount int64, ratio float64) int64 { return int64(float64(amount) * cmp.Or(ratio, 1)) }
+	return schedule.Node{
+		Name: node.Name, Partition: cmp.Or(node.Partition, api.DefaultPartition), State: node.Condition(), Labels: labels, Devices: machine.Devices,
+		Capacity: schedule.Resources{times(machine.MilliCPU, node.Overcommit.CPU), times(machine.Memory, node.Overcommit.Memory), machine.Disk},
+	}
+}
+
+// Reserved returns what is set aside for the instances on a node, and how many thousandths of each of its devices.
+func Reserved(v *store.View, node string) (total api.Resources, devices map[string]int64) {
+	var milliCPU int64
+	devices = map[string]int64{}
+	for _, instance := range state.InstancesByNode.Find(v, node) {
+		if spec := state.Templates.Get(v, instance.Template).Spec; instance.HoldsRoom() {
+			milliCPU, total.Memory, total.Disk = milliCPU+api.MilliCPU(spec.CPU), total.Memory+spec.ReservedMemory(), total.Disk+spec.Disk
+			for _, grant := range instance.Devices {
+				devices[grant.Name] += grant.Milli
+			}
+		}
+	}
+	total.CPU = float64(milliCPU) / 1000
+	return total, devices
+}

@@ -1,0 +1,155 @@
+package schedule
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A Right is a ground for evicting a task.
+type Right uint8
+
+// The rights.
+const (
+	noRight Right = iota
+	// OverIdle takes the room of a warm instance.
+	OverIdle
+	// ByReservation takes back what another tenant has borrowed.
+	ByReservation
+	// ByRank and ByShare take preemptible work from a tenant that is due later.
+	ByRank
+	ByShare
+	// ByPriority takes from the tenant's own work.
+	ByPriority
+)
+
+func (r Right) explain(victim, claimant *Request) string {
+	switch r {
+	case OverIdle:
+		return "because it was idle"
+	case ByReservation:
+		return fmt.Sprintf("which is inside a reservation, while this ran beyond that of %s", victim.Tenant)
+	case ByRank:
+		return "which is of a lower rank, and this was preemptible"
+	case ByShare:
+		return fmt.Sprintf("to even out shares: %s had more than its own, and this was preemptible", victim.Tenant)
+	}
+	return fmt.Sprintf("whose priority of %d is above %d", claimant.Priority, victim.Priority)
+}
+
+// maxDepth is that of the deepest tenant's own leaf, and one for the root.
+const maxDepth = 10
+
+// A claim is how a class stands when its turn comes. Its rights go by that, and not by what it has taken since.
+type claim struct {
+	query
+	demand   Resources
+	mayEvict bool
+	priority int
+	// reserving is the tenant inside whose reservation the demand fits, or nil.
+	reserving *tenant
+	// before and after hold the excess of each tenant above it, by depth, without the demand and with it.
+	before, after [maxDepth]float64
+	reckoned      bool
+}
+
+func (c *Cluster) claimOf(cl *class) claim {
+	k := claim{query: query{class: cl, now: c.now}, demand: cl.demand(), priority: cl.Priority}
+	if !cl.Warm {
+		k.reserving = cl.tenant.reserving(k.demand)
+	}
+	k.entitled = k.reserving != nil || len(cl.queue) > 0 && cl.queue[0].Heir
+	if cl.Gang > 0 {
+		k.reckon()
+	}
+	return k
+}
+
+func (k *claim) reckon() {
+	for a := k.tenant; a.parent != nil && !k.reckoned; a = a.parent {
+		k.before[a.depth], k.after[a.depth] = a.excess, a.excessWith(k.demand, 1)
+	}
+	k.reckoned = true
+}
+
+// hasPrey reports whether any tenant could have a task that the claim has a right to.
+func (k *claim) hasPrey() bool {
+	k.reckon()
+	limiting := k.tenant.limiting(k.Needs)
+	for leaf := range k.partition.holding {
+		if k.threatens(leaf) && (limiting == nil || leaf.within(limiting)) {
+			return true
+		}
+	}
+	return false
+}
+
+// threatens is true of every leaf for one of whose tasks rightTo could find a right.
+func (k *claim) threatens(leaf *tenant) bool {
+	switch {
+	case leaf.warm > 0 || len(leaf.levels) == 0:
+		return leaf.warm > 0
+	case leaf == k.tenant:
+		return leaf.levels[0].priority < k.priority
+	}
+	ours, theirs := parting(k.tenant, leaf)
+	for a := leaf; a != theirs.parent; a = a.parent {
+		if a.reserve.covers(a.used) {
+			return false
+		}
+	}
+	if k.reserving != nil && k.reserving.depth >= ours.depth {
+		return true
+	}
+	return (ours.rank < theirs.rank || ours.rank == theirs.rank && compareParts(theirs.excess, k.before[ours.depth]) > 0) &&
+		slices.ContainsFunc(leaf.levels, func(l level) bool { return l.preemptible })
+}
+
+// rightTo returns the ground on which the claim may evict a victim, as things stand after those that it has evicted so far.
+func (k *claim) rightTo(v victim) Right {
+	t := v[0]
+	leaf := t.class.tenant
+	switch {
+	case t.Request.Warm:
+		return OverIdle
+	case leaf == k.tenant && t.Request.Priority < k.priority && t.class.workload != k.workload:
+		return ByPriority
+	case leaf == k.tenant:
+		return noRight
+	}
+	ours, theirs := parting(k.tenant, leaf)
+	switch {
+	case !v.borrowsUpTo(theirs):
+		return noRight
+	case k.reserving != nil && k.reserving.depth >= ours.depth:
+		return ByReservation
+	case !t.Request.Preemptible || ours.rank > theirs.rank:
+		return noRight
+	case ours.rank < theirs.rank:
+		return ByRank
+	case t.Saved:
+		return noRight
+	}
+	// The victim would not have been started before the claimant. That cannot hold both ways, so nothing flaps.
+	// If it would have been a tie, the gap between the two must shrink.
+	order := compareParts(theirs.excessWith(t.Request.Needs, -int64(len(v))), k.before[ours.depth])
+	if order > 0 || order == 0 && compareParts(k.after[ours.depth], theirs.excess) < 0 {
+		return ByShare
+	}
+	return noRight
+}
+
+// borrowsUpTo reports whether a victim is beyond the reservation of its leaf, and of each tenant from there up to top.
+func (v victim) borrowsUpTo(top *tenant) bool {
+	r, leaf := v[0].Request, v[0].class.tenant
+	var dearer Resources
+	at, _ := leaf.levelOf(r)
+	for _, l := range leaf.levels[at:] {
+		dearer.add(l.used, 1)
+	}
+	for a, used := leaf, dearer; a != top.parent; a, used = a.parent, a.parent.used {
+		if a.reserve.plus(used, -1).plus(r.Needs, 1).covers(r.Needs) {
+			return false
+		}
+	}
+	return true
+}
