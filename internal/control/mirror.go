@@ -55,7 +55,7 @@ func (m *mirror) follow(v *store.View, changes store.Changes) {
 		}
 	}
 	for before, after := range state.Services.Changed(changes) {
-		if before != nil && after != nil && !reflect.DeepEqual(demandOf(before), demandOf(after)) {
+		if after != nil && (before == nil || !reflect.DeepEqual(demandOf(before), demandOf(after))) {
 			delete(m.requests, after.Key())
 			for _, instance := range state.InstancesByWorkload.Find(v, after.Key()) {
 				m.put(v, instance)

@@ -123,7 +123,7 @@ func (w *world) audit(v *store.View) {
 	}
 	for _, instance := range state.Instances.All(v) {
 		if !instance.Leaving {
-			own(instance.Name(), instance.ID)
+			own(instance.Tenant+":"+instance.Name(), instance.ID)
 		}
 		for _, i := range instance.Interfaces {
 			own(state.AddressKey(i), instance.ID)

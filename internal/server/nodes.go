@@ -81,7 +81,8 @@ func (l *Leader) nodeOf(v *store.View, node *state.Node) api.Node {
 	shown := api.Node{
 		Name: node.Name, State: node.Condition(), Role: l.roleOf(node), Partition: scheduled.Partition, Labels: node.AllLabels(), Traits: machine.Traits,
 		Version: machine.Version, Architecture: machine.Architecture, Disk: api.Size(machine.Disk), Overcommit: node.Overcommit,
-		CPU: scheduled.Capacity.API().CPU, Memory: scheduled.Capacity.API().Memory, Instances: state.InstancesByNode.Count(v, node.Name),
+		CPU: scheduled.Capacity.API().CPU, Memory: scheduled.Capacity.API().Memory,
+		Instances:   len(slices.DeleteFunc(state.InstancesByNode.Find(v, node.Name), func(i *state.Instance) bool { return !i.HoldsRoom() })),
 		CPUReserved: reserved.CPU, MemoryReserved: reserved.Memory, DiskReserved: reserved.Disk, Problems: problemsOf(v, node),
 	}
 	for _, device := range machine.Devices {

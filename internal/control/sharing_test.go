@@ -1,0 +1,117 @@
+package control
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/blueprint"
+	"github.com/hostler/hostler/internal/state"
+)
+
+// share applies a file of tenants.
+func (w *world) share(text string) {
+	w.t.Helper()
+	file, err := blueprint.ReadFile(strings.NewReader(text), "tenants", ".")
+	w.must(err)
+	_, err = w.ApplyTenancy(context.Background(), *file.Tenancy, false)
+	w.must(err)
+}
+
+func (w *world) label(node, key, value string) {
+	w.must(w.ChangeNode(context.Background(), node, api.NodeChange{Labels: map[string]string{key: value}}))
+	w.settle()
+}
+
+func TestThePlanNamesThoseWhoAreThenEvicted(t *testing.T) {
+	simulate(t, threeNodes, func(w *world) {
+		w.share("tenants: {a: {reserve: {cpu: 2}}, b: {reserve: {cpu: 4}}}")
+		w.submit("a", "a", "jobs: {j: {<<: *p, count: 12, priority: 100}}")
+		plan, err := w.Plan(w.proposal("b", "b", "jobs: {j: {<<: *p, count: 12}}"))
+		w.must(err)
+		if len(plan.Evictions) != 7 || plan.Fits || !strings.Contains(plan.Misfits[0], "no room for 5 of 12") {
+			t.Fatalf("the plan is %+v", plan)
+		}
+		w.submit("b", "b", "jobs: {j: {<<: *p, count: 12}}")
+		for _, eviction := range plan.Evictions {
+			w.want("waiting after "+eviction.Instance+" was evicted", w.count(func(i *state.Instance) bool {
+				return i.Name() == eviction.Instance && i.Node == "" && i.Try == 0 && strings.Contains(i.WasEvicted, "of the tenant b")
+			}), 1)
+		}
+		before := w.at("")
+		w.elect()
+		w.pass(2 * time.Minute)
+		for i, instance := range w.at("") {
+			if instance.ID != before[i].ID {
+				t.Fatalf("a new leader has replaced %s", instance.Name())
+			}
+		}
+		w.share("tenants: {b: {reserve: {cpu: 4}, weight: 2}}")
+		w.settle()
+		w.want("b's after its weight has grown", len(w.at("b/")), 8)
+	})
+}
+
+func TestARolloutKeepsItsRoomFromTheQueue(t *testing.T) {
+	simulate(t, threeNodes, func(w *world) {
+		w.submit("default", "shop", "services: {web: {<<: *p, count: 3}}")
+		w.submit("default", "batch", "jobs: {j: {<<: *p, count: 50}}")
+		before := w.at("shop/")
+		operation := w.submit("default", "shop", "services: {web: {<<: *p, count: 3, env: {V: 2}}}")
+		w.expect(operation, api.OperationSucceeded, "")
+		for i, instance := range w.at("shop/") {
+			if instance.Node != before[i].Node || instance.ID == before[i].ID {
+				t.Fatalf("%s was on %s, and is %+v", instance.Name(), before[i].Node, instance)
+			}
+		}
+
+		operation = w.submit("default", "shop", "services: {web: {<<: *p, count: 4, env: {V: 2}}}")
+		w.expect(operation, api.OperationRunning, "") // jobs will end, so it is worth waiting
+		operation = w.submit("default", "shop", "services: {web: {<<: *p, count: 4, env: {V: 2}, priority: 2}}")
+		w.expect(operation, api.OperationSucceeded, "")
+	})
+}
+
+func TestAPerNodeServiceFollowsTheNodes(t *testing.T) {
+	simulate(t, threeNodes, func(w *world) {
+		w.label("n1", "disk", "ssd")
+		w.label("n3", "disk", "ssd")
+		w.submit("default", "b", "services: {each: {<<: *p, count: per-node, on: {disk: ssd}}}")
+		w.label("n1", "disk", "")
+		if left := w.at("b/"); len(left) != 1 || left[0].Index != 1 || left[0].Node != "n3" {
+			t.Fatalf("%+v is left", left)
+		}
+		w.label("n2", "disk", "ssd")
+		w.want("on the new node", w.on("n2"), 1)
+
+		w.disconnect("n2")
+		w.pass(time.Minute)
+		operation := w.submit("default", "b", "services: {each: {<<: *p, count: per-node, on: {disk: ssd}, env: {V: 2}}}")
+		w.expect(operation, api.OperationSucceeded, "")
+		w.connect("n2")
+		w.settle()
+		if all := w.at("b/"); len(w.instances()) != 2 || all[0].Template != all[1].Template || all[0].Node != "n2" {
+			t.Fatalf("the instances are %+v", all)
+		}
+	})
+}
+
+func TestWhatCanNeverFitFailsAtOnce(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		w.submit("default", "busy", "jobs: {j: {<<: *p}}")
+		for text, cause := range map[string]string{
+			"jobs: {j: {<<: *p, cpu: 5}}":               "lacks CPU (needs 5",
+			"services: {s: {<<: *p, gpu: 1}}":           "has no GPU",
+			"jobs: {j: {<<: *p, count: 5, gang: true}}": "only 4",
+			"services: {s: {<<: *p, on: {disk: nvme}}}": "disk=nvme",
+		} {
+			operation := w.submit("default", "b", text)
+			if len(operation.Warnings) != 1 || !strings.Contains(operation.Warnings[0], cause) {
+				t.Fatalf("%s: the warnings are %q", text, operation.Warnings)
+			}
+			w.expect(operation, api.OperationFailed, cause)
+		}
+	})
+}
