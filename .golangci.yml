@@ -62,6 +62,7 @@ linters:
           deny: &node-packages
             - {pkg: github.com/hostler/hostler/internal/agent, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/cgroup, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/device, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/dns, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/driver, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/image, desc: a node is reached only through its link}
@@ -71,7 +72,7 @@ linters:
             - {pkg: github.com/hostler/hostler/internal/supervisor, desc: a node is reached only through its link}
         node-side:
           files: ["**/internal/agent/**", "**/internal/cgroup/**", "**/internal/dns/**", "**/internal/driver/**", "**/internal/image/**",
-            "**/internal/logs/**", "**/internal/namespace/**", "**/internal/network/**", "**/internal/supervisor/**"]
+            "**/internal/device/**", "**/internal/logs/**", "**/internal/namespace/**", "**/internal/network/**", "**/internal/supervisor/**"]
           deny: &server-packages
             - {pkg: github.com/hostler/hostler/internal/control, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/schedule, desc: the leader is reached only through the link or the API}

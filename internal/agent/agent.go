@@ -38,6 +38,10 @@ type Config struct {
 	Name    string
 	Labels  map[string]string
 	Runtime string
+	// Partition is the one that the node enters when it first joins.
+	Partition string
+	// CDIDirs holds the directories of the specs that describe its devices.
+	CDIDirs []string
 	// Address is where other nodes reach this one, or is found if it is not set. Server is its HOST:PORT, if it is a server.
 	Address netip.Addr
 	Server  string
@@ -77,6 +81,8 @@ type Agent struct {
 	unreported         map[string]bool
 	net                networkState
 	machine            link.Machine
+	devices            []api.Device
+	deviceFaults       []string
 	originals, servers []string
 	// leader is nil while there is no link. Reported says that there has been one.
 	leader   *link.Client
@@ -133,6 +139,7 @@ func (a *Agent) Run(ctx context.Context) error {
 			_, _ = a.supervisor.Inspect(ctx, supervisor.Instance{Dir: dir, LogSize: int64(r.LogSize)})
 		}
 	}
+	a.findDevices()
 	a.running.Go(func() { a.keepNetwork(ctx) })
 	a.running.Go(func() { a.keepImages(ctx) })
 	err := a.keepLink(ctx)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
@@ -35,8 +37,21 @@ func (a *Agent) describeMachine() (m link.Machine, err error) {
 		MilliCPU: max(int64(runtime.NumCPU())*1000-a.config.KeepMilliCPU, 0), Memory: max(int64(system.Totalram)*int64(system.Unit)-a.config.KeepMemory, 0),
 	}
 	m.Place, m.Routes, err = network.Survey(a.config.Address)
-	m.Server = a.config.Server
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	m.Server, m.Partition, m.Devices = a.config.Server, a.config.Partition, a.devices
 	return m, err
+}
+
+// findDevices reads the specs for the next description of the machine.
+func (a *Agent) findDevices() {
+	devices, faults := device.Read(a.config.CDIDirs).Survey()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(faults) > 0 && !slices.Equal(faults, a.deviceFaults) {
+		a.config.Log.Warn("leaves out devices whose CDI specs cannot be used; repair or remove those", "faults", faults)
+	}
+	a.devices, a.deviceFaults = devices, faults
 }
 
 var traits = sync.OnceValue(func() map[string]string {

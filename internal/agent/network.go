@@ -107,6 +107,7 @@ func (a *Agent) keepNetwork(ctx context.Context) {
 			soon = nil
 			a.recheck(0)
 		case <-periodic.C:
+			a.findDevices()
 			a.recheck(insidesChecked)
 		case <-a.networkBell:
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/dns"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
@@ -72,6 +73,11 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 		Identity: []string{
 			"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name(), "HOSTLER_ADDRESS=" + address.String(),
 		},
+	}
+	if len(assignment.Devices) > 0 {
+		if spec.Granted, err = device.Read(a.config.CDIDirs).Grant(assignment.Devices); err != nil {
+			return spec, err
+		}
 	}
 	if w.template.Image.Digest != "" {
 		if spec.Image, err = a.images.Ensure(ctx, w.template.Image, throttled(time.Second, func(done, total int64) {

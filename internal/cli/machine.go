@@ -24,6 +24,11 @@ func machineFlags(command *cobra.Command, config *machine.Config) {
 	_ = command.MarkFlagDirname("data-dir")
 }
 
+func deviceFlags(command *cobra.Command, config *machine.Config) {
+	command.Flags().StringArrayVar(&config.CDIDirs, "cdi-dir", []string{"/etc/cdi", "/var/run/cdi"}, "a directory of CDI specs, which describe GPUs and other devices; may be repeated")
+	_ = command.MarkFlagDirname("cdi-dir")
+}
+
 func (a *app) logger() *slog.Logger {
 	if a.format == formatJSON {
 		return slog.New(slog.NewJSONHandler(os.Stderr, nil))
@@ -76,6 +81,7 @@ func (a *app) doctor() *cobra.Command {
 		},
 	}
 	machineFlags(command, &config)
+	deviceFlags(command, &config)
 	return command
 }
 

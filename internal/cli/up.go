@@ -7,11 +7,13 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"net/url"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -56,12 +58,14 @@ func (a *app) up() *cobra.Command {
 		},
 	}
 	machineFlags(command, &config)
+	deviceFlags(command, &config)
 	flags := command.Flags()
 	flags.StringVar(&texts.join, "join", "", "a token from `hostler node token`, or @FILE that holds one; ignored once the node has joined")
 	flags.StringVar(&config.Listen, "listen", "0.0.0.0:7460", "the HOST:PORT of a server")
 	flags.StringVar(&texts.advertise, "advertise", "", "the address at which other nodes reach this one (default: the one towards the servers, or the default route's)")
 	flags.StringVar(&config.Name, "name", "", "the node's name, fixed once it is in a cluster (default: the host's)")
 	flags.StringArrayVar(&texts.labels, "label", nil, "a KEY=VALUE that describes the node; may be repeated")
+	flags.StringVar(&config.Partition, "partition", "", "the partition that the node enters when it first joins (default: "+api.DefaultPartition+")")
 	flags.StringVar(&texts.keepCPU, "keep-cpu", "0.1", "cores to keep back for the host")
 	flags.StringVar(&texts.keepMemory, "keep-memory", "256Mi", "memory to keep back for the host")
 	flags.StringVar(&texts.cidr, "network-range", "", "the CIDR of the default network (default: a /16 that no node routes)")
@@ -93,8 +97,27 @@ func (f upFlags) parseNode(config *machine.Config) (err error) {
 	if config.KeepMemory, err = api.ParseSize(f.keepMemory); err != nil {
 		return fmt.Errorf("--keep-memory: %w", err)
 	}
-	config.Labels, err = pairs("label", f.labels)
+	if err := api.CheckLabel(config.Partition); err != nil && config.Partition != "" {
+		return fmt.Errorf("--partition: %w", err)
+	}
+	if slices.Contains(config.CDIDirs, "") {
+		return errors.New("--cdi-dir is empty; give a directory, or leave it out")
+	}
+	config.Labels, err = f.nodeLabels()
 	return err
+}
+
+func (f upFlags) nodeLabels() (map[string]string, error) {
+	labels, err := pairs("label", f.labels)
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if err := api.CheckNodeLabel(key, labels[key]); err != nil {
+			return nil, fmt.Errorf("--label: %w", err)
+		}
+		if labels[key] == "" {
+			return nil, fmt.Errorf("--label %s has no value; give one, or leave the label out", key)
+		}
+	}
+	return labels, err
 }
 
 func (f upFlags) parseCluster(config *machine.Config, joining bool) (err error) {

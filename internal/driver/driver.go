@@ -16,6 +16,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/image"
 )
 
@@ -28,6 +29,8 @@ type Driver interface {
 	Exec(instance Instance, pid int, request api.SessionStart) (Command, error)
 	// Root returns the directory that is the instance's root, and the user that it runs as. The pid may be 0.
 	Root(instance Instance, pid int) (string, User, error)
+	// Ended tidies up after a run whose processes are all gone, and keeps its files. Start and Release do so too.
+	Ended(instance Instance) error
 	// Release undoes what Start did outside the instance's directory, and its mounts inside it.
 	Release(instance Instance) error
 }
@@ -48,6 +51,8 @@ type Spec struct {
 	Hostname string
 	// Identity holds the variables that tell an instance who it is, as NAME=VALUE.
 	Identity []string
+	// Granted is what gives it its devices.
+	Granted device.Edits
 	// Hosts and ResolvConf are the content of those files in /etc.
 	Hosts, ResolvConf string
 }

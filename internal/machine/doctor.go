@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/driver/container"
 	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/network"
@@ -22,7 +23,7 @@ import (
 // Doctor checks that this machine can be a node. It tries things in scratch places, and leaves nothing behind.
 func Doctor(config Config) []api.Check {
 	dir := nearestExisting(config.DataDir)
-	checks := []api.Check{checkKernel(), checkRuntime(config.Runtime), checkCgroups(), checkSpace(dir)}
+	checks := []api.Check{checkKernel(), checkRuntime(config.Runtime), checkCgroups(), checkSpace(dir), checkDevices(config.CDIDirs)}
 	if os.Geteuid() != 0 {
 		return append(checks, finding("root", api.CheckWarning, "overlayfs and the network were not tried, because that needs root, as `hostler up` does"))
 	}
@@ -101,4 +102,14 @@ func checkSpace(dir string) api.Check {
 		return finding("disk", api.CheckWarning, detail+"; unused layers are being removed to make room")
 	}
 	return finding("disk", api.CheckPassed, detail)
+}
+
+// checkDevices only warns, because a node does without the devices that it cannot use.
+func checkDevices(dirs []string) api.Check {
+	devices, faults := device.Read(dirs).Survey()
+	detail := fmt.Sprintf("%d in the CDI specs of %s", len(devices), strings.Join(dirs, ", "))
+	if len(faults) > 0 {
+		return finding("devices", api.CheckWarning, detail+"; repair or remove "+strings.Join(faults, "; and "))
+	}
+	return finding("devices", api.CheckPassed, detail)
 }

@@ -21,6 +21,10 @@ type Config struct {
 	Name    string
 	Labels  map[string]string
 	Runtime string
+	// Partition is the one that the node enters when it first joins.
+	Partition string
+	// CDIDirs holds the directories of the specs that describe its devices.
+	CDIDirs []string
 	// Range is the network's address range. If it is zero, one is chosen.
 	Range netip.Prefix
 	// Advertise is the address at which other nodes reach this one. If it is zero, one is found.

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -42,8 +43,7 @@ func statePath(instance driver.Instance) string { return filepath.Join(instance.
 
 // Start implements driver.Driver.
 func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
-	// What the runtime remembers of the last run is all that its own delete would remove, now that the cgroup is gone.
-	if err := errors.Join(os.RemoveAll(statePath(instance)), mountRoot(instance, spec.Image.Layers)); err != nil {
+	if err := errors.Join(d.Ended(instance), mountRoot(instance, spec.Image.Layers)); err != nil {
 		return driver.Command{}, err
 	}
 	binds, err := driver.WriteFiles(instance, spec)
@@ -58,6 +58,9 @@ func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mo
 		return driver.Command{}, err
 	}
 	config, err := runtimeConfig(instance, spec.Hostname, process, binds)
+	if err == nil {
+		err = spec.Granted.Apply(config)
+	}
 	if err != nil {
 		return driver.Command{}, err
 	}
@@ -97,8 +100,8 @@ func mainProcess(root driver.Root, spec driver.Spec, mode driver.Mode) (*specs.P
 	process.Args, process.Terminal, process.User = args, mode == driver.Terminal, specUser(user)
 	process.Cwd = filepath.Join("/", cmp.Or(spec.Workdir, defaults.WorkingDir))
 	process.Env = driver.Environment(spec.Env, base, driver.TerminalEnvironment(mode), defaults.Env, spec.Identity)
-	// The program may be one of the blueprint's files, which are not mounted yet.
-	for target := range spec.Files {
+	// The program may be one of the blueprint's files or a device's, which are not mounted yet.
+	for _, target := range slices.AppendSeq(slices.Clone(spec.Granted.Mounted), maps.Keys(spec.Files)) {
 		if filepath.Base(target) == filepath.Base(args[0]) {
 			return process, nil
 		}
@@ -163,7 +166,9 @@ func (d Driver) Root(instance driver.Instance, pid int) (string, driver.User, er
 }
 
 // Release implements driver.Driver.
-func (d Driver) Release(instance driver.Instance) error { return namespace.Unmount(rootPath(instance)) }
+func (d Driver) Release(instance driver.Instance) error {
+	return errors.Join(d.Ended(instance), namespace.Unmount(rootPath(instance)))
+}
 
 func (d Driver) command(instance driver.Instance, verb string) (driver.Command, error) {
 	runtime, err := d.FindRuntime()
@@ -197,11 +202,21 @@ func writeJSON[T *specs.Spec | *specs.Process](path string, value T) error {
 	return atomicfile.Write(path, encoded, atomicfile.SurviveCrash)
 }
 
-func readProcess(instance driver.Instance) (*specs.Process, error) {
+// A storedConfig is the parts of config.json that matter after the start.
+type storedConfig struct {
+	Process specs.Process
+	Hooks   *specs.Hooks
+}
+
+func readConfig(instance driver.Instance) (config storedConfig, err error) {
 	content, err := os.ReadFile(filepath.Join(instance.Dir, "config.json"))
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = json.Unmarshal(content, &config)
 	}
-	var config struct{ Process specs.Process }
-	return &config.Process, json.Unmarshal(content, &config)
+	return config, err
+}
+
+func readProcess(instance driver.Instance) (*specs.Process, error) {
+	config, err := readConfig(instance)
+	return &config.Process, err
 }

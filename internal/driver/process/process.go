@@ -37,6 +37,7 @@ func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mo
 		Env:     driver.Environment(spec.Env, []string{driver.DefaultPath, "HOME=" + user.Home}, driver.TerminalEnvironment(mode), spec.Identity),
 		Network: instance.Network, Cgroup: instance.Cgroup,
 	}
+	p.Env = driver.Environment(nil, p.Env, spec.Granted.Env) // the devices' files are the host's, and so are there already
 	// The program keeps the host's name, so that must still resolve.
 	if hostname, err := os.Hostname(); err == nil {
 		spec.Hosts += "127.0.1.1\t" + hostname + "\n"
@@ -102,6 +103,9 @@ func (d Driver) Root(instance driver.Instance, pid int) (string, driver.User, er
 	}
 	return string(driver.RootOf(pid)), p.User, nil
 }
+
+// Ended implements driver.Driver. A process leaves nothing behind.
+func (Driver) Ended(driver.Instance) error { return nil }
 
 // Release implements driver.Driver.
 func (d Driver) Release(instance driver.Instance) error { return d.mountPoints.release(instance.ID) }
