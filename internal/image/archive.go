@@ -191,6 +191,9 @@ func (im *importer) fromOCI(a *archiveFile, name string) (chosen v1.Descriptor, 
 			return chosen, err
 		}
 		runnable := slices.DeleteFunc(slices.Clone(index.Manifests), func(d v1.Descriptor) bool { return !runsHere(d) })
+		if len(runnable) == 0 { // it may be meant for other nodes
+			runnable = slices.DeleteFunc(slices.Clone(index.Manifests), func(d v1.Descriptor) bool { return !isForLinux(d) })
+		}
 		if len(runnable) == 0 {
 			return chosen, noVariant(index.Manifests)
 		}

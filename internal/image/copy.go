@@ -30,20 +30,7 @@ func (s *Store) Copy(ctx context.Context, image link.Image) error {
 }
 
 // Originals returns, sorted, the digests of the imported images that this node holds whole and can give to others.
-func (s *Store) Originals() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var digests []string
-	records, _ := s.records()
-	for _, r := range records {
-		// A crash can leave a record's temporary file, whose name is no digest.
-		if _, err := v1.NewHash(r.digest); err == nil && s.hasOriginals(r.record) {
-			digests = append(digests, r.digest)
-		}
-	}
-	slices.Sort(digests)
-	return digests
-}
+func (s *Store) Originals() []string { return s.digests(s.hasOriginals) }
 
 func (s *Store) hasOriginals(r record) bool {
 	return len(r.Blobs) > 0 && !slices.ContainsFunc(r.Blobs, func(blob v1.Hash) bool { return !exists(s.blobPath(blob)) })

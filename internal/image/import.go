@@ -89,7 +89,7 @@ func (im *importer) run(ctx context.Context, content io.Reader, name string) (re
 	if err != nil && isNew {
 		_ = os.Remove(im.store.recordPath(manifest.Digest))
 	}
-	return link.ResolvedImage{Image: link.Image{Digest: manifest.Digest.String()}, Size: r.size()}, err
+	return link.ResolvedImage{Image: link.Image{Digest: manifest.Digest.String(), Architectures: r.Architecture}, Size: r.size()}, err
 }
 
 // spool writes the upload to disk, decompressed, because archives are not read in order.
@@ -181,7 +181,7 @@ func decode[T any](content io.Reader) (value T, err error) {
 	return value, err
 }
 
-// fromRoot makes an image of one layer, with no command of its own.
+// fromRoot makes an image of one layer, with no command of its own and for no known architecture.
 func (im *importer) fromRoot(upload *archiveFile) (v1.Descriptor, error) {
 	reader, writer := io.Pipe()
 	defer reader.Close()
@@ -199,7 +199,7 @@ func (im *importer) fromRoot(upload *archiveFile) (v1.Descriptor, error) {
 	}
 	blob.MediaType = types.OCILayerZStd
 	config, err := stageJSON(im, v1.ConfigFile{
-		OS: platform.OS, Architecture: platform.Architecture,
+		OS:     platform.OS,
 		RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{upload.whole.Digest}},
 	})
 	if err != nil {

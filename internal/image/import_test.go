@@ -89,7 +89,7 @@ func TestImport(t *testing.T) {
 func TestImportKeepsTheDigestAndConfiguration(t *testing.T) {
 	s, image := newStore(t), imageOf(gzipped("a"))
 	resolved := sure(s.Import(t.Context(), bytes.NewReader(tarOfDir(ociLayout(t, named(image, "", "")))), "app"))
-	if resolved.Image != at("", image) || !slices.Equal(sure(ensure(t, s, resolved.Image)).Config.Cmd, []string{"serve"}) {
+	if resolved.Digest != at("", image).Digest || !slices.Equal(sure(ensure(t, s, resolved.Image)).Config.Cmd, []string{"serve"}) {
 		t.Errorf("imported as %+v, want %+v with its command", resolved, at("", image))
 	}
 	_, err := ensure(t, newStore(t), link.Image{Digest: resolved.Digest})
@@ -125,8 +125,7 @@ func TestImportSaysWhyNot(t *testing.T) {
 		"link to nothing":     {tarOf("a => b"), "not a file in the image"},
 		"missing blob":        {spoilt(os.Remove), "the archive is incomplete: it lacks blobs/sha256/"},
 		"altered blob":        {spoilt(func(blob string) error { return os.WriteFile(blob, tarOf("evil"), 0o600) }), "the archive is damaged: the blob"},
-		"foreign image":       {dockerArchive(map[string]v1.Image{"a": imageFor("mips", layer)}), "built for linux/mips"},
-		"foreign index":       {tarOfDir(ociLayout(t, named(indexOf("mips"), "", ""))), "only for linux/mips"},
+		"foreign index":       {tarOfDir(ociLayout(t, named(windowsIndex(), "", ""))), "only for windows/amd64"},
 		"none of that name":   {tarOfDir(ociLayout(t, named(image, "a:latest", "latest"), named(imageOf(), "b:latest", "latest"))), "holds 2 images (a:latest, b:latest)"},
 		"none with a name":    {tarOfDir(ociLayout(t, named(image, "", ""), named(imageOf(), "", ""))), "2 images without names"},
 	} {

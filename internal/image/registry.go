@@ -12,7 +12,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -50,12 +49,6 @@ func (keychain) Resolve(registry authn.Resource) (authn.Authenticator, error) {
 	return found, nil
 }
 
-var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
-
-func runsHere(variant v1.Descriptor) bool {
-	return variant.Platform == nil || variant.Platform.Satisfies(platform)
-}
-
 // maxIndexDepth bounds indexes that list further indexes.
 const maxIndexDepth = 4
 
@@ -73,7 +66,7 @@ func (r *registry) options(ctx context.Context) []remote.Option {
 	}
 }
 
-// Resolve asks the registry which digest a name has now, and checks that the image can run here.
+// Resolve asks the registry which digest a name has now, and which architectures that is for. This node's need not be among them.
 func (s *Store) Resolve(ctx context.Context, imageName string) (link.ResolvedImage, error) {
 	ref, err := parseReference(imageName)
 	if err != nil {
@@ -85,12 +78,20 @@ func (s *Store) Resolve(ctx context.Context, imageName string) (link.ResolvedIma
 	}
 	repository := ref.Context().Name()
 	r, err := atomicfile.Load[record](s.recordPath(digest))
-	if err != nil {
-		if r, err = s.registry.describe(ctx, repository, digest); err == nil {
+	// A record from a peer or an earlier release lacks the architectures, but will do if the registry does not answer.
+	if known := err == nil; !known || r.Offered == nil {
+		if described, failure := s.registry.describe(ctx, repository, digest, true); failure == nil || !known {
+			r, err = described, failure
+		}
+		if err == nil && r.checkPlatform() == nil {
 			err = s.explainFull(s.saveRecord(digest, r))
 		}
 	}
-	return link.ResolvedImage{Image: link.Image{Digest: digest.String(), Repository: repository}, Size: r.size()}, err
+	resolved := link.ResolvedImage{Image: link.Image{Digest: digest.String(), Repository: repository}, Size: r.size()}
+	if r.Offered != nil {
+		resolved.Architectures = *r.Offered
+	}
+	return resolved, err
 }
 
 // parseReference allows plain HTTP for any registry on loopback, as Docker does. The transport refuses it elsewhere.
@@ -121,7 +122,8 @@ func (r *registry) digestOf(ctx context.Context, ref name.Reference) (v1.Hash, e
 }
 
 // describe fetches an image's manifest and configuration, which the library verifies.
-func (r *registry) describe(ctx context.Context, repository string, digest v1.Hash) (record, error) {
+// Of an index it takes this node's variant, or with orForeign, failing that, another for Linux.
+func (r *registry) describe(ctx context.Context, repository string, digest v1.Hash, orForeign bool) (record, error) {
 	ref, err := parseReference(repository + "@" + digest.String())
 	if err != nil {
 		return record{}, err
@@ -133,14 +135,27 @@ func (r *registry) describe(ctx context.Context, repository string, digest v1.Ha
 	if err != nil {
 		return record{}, explain(ref, err)
 	}
+	index, _ := decode[v1.IndexManifest](bytes.NewReader(descriptor.Manifest))
+	var described record
 	image, err := descriptor.Image()
-	if err != nil && strings.Contains(err.Error(), "no child with platform") {
-		index, _ := decode[v1.IndexManifest](bytes.NewReader(descriptor.Manifest))
-		return record{}, noVariant(index.Manifests)
+	switch other := slices.IndexFunc(index.Manifests, func(d v1.Descriptor) bool { return d.Platform != nil && isForLinux(d) }); {
+	case err == nil:
+		described, err = describeImage(ref, image)
+	case !strings.Contains(err.Error(), "no child with platform"):
+		err = explain(ref, err)
+	case orForeign && other >= 0:
+		described, err = r.describe(ctx, repository, index.Manifests[other].Digest, false)
+		described.Architecture = index.Manifests[other].Platform.Architecture
+	default:
+		err = noVariant(index.Manifests)
 	}
-	if err != nil {
-		return record{}, explain(ref, err)
+	if described.Offered = new(described.Architecture); len(index.Manifests) > 0 {
+		described.Offered = new(architecturesOf(index.Manifests))
 	}
+	return described, err
+}
+
+func describeImage(ref name.Reference, image v1.Image) (record, error) {
 	manifest, err := image.Manifest()
 	if err != nil {
 		return record{}, explain(ref, err)
@@ -154,31 +169,17 @@ func (r *registry) describe(ctx context.Context, repository string, digest v1.Ha
 
 var errDigestKind = errors.New("it has a digest that is not sha256, the only kind that Hostler checks")
 
-func noVariant(variants []v1.Descriptor) error {
-	var others []string
-	for _, variant := range variants {
-		// Attestations are listed as variants for unknown/unknown.
-		if p := variant.Platform; p != nil && p.OS != "unknown" && !slices.Contains(others, p.String()) {
-			others = append(others, p.String())
-		}
-	}
-	if len(others) == 0 {
-		return refusal("its index lists no image")
-	}
-	return refusal(fmt.Sprintf("it has no variant for this node's %s, only for %s", platform, strings.Join(others, ", ")))
-}
-
 func newRecord(manifest *v1.Manifest, config *v1.ConfigFile) (record, error) {
 	built := v1.Platform{OS: config.OS, Architecture: config.Architecture}
 	switch {
 	case len(config.RootFS.DiffIDs) != len(manifest.Layers):
 		return record{}, fmt.Errorf("it is not a container image: it has %d layers, and its configuration lists %d", len(manifest.Layers), len(config.RootFS.DiffIDs))
-	case built.OS != "" && built.OS != platform.OS, built.Architecture != "" && built.Architecture != platform.Architecture:
+	case built.OS != "" && built.OS != platform.OS:
 		return record{}, fmt.Errorf("it was built for %s, and this node is %s", built, platform)
 	case len(manifest.Layers) > maxLayers:
 		return record{}, fmt.Errorf("it has %d layers, over the limit of %d", len(manifest.Layers), maxLayers)
 	}
-	r := record{Config: config.Config}
+	r := record{Config: config.Config, Architecture: config.Architecture}
 	for i, blob := range manifest.Layers {
 		if blob.Digest.Algorithm != "sha256" || config.RootFS.DiffIDs[i].Algorithm != "sha256" {
 			return record{}, errDigestKind
@@ -211,7 +212,7 @@ type registryImage struct {
 }
 
 func (i registryImage) describe(ctx context.Context, digest v1.Hash) (record, error) {
-	return i.registry.describe(ctx, i.repository, digest)
+	return i.registry.describe(ctx, i.repository, digest, false)
 }
 
 func (i registryImage) openLayer(ctx context.Context, l layer, _ Progress) (io.ReadCloser, error) {

@@ -56,8 +56,7 @@ func TestResolveSaysWhyNot(t *testing.T) {
 	}{
 		{host + "/absent", "was not found in the registry " + host, true},
 		{host + "/Capital", "it is not an image name", true},
-		{push(t, host+"/index", indexOf("mips", "s390x")), "no variant for this node's " + platform.String() + ", only for linux/mips, linux/s390x", true},
-		{push(t, host+"/foreign", imageFor("mips", gzipped("a"))), "built for linux/mips, and this node is " + platform.String(), false},
+		{push(t, host+"/index", windowsIndex()), "no variant for this node's " + platform.String() + ", only for windows/amd64", true},
 		{host + "/app@sha512:" + strings.Repeat("0", 128), "sha256", false},
 		{closed.Listener.Addr().String() + "/app", "connection refused", false},
 	} {

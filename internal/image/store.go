@@ -41,6 +41,10 @@ type Image struct {
 type record struct {
 	Config v1.Config `json:"config"`
 	Layers []layer   `json:"layers"`
+	// Architecture is what these layers are for, if that is known.
+	Architecture string `json:"architecture,omitempty"`
+	// Offered is all the architectures of the digest, as in link.Image. It is nil until the registry has been asked.
+	Offered *string `json:"offered,omitempty"`
 	// Blobs lists what an imported image keeps in blobs/.
 	Blobs []v1.Hash `json:"blobs,omitempty"`
 }
@@ -146,12 +150,34 @@ func (s *Store) Ensure(ctx context.Context, wanted link.Image, progress Progress
 			return nil, err
 		}
 	}
+	if err := r.checkPlatform(); err != nil {
+		return nil, err
+	}
 	_ = os.Chtimes(s.recordPath(digest), time.Time{}, time.Now()) // collection goes by last use
 	layers, err := s.stack(r)
 	if err != nil {
 		return nil, err
 	}
 	return &Image{Config: r.Config, Layers: layers}, nil
+}
+
+// Ready returns, sorted, the digests of the images that can be started without fetching anything.
+func (s *Store) Ready() []string {
+	return s.digests(func(r record) bool { return r.checkPlatform() == nil && s.hasLayers(r) })
+}
+
+func (s *Store) digests(chosen func(record) bool) (digests []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	records, _ := s.records()
+	for _, r := range records {
+		// A crash can leave a record's temporary file, whose name is no digest.
+		if _, err := v1.NewHash(r.digest); err == nil && !r.unreadable && chosen(r.record) {
+			digests = append(digests, r.digest)
+		}
+	}
+	slices.Sort(digests)
+	return digests
 }
 
 func (s *Store) hasLayers(r record) bool {
@@ -194,7 +220,10 @@ type source interface {
 func (s *Store) pullFrom(ctx context.Context, from source, digest v1.Hash, progress Progress) error {
 	r, err := atomicfile.Load[record](s.recordPath(digest))
 	if err != nil {
-		if r, err = from.describe(ctx, digest); err != nil {
+		if r, err = from.describe(ctx, digest); err == nil {
+			err = r.checkPlatform()
+		}
+		if err != nil {
 			return err
 		}
 		if err := s.saveRecord(digest, r); err != nil {
