@@ -47,6 +47,10 @@ func watch(rules *ruleset, table string, changed func(tampered bool)) (stop func
 	listen(unix.NETLINK_ROUTE, func(m syscall.NetlinkMessage) {
 		const stateOffset = 8
 		static := len(m.Data) > stateOffset && m.Data[stateOffset]&(unix.NUD_PERMANENT|unix.NUD_NOARP) != 0
+		// A bridge repeats each port's state 15 s after it came up. What we would repair is announced for the link itself.
+		if m.Header.Type == unix.RTM_NEWLINK && len(m.Data) > 0 && m.Data[0] == unix.AF_BRIDGE {
+			return
+		}
 		if kind := m.Header.Type; kind != unix.RTM_NEWROUTE && kind != unix.RTM_NEWNEIGH && kind != unix.RTM_GETNEIGH && (kind != unix.RTM_DELNEIGH || static) {
 			changed(false)
 		}
