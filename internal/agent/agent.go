@@ -78,12 +78,13 @@ type Agent struct {
 	workers  map[string]*worker
 	statuses map[string]link.Status
 	// unreported holds the IDs whose status the leader has not been sent.
-	unreported         map[string]bool
-	net                networkState
-	machine            link.Machine
-	devices            []api.Device
-	deviceFaults       []string
-	originals, servers []string
+	unreported   map[string]bool
+	net          networkState
+	machine      link.Machine
+	devices      []api.Device
+	deviceFaults []string
+	servers      []string
+	stock        stock
 	// leader is nil while there is no link. Reported says that there has been one.
 	leader   *link.Client
 	reported bool
@@ -255,6 +256,10 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 	} else {
 		w = a.newWorker(*assignment, a.desired.Templates[assignment.Template])
 		a.workers[id] = w
+		// Until its worker has looked, what an earlier agent left keeps its host ports.
+		if !w.record.Finished {
+			w.setPresence(starting)
+		}
 		a.running.Go(func() { w.run(ctx) })
 	}
 	w.prefetch(ctx, assignment.Next)
@@ -277,6 +282,7 @@ func (a *Agent) setStatus(id string, status link.Status) {
 	a.update(func() {
 		if w := a.workers[id]; w != nil {
 			status.Next = w.prefetched
+			w.setPresence(presenceOf(status))
 		}
 		a.statuses[id], a.unreported[id] = status, true
 		if status.Gone && a.desired.Assignments[id] == nil {

@@ -63,6 +63,8 @@ func (w *worker) prefetch(ctx context.Context, wanted link.Prefetch) {
 			answer := link.Prefetched{Prefetch: wanted}
 			if err != nil {
 				answer.Error = err.Error()
+			} else {
+				a.noteImage(wanted.Image)
 			}
 			a.update(func() {
 				if ctx.Err() == nil {
@@ -117,6 +119,7 @@ func (a *Agent) pullImage(w http.ResponseWriter, r *http.Request) error {
 	})); err != nil {
 		last = link.PullProgress{Error: err.Error()}
 	}
+	a.takeStock()
 	return messages.Encode(last)
 }
 

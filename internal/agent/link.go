@@ -126,14 +126,15 @@ func (a *Agent) report(ctx context.Context, conn *link.AgentConn, sentMachine li
 				return false
 			}
 		}
-		report.Instances, report.Network, report.Originals = maps.Clone(a.statuses), new(a.net.status), a.originals
+		report.Instances, report.Network = maps.Clone(a.statuses), new(a.net.status)
+		report.Originals, report.Images = a.stock.originals, a.stock.ready
 		clear(a.unreported)
 		return true
 	}) != nil {
 		return
 	}
-	for sentNetwork, sentOriginals := *report.Network, report.Originals; ; {
-		if report.Network != nil || report.Machine != nil || report.Originals != nil || len(report.Instances) > 0 {
+	for sentNetwork, sentStock := *report.Network, (stock{report.Originals, report.Images}); ; {
+		if report.Network != nil || report.Machine != nil || report.Originals != nil || report.Images != nil || len(report.Instances) > 0 {
 			_ = conn.Send(report)
 		}
 		a.update(func() { a.reported = true })
@@ -154,9 +155,13 @@ func (a *Agent) report(ctx context.Context, conn *link.AgentConn, sentMachine li
 		if !reflect.DeepEqual(sentMachine, a.machine) {
 			sentMachine, report.Machine = a.machine, new(a.machine)
 		}
-		if !slices.Equal(sentOriginals, a.originals) {
-			sentOriginals, report.Originals = a.originals, a.originals
+		if !slices.Equal(sentStock.originals, a.stock.originals) {
+			report.Originals = a.stock.originals
 		}
+		if !slices.Equal(sentStock.ready, a.stock.ready) {
+			report.Images = a.stock.ready
+		}
+		sentStock = a.stock
 		a.mu.Unlock()
 	}
 }

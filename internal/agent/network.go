@@ -35,6 +35,8 @@ type networkState struct {
 	// newSupervisor says that zones and ports must be sent even if they have not changed.
 	newSupervisor bool
 	status        link.NetworkStatus
+	// refused says, by workload key, why a host port cannot be had.
+	refused map[string]string
 }
 
 // networkChanged is called under mu.
@@ -127,13 +129,14 @@ func (a *Agent) recheck(insides int) {
 func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus {
 	a.mu.Lock()
 	plan, wanted, status := a.plan(), a.net.wanted, link.NetworkStatus{Generation: a.desired.Generation}
+	present := a.presences()
 	if a.net.newSupervisor {
 		*last, a.net.newSupervisor = told{}, false
 	}
 	a.mu.Unlock()
 
-	var err error
-	if status.Blocked, err = a.holdPorts(ctx, plan.Services, last); err == nil {
+	blocked, refused, err := a.holdPorts(ctx, plan.Services, present, last)
+	if status.Blocked = blocked; err == nil {
 		var zones []dns.Zone
 		if zones, err = a.host.Sync(plan); err == nil && !reflect.DeepEqual(zones, last.zones) {
 			if err = a.supervisor.SetZones(ctx, zones); err == nil {
@@ -148,7 +151,7 @@ func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus 
 		if status.Error != a.net.status.Error && err != nil && ctx.Err() == nil {
 			a.config.Log.Error("cannot set up the network", "error", err)
 		}
-		a.net.status, a.net.applied = status, wanted
+		a.net.status, a.net.refused, a.net.applied = status, refused, wanted
 	})
 	a.reportBell.Ring()
 	return status
@@ -184,38 +187,4 @@ func (a *Agent) plan() network.Plan {
 		plan.Endpoints = append(plan.Endpoints, endpoint)
 	}
 	return plan
-}
-
-// holdPorts reserves the published ports. It takes each that another program
-// has out of the services, so that we never steal its traffic, and says why by workload.
-func (a *Agent) holdPorts(ctx context.Context, services []link.Service, last *told) (blocked map[string]string, err error) {
-	ports := []supervisor.Port{}
-	for _, service := range services {
-		for _, publish := range service.Publish {
-			ports = append(ports, supervisor.PortOf(publish))
-		}
-	}
-	retry := slices.ContainsFunc(last.refusals, func(refusal string) bool { return refusal != "" })
-	if retry || !reflect.DeepEqual(ports, last.ports) {
-		if last.refusals, err = a.supervisor.HoldPorts(ctx, ports); err != nil {
-			return nil, err
-		}
-		last.ports = ports
-	}
-	refusals, blocked := last.refusals, map[string]string{}
-	for i, service := range services {
-		services[i].Publish = nil
-		for _, publish := range service.Publish {
-			if refusals[0] == "" {
-				services[i].Publish = append(services[i].Publish, publish)
-			} else {
-				blocked[service.WorkloadKey()] = refusals[0]
-			}
-			refusals = refusals[1:]
-		}
-	}
-	if len(blocked) == 0 {
-		return nil, nil // as it reads after being stored
-	}
-	return blocked, nil
 }

@@ -50,21 +50,25 @@ func (a *Agent) copyImage(w http.ResponseWriter, r *http.Request) error {
 	return json.NewEncoder(w).Encode(true)
 }
 
-// takeStock has the leader told which originals the node holds.
+// A stock is the digests of the images that the node can give to others, and of those that it can start at once.
+// Neither list is nil, which in a report would mean unchanged.
+type stock struct{ originals, ready []string }
+
+// takeStock has the leader told which images the node holds.
 func (a *Agent) takeStock() {
 	a.stocktaking.Lock()
 	defer a.stocktaking.Unlock()
-	originals := append([]string{}, a.images.Originals()...)
-	a.update(func() { a.originals = originals })
+	found := stock{append([]string{}, a.images.Originals()...), append([]string{}, a.images.Ready()...)}
+	a.update(func() { a.stock = found })
 	a.reportBell.Ring()
 }
 
-// noteOriginal takes stock if running an image has brought its original here.
-func (a *Agent) noteOriginal(used link.Image) {
+// noteImage takes stock if an image that has been fetched is new here.
+func (a *Agent) noteImage(fetched link.Image) {
 	a.mu.Lock()
-	known := slices.Contains(a.originals, used.Digest)
+	known := slices.Contains(a.stock.ready, fetched.Digest) && (fetched.Repository != "" || slices.Contains(a.stock.originals, fetched.Digest))
 	a.mu.Unlock()
-	if used.Repository == "" && !known {
+	if !known {
 		a.takeStock()
 	}
 }

@@ -142,8 +142,8 @@ const attachTimeout = time.Minute
 // runAttached runs the instance once, as the agent's own child, for the client that attaches.
 func (w *worker) runAttached(ctx context.Context, assignment link.Assignment) {
 	fail := func(reason string) {
-		w.failing = true
-		w.report(link.Status{State: api.StateFailed, Reason: reason})
+		w.record.Unstarted = reason
+		w.finish(ctx)
 	}
 	w.report(link.Status{State: api.StateStarting, Reason: "waiting for its client"})
 	var client *session
@@ -165,16 +165,22 @@ func (w *worker) runAttached(ctx context.Context, assignment link.Assignment) {
 		fail("cannot start: " + err.Error())
 		return
 	}
+	endLimit := func() bool { return false }
 	end := client.run(ctx, command, func(c *child) {
 		// The launcher says only by its file when the process has started.
 		for try := 0; try < 200 && c.pid() == 0 && command.Failure() == "" && ctx.Err() == nil; try++ {
 			time.Sleep(5 * time.Millisecond)
 		}
+		endLimit = w.limitAttached(c)
 		w.report(link.Status{State: api.StateRunning, Ready: true, PID: c.pid(), Started: time.Now().UTC()})
 	})
-	if w.record.LastExit = w.withCause(api.Exit{Code: end.Code, Time: time.Now().UTC()}); w.record.LastExit.OutOfMemory {
+	w.record.LastExit = w.withCause(api.Exit{Code: end.Code, Time: time.Now().UTC()})
+	if w.record.TimedOut = endLimit(); w.record.TimedOut {
+		end.Code = timedOutStatus
+	}
+	if w.record.TimedOut || w.record.LastExit.OutOfMemory {
 		end.Error = w.describeExit()
 	}
 	go client.end(end)
-	w.reportFinished()
+	w.finish(ctx)
 }

@@ -27,6 +27,9 @@ const sigTerm, sigKill = int(unix.SIGTERM), int(unix.SIGKILL)
 
 // start launches the main process under the supervisor.
 func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervisor.Process, error) {
+	if err := w.requireHostPorts(ctx); err != nil {
+		return supervisor.Process{}, err
+	}
 	spec, err := w.fetch(ctx, assignment)
 	if err == nil {
 		err = w.awaitLease(ctx)
@@ -88,7 +91,7 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			return spec, fmt.Errorf("pull %s: %w", spec.Template.Image, err)
 		}
 		spec.StopSignal = cmp.Or(spec.StopSignal, spec.Image.Config.StopSignal)
-		a.noteOriginal(w.template.Image)
+		a.noteImage(w.template.Image)
 	}
 	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {
 		w.record.StopSignal = sigTerm

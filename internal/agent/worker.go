@@ -53,9 +53,14 @@ type record struct {
 	// Unhealthy is the start time of the latest process that was stopped for failing its check.
 	Unhealthy time.Time `json:"unhealthy,omitzero"`
 	// Finished says that the restart policy has let this generation end.
-	Finished bool      `json:"finished,omitempty"`
-	Restarts int       `json:"restarts,omitempty"`
-	LastExit *api.Exit `json:"last_exit,omitempty"`
+	Finished bool `json:"finished,omitempty"`
+	// TimedOut says that its process has been stopped, or is being, for running too long.
+	TimedOut bool `json:"timed_out,omitempty"`
+	// Unstarted says why it finished without a process, and Refused that it has never had one here.
+	Unstarted string    `json:"unstarted,omitempty"`
+	Refused   bool      `json:"refused,omitempty"`
+	Restarts  int       `json:"restarts,omitempty"`
+	LastExit  *api.Exit `json:"last_exit,omitempty"`
 }
 
 // A worker drives one instance through its life, whatever its kind. Every step
@@ -63,6 +68,7 @@ type record struct {
 type worker struct {
 	agent    *Agent
 	instance driver.Instance
+	workload string
 	// template is nil for an instance that nobody owns.
 	template     *link.Template
 	releaseImage func()
@@ -71,6 +77,7 @@ type worker struct {
 	clients chan *session
 
 	// These are under the agent's mu.
+	presence     presence
 	prefetching  link.Prefetch
 	prefetched   link.Prefetched
 	stopPrefetch context.CancelFunc
@@ -91,7 +98,7 @@ type worker struct {
 func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {
 	dir := filepath.Join(a.instancesDir(), assignment.ID)
 	w := &worker{
-		agent: a, assignment: assignment, template: template, interrupt: func() {}, stopPrefetch: func() {}, clients: make(chan *session),
+		agent: a, workload: assignment.WorkloadKey(), assignment: assignment, template: template, interrupt: func() {}, stopPrefetch: func() {}, clients: make(chan *session),
 		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
 	}
 	_, err := os.Stat(dir)
@@ -133,6 +140,9 @@ func (w *worker) recordPath() string { return filepath.Join(w.instance.Dir, reco
 func (w *worker) save() error {
 	if err := os.MkdirAll(supervisor.LogDir(w.instance.Dir), 0o700); err != nil {
 		return err
+	}
+	if w.record.Finished { // or a power cut could start it again, on what others have been given since
+		return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurvivePowerCut)
 	}
 	return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurviveCrash)
 }
@@ -202,6 +212,7 @@ func (w *worker) beginGeneration(ctx context.Context, generation int64) bool {
 		w.record.Restarts++
 	}
 	w.record.Generation, w.record.Finished, w.failures, w.failing, w.resuming = generation, false, 0, false, false
+	w.record.TimedOut, w.record.Unstarted, w.record.Refused = false, "", false
 	_ = w.save() // starting saves it again, and reports a failure
 	return true
 }
@@ -209,8 +220,13 @@ func (w *worker) beginGeneration(ctx context.Context, generation int64) bool {
 // keepRunning starts or adopts the main process, and starts it again as its policy says.
 func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 	for ; ctx.Err() == nil; w.resuming = false {
+		if w.record.Finished {
+			w.rest(ctx)
+			return
+		}
 		process, err := w.agent.supervisor.Inspect(ctx, w.supervised())
-		adopted := process.Running()
+		// Without a supervisor's word, a process may well be running.
+		adopted, idle := process.Running(), err == nil && !process.Running()
 		if err == nil && w.resuming {
 			w.instance.EndCommands(process.PID)
 		}
@@ -218,9 +234,9 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 			_ = w.agent.host.Attach(w.instance.Network, w.record.Attachments) // a failure is tried again, and reported for the node
 		}
 		neverRan := process.PID == 0 && w.record.Restarts == 0
-		if err == nil && !adopted {
+		if idle {
 			if !w.judgeExit(ctx, process) {
-				return
+				continue
 			}
 			if w.resuming && w.failures == 0 {
 				w.awaitEarlierServices(ctx, assignment)
@@ -231,14 +247,15 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 			return
 		}
 		if err == nil {
-			w.watch(ctx, assignment, process, adopted)
+			w.watchWithinTimeout(ctx, assignment, process, adopted)
 			continue
 		}
 		w.failures++
 		w.failing = true
-		if w.template.Spec.Restart == api.RestartNever {
-			w.report(link.Status{State: api.StateFailed, Refused: neverRan, Reason: "cannot start: " + err.Error()})
-			return
+		if w.template.Spec.Restart == api.RestartNever && idle {
+			w.record.Finished, w.record.Unstarted, w.record.Refused = true, "cannot start: "+err.Error(), neverRan
+			_ = w.save() // a full disk may be the very cause
+			continue
 		}
 		w.report(link.Status{State: api.StateStarting, Refused: neverRan, Reason: "cannot start: " + err.Error()})
 		wake.Sleep(ctx, w.backoff())
@@ -254,6 +271,14 @@ func (w *worker) backoff() time.Duration {
 func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool {
 	if process.PID != 0 {
 		w.agent.setReady(ctx, w.instance.ID, false)
+	}
+	if w.record.TimedOut {
+		w.record.Judged, w.record.Finished = process.Started, true
+		if process.Exit != nil {
+			w.record.LastExit = process.Exit
+		}
+		_ = w.save() // without it, a later agent comes to the same verdict
+		return false
 	}
 	if process.Fenced && !process.Started.Equal(w.record.Judged) {
 		w.record.Judged, w.record.Restarts = process.Started, w.record.Restarts+1
@@ -274,7 +299,6 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 		_ = w.instance.Cgroup.Destroy() // children do not outlive the main process; start and remove insist on it
 	}
 	if w.record.Finished {
-		w.reportFinished()
 		return false
 	}
 	if exited {
@@ -289,30 +313,6 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 func (w *worker) withCause(exit api.Exit) *api.Exit {
 	exit.OutOfMemory = exit.Code != 0 && w.instance.Cgroup.OOMKills() > 0
 	return &exit
-}
-
-func (w *worker) stoppedAsUnhealthy() bool {
-	return !w.record.Unhealthy.IsZero() && w.record.Unhealthy.Equal(w.record.Judged)
-}
-
-func (w *worker) lastRunFailed() bool { return w.record.LastExit.Code != 0 || w.stoppedAsUnhealthy() }
-
-func (w *worker) describeExit() string {
-	if w.stoppedAsUnhealthy() {
-		return "was stopped for failing its health check"
-	}
-	if exit, limit := w.record.LastExit, w.template.Spec.Memory; exit.OutOfMemory && limit > 0 {
-		return fmt.Sprintf("%s at its limit of %s", exit, limit)
-	}
-	return w.record.LastExit.String()
-}
-
-func (w *worker) reportFinished() {
-	state := api.StateSucceeded
-	if w.failing = w.lastRunFailed(); w.failing {
-		state = api.StateFailed
-	}
-	w.report(link.Status{State: state, Reason: w.describeExit()})
 }
 
 // awaitEarlierServices keeps the order of after when a node comes back, which the leader kept when it placed them.

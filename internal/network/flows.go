@@ -72,7 +72,7 @@ func (l *layout) staleInside(f flow) bool {
 	case !l.Range.Contains(f.from):
 		// One whose floating address has moved on may finish, as far as its packets still come here.
 		return !known || relayBlock.Contains(f.from) && !slices.ContainsFunc(l.published, func(pub publication) bool {
-			return pub.workload == target.WorkloadKey() && pub.Protocol == f.protocol && pub.To == port.Number
+			return !pub.Host && pub.workload == target.WorkloadKey() && pub.Protocol == f.protocol && pub.To == port.Number
 		})
 	case !isInstance:
 		return true

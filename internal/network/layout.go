@@ -23,9 +23,10 @@ import (
 // A Plan is the desired state of a node's networks. Its lists are in a stable order.
 type Plan struct {
 	// Self is the node's name, and is among the Peers.
-	Self      string
-	Peers     map[string]link.Peer
-	Networks  map[string]link.Network
+	Self     string
+	Peers    map[string]link.Peer
+	Networks map[string]link.Network
+	// Services have only the published ports that this node is to answer on.
 	Services  []link.Service
 	Endpoints []link.Endpoint
 	Policies  []link.Policy
@@ -222,7 +223,11 @@ func (l *layout) publications() (all []publication) {
 		for _, publish := range s.Publish {
 			pub := publication{Publish: publish, workload: s.WorkloadKey()}
 			pub.sources, pub.open = l.rules.Sources(pub.workload, publish)
-			for pub.inner = int(hash32(fmt.Sprint(pub.workload, publish.NodePort(), publish.To))%65535) + 1; taken[pub.inner] && len(taken) < 65535; {
+			identity := fmt.Sprint(pub.workload, publish.NodePort(), publish.To)
+			if publish.Host {
+				identity += " host" // so that connections which were balanced to other nodes end
+			}
+			for pub.inner = int(hash32(identity)%65535) + 1; taken[pub.inner] && len(taken) < 65535; {
 				pub.inner = pub.inner%65535 + 1
 			}
 			taken[pub.inner] = true

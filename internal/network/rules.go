@@ -84,23 +84,21 @@ func (l *layout) addBalancing(t *table) {
 	next := map[string]clause{}
 	for _, s := range l.services {
 		name := "service-" + policy.Hash(s.WorkloadKey())
-		backends := t.mapTo(nftables.TypeIPAddr, name, nftables.TypeMark)
-		for _, e := range l.members[s.WorkloadKey()] {
-			if e.serving {
-				backends.put(string(e.address.AsSlice()), binary.NativeEndian.AppendUint32(nil, uint32(len(backends.elements))))
-			}
-		}
+		next[s.WorkloadKey()] = addBackends(t, name, l.members[s.WorkloadKey()], func(e endpoint) bool { return e.serving })
 		services.put(name, s.address.AsSlice())
-		if c := t.chain(name, nil); len(backends.elements) > 0 {
-			next[s.WorkloadKey()] = nextOf(name, len(backends.elements))
+		if c := t.chain(name, nil); next[s.WorkloadKey()] != nil {
 			c.add(redirect(next[s.WorkloadKey()], 0))
 		}
 	}
 	for _, pub := range l.published {
 		name := fmt.Sprint("published-", pub.inner)
 		published.put(name, []byte{protocolNumber(pub.Protocol)}, bigEndian16(pub.inner))
-		if c := t.chain(name, nil); next[pub.workload] != nil {
-			c.add(transport.is([]byte{protocolNumber(pub.Protocol)}), redirect(next[pub.workload], pub.To))
+		target := next[pub.workload]
+		if pub.Host {
+			target = addBackends(t, name, l.members[pub.workload], func(e endpoint) bool { return e.serving && e.local })
+		}
+		if c := t.chain(name, nil); target != nil {
+			c.add(transport.is([]byte{protocolNumber(pub.Protocol)}), redirect(target, pub.To))
 		}
 	}
 	// For an instance, a floating address is one more name of its holder, and the rules between workloads apply.
@@ -125,6 +123,20 @@ func (l *layout) addBalancing(t *table) {
 			}
 		}
 	}
+}
+
+// addBackends adds a map of the chosen members, and returns what yields each in turn, or nil if there are none.
+func addBackends(t *table, name string, members []endpoint, chosen func(endpoint) bool) clause {
+	backends := t.mapTo(nftables.TypeIPAddr, name, nftables.TypeMark)
+	for _, e := range members {
+		if chosen(e) {
+			backends.put(string(e.address.AsSlice()), binary.NativeEndian.AppendUint32(nil, uint32(len(backends.elements))))
+		}
+	}
+	if len(backends.elements) == 0 {
+		return nil
+	}
+	return nextOf(name, len(backends.elements))
 }
 
 // sourcesOf returns a match for each of a side's ends that is beyond the cluster.
@@ -165,7 +177,7 @@ func (l *layout) addFiltering(t *table) {
 	relayed := t.set("relayed", nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService)
 	for _, pub := range l.published {
 		for _, e := range l.members[pub.workload] {
-			if e.local {
+			if e.local && !pub.Host {
 				relayed.put("", e.address.AsSlice(), []byte{protocolNumber(pub.Protocol)}, bigEndian16(pub.To))
 			}
 		}

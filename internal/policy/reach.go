@@ -197,7 +197,11 @@ func (w World) inbound(rules *Set, from party, to link.Service, port Port, denie
 			continue
 		}
 		if sources, open := rules.Sources(to.WorkloadKey(), publish); open || from.covered(sources, w.Nodes) {
-			return api.Reachability{Allowed: true, Blueprint: to.Blueprint, Reason: fmt.Sprintf("%s publishes port %d as %s", to.Blueprint, publish.To, publish.NodePort())}
+			reason := fmt.Sprintf("%s publishes port %d as %s", to.Blueprint, publish.To, publish.NodePort())
+			if publish.Host {
+				reason += ", only on the nodes that have an instance"
+			}
+			return api.Reachability{Allowed: true, Blueprint: to.Blueprint, Reason: reason}
 		}
 	}
 	rule := First(rules.To[to.WorkloadKey()], port, func(r *Rule) bool { return from.covered(r.From, w.Nodes) })
