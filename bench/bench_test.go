@@ -6,12 +6,13 @@ package bench
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/e2e/lab"
 )
@@ -56,16 +57,12 @@ func memory(b *testing.B, pids []int, field string) (total float64) {
 	return total
 }
 
-// cpuTime adds up how long the processes' threads have run.
-func cpuTime(pids []int) (total time.Duration) {
+// cpuTime adds up how long the processes have run, on threads that have since ended too.
+func cpuTime(b *testing.B, pids []int) (total time.Duration) {
 	for _, pid := range pids {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
-		for _, thread := range threads {
-			var nanoseconds time.Duration
-			content, _ := os.ReadFile(thread)
-			_, _ = fmt.Sscan(string(content), &nanoseconds)
-			total += nanoseconds
-		}
+		var spent unix.Timespec
+		lab.Check(b, unix.ClockGettime(int32(^pid<<3|2), &spent)) // what clock_getcpuclockid returns
+		total += time.Duration(spent.Nano())
 	}
 	return total
 }

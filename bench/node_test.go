@@ -74,9 +74,9 @@ func BenchmarkFootprint(b *testing.B) {
 	node := lab.StartNode(b)
 	rest := func(name string) (resident float64) {
 		pids := ownProcesses(b, node)
-		before := cpuTime(pids)
+		before := cpuTime(b, pids)
 		time.Sleep(window) // the span that is measured
-		b.ReportMetric(100*(cpuTime(pids)-before).Seconds()/window.Seconds(), name+"-%core")
+		b.ReportMetric(100*(cpuTime(b, pids)-before).Seconds()/window.Seconds(), name+"-%core")
 		b.ReportMetric(memory(b, pids, "Pss"), name+"-PSS-MiB")
 		resident = memory(b, pids, "Rss")
 		b.ReportMetric(resident, name+"-RSS-MiB")
