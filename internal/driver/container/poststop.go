@@ -18,7 +18,7 @@ const longestPoststop = 30 * time.Second
 // remove its state and run the devices' poststop hooks, so it is spared unless there are any.
 func (d Driver) Ended(instance driver.Instance) error {
 	if _, err := os.Stat(statePath(instance)); err != nil {
-		return nil //nolint:nilerr // the runtime remembers nothing
+		return nil // the runtime remembers nothing
 	}
 	if config, err := readConfig(instance); err == nil && config.Hooks != nil && len(config.Hooks.Poststop) > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), longestPoststop)
