@@ -38,6 +38,10 @@ type Config struct {
 	Name    string
 	Labels  map[string]string
 	Runtime string
+	// Partition is the one that the node enters when it first joins.
+	Partition string
+	// CDIDirs holds the directories of the specs that describe its devices.
+	CDIDirs []string
 	// Address is where other nodes reach this one, or is found if it is not set. Server is its HOST:PORT, if it is a server.
 	Address netip.Addr
 	Server  string
@@ -74,10 +78,13 @@ type Agent struct {
 	workers  map[string]*worker
 	statuses map[string]link.Status
 	// unreported holds the IDs whose status the leader has not been sent.
-	unreported         map[string]bool
-	net                networkState
-	machine            link.Machine
-	originals, servers []string
+	unreported   map[string]bool
+	net          networkState
+	machine      link.Machine
+	devices      []api.Device
+	deviceFaults []string
+	servers      []string
+	stock        stock
 	// leader is nil while there is no link. Reported says that there has been one.
 	leader   *link.Client
 	reported bool
@@ -133,6 +140,7 @@ func (a *Agent) Run(ctx context.Context) error {
 			_, _ = a.supervisor.Inspect(ctx, supervisor.Instance{Dir: dir, LogSize: int64(r.LogSize)})
 		}
 	}
+	a.findDevices()
 	a.running.Go(func() { a.keepNetwork(ctx) })
 	a.running.Go(func() { a.keepImages(ctx) })
 	err := a.keepLink(ctx)
@@ -248,6 +256,10 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 	} else {
 		w = a.newWorker(*assignment, a.desired.Templates[assignment.Template])
 		a.workers[id] = w
+		// Until its worker has looked, what an earlier agent left keeps its host ports.
+		if !w.record.Finished {
+			w.setPresence(starting)
+		}
 		a.running.Go(func() { w.run(ctx) })
 	}
 	w.prefetch(ctx, assignment.Next)
@@ -270,6 +282,7 @@ func (a *Agent) setStatus(id string, status link.Status) {
 	a.update(func() {
 		if w := a.workers[id]; w != nil {
 			status.Next = w.prefetched
+			w.setPresence(presenceOf(status))
 		}
 		a.statuses[id], a.unreported[id] = status, true
 		if status.Gone && a.desired.Assignments[id] == nil {

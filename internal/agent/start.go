@@ -16,6 +16,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/dns"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
@@ -26,6 +27,9 @@ const sigTerm, sigKill = int(unix.SIGTERM), int(unix.SIGKILL)
 
 // start launches the main process under the supervisor.
 func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervisor.Process, error) {
+	if err := w.requireHostPorts(ctx); err != nil {
+		return supervisor.Process{}, err
+	}
 	spec, err := w.fetch(ctx, assignment)
 	if err == nil {
 		err = w.awaitLease(ctx)
@@ -73,6 +77,11 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name(), "HOSTLER_ADDRESS=" + address.String(),
 		},
 	}
+	if len(assignment.Devices) > 0 {
+		if spec.Granted, err = device.Read(a.config.CDIDirs).Grant(assignment.Devices); err != nil {
+			return spec, err
+		}
+	}
 	if w.template.Image.Digest != "" {
 		if spec.Image, err = a.images.Ensure(ctx, w.template.Image, throttled(time.Second, func(done, total int64) {
 			if !w.failing {
@@ -82,7 +91,7 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			return spec, fmt.Errorf("pull %s: %w", spec.Template.Image, err)
 		}
 		spec.StopSignal = cmp.Or(spec.StopSignal, spec.Image.Config.StopSignal)
-		a.noteOriginal(w.template.Image)
+		a.noteImage(w.template.Image)
 	}
 	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {
 		w.record.StopSignal = sigTerm
