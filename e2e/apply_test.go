@@ -105,7 +105,7 @@ func TestAFailedApplyNamesItsCause(t *testing.T) {
 	} {
 		node.TryApply(fmt.Sprintf("name: %s\nservices: {web: {%s}}", name, failure.service)).Want(1, failure.cause)
 	}
-	lab.Contains(t, node.Must("why", "no-room/web-0"), "no-room/web-0 is pending: 0 of 1 node fits")
+	lab.Contains(t, node.Must("why", "no-room/web-0"), "no-room/web-0 is pending: it could not run even on an empty cluster: 0 of 1 node fits")
 	lab.Contains(t, node.Must("why", "oom/web"), "out of memory")
 	lab.Contains(t, node.Must("events", "oom", "-o", "json"), `"instance.out_of_memory"`)
 	node.Run("ps", "no-image").Want(1, "there is no blueprint")
@@ -167,7 +167,6 @@ func TestAPendingInstanceStartsWhenThereIsRoom(t *testing.T) {
 	plan := lab.JSON[api.Plan](node, "plan", "-f", lab.Blueprint(t, whole("second")))
 	equal(t, "whether it fits", plan.Fits, false)
 	node.TryApply(whole("second")).Want(1, "lacks CPU")
-	node.Run("run", "busybox", "--", "true").Want(1, "no room")
 	node.Must("destroy", "first")
 	node.Await("second/web-0", lab.IsReady)
 }

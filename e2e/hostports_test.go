@@ -40,7 +40,7 @@ func TestAHostPortIsAnsweredByEachNodesOwnInstance(t *testing.T) {
 	lab.Contains(t, admin.Must("reach", "outside", "metrics/web", "9100"), "only on the nodes that have an instance")
 }
 
-func TestAFinishedInstanceLeavesItsHostPortToAnother(t *testing.T) {
+func TestAHostPortPassesFromOneServiceToAnother(t *testing.T) {
 	t.Parallel()
 	node := lab.StartNode(t)
 	outside := node.AddNeighbour().Net()
@@ -51,6 +51,8 @@ func TestAFinishedInstanceLeavesItsHostPortToAnother(t *testing.T) {
 	_, err := outside.Try("tcp", lab.HostAddress+":9100", lab.Patience)
 	equal(t, "a connection is refused", errors.Is(err, syscall.ECONNREFUSED), true)
 
+	node.TryApply(withHostPort("second", "")).Want(1, "host port 9100") // the first may yet be restarted
+	node.Must("destroy", "first")
 	node.Apply(withHostPort("second", ""))
 	node.Inside("second/web-0").Echo("second", ":80")
 	for range 2 {

@@ -144,7 +144,7 @@ func TestUsage(t *testing.T) {
 	}
 	node.Apply("name: shop\nservices: {web: *idle, db: *idle}")
 	node.Run("logs", "web").Want(1, `did you mean "shop/web"?`)
-	node.Run("exec", "shop", "--", "true").Want(2, "several services")
+	node.Run("exec", "shop", "--", "true").Want(2, "several workloads")
 	lab.Contains(t, node.Must("__complete", "logs", "shop/w"), "shop/web\nshop/web-0\n")
 	for _, shell := range []string{"bash", "zsh", "fish", "powershell"} {
 		lab.Contains(t, node.Must("completion", shell), "__complete")

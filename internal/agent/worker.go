@@ -321,7 +321,7 @@ func (w *worker) awaitEarlierServices(ctx context.Context, assignment link.Assig
 	waitingFor := func() string {
 		service := a.desired.Services[assignment.WorkloadKey()]
 		for id, endpoint := range a.desired.Endpoints {
-			if service == nil || endpoint.BlueprintKey() != service.BlueprintKey() || !slices.Contains(service.After, endpoint.Workload.Workload) {
+			if service == nil || endpoint.Leaving || endpoint.BlueprintKey() != service.BlueprintKey() || !slices.Contains(service.After, endpoint.Workload.Workload) {
 				continue
 			}
 			if status := a.statuses[id]; a.workers[id] != nil && !status.Ready && status.State != api.StateSucceeded {

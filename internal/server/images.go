@@ -104,11 +104,23 @@ func (l *Leader) importImage(ctx context.Context, in *importRequest) (api.Image,
 	return l.nameImage(ctx, in.Naming, resolved)
 }
 
+// pullerOf returns a node that could run an image: the one that has resolved it, if that could or none could.
+func (l *Leader) pullerOf(image link.Image, resolver *nodeLink) *nodeLink {
+	nodes, at := append([]*nodeLink{resolver}, l.linked()...), 0
+	l.Store.Read(func(v *store.View) {
+		at = slices.IndexFunc(nodes, func(linked *nodeLink) bool {
+			node := state.Nodes.Get(v, linked.peer.Name)
+			return node != nil && slices.Contains(strings.Split(image.Architectures, ","), node.Machine.Architecture)
+		})
+	})
+	return nodes[max(at, 0)]
+}
+
 func (l *Leader) pullImage(ctx context.Context, in *Naming) (http.HandlerFunc, error) {
 	var reply io.ReadCloser
-	_, node, err := l.askRegistry(ctx, in.Name)
+	resolved, node, err := l.askRegistry(ctx, in.Name)
 	if err == nil {
-		reply, err = node.Post(ctx, "/images/pull?name="+url.QueryEscape(in.Name), nil)
+		reply, err = l.pullerOf(resolved.Image, node).Post(ctx, "/images/pull?name="+url.QueryEscape(in.Name), nil)
 	}
 	if err != nil {
 		return nil, api.Problemf(http.StatusFailedDependency, "image %s: %v", in.Name, err)

@@ -186,6 +186,9 @@ func (in *inbox) add(report link.Report) {
 	if report.Originals != nil {
 		merged.Originals = report.Originals
 	}
+	if report.Images != nil {
+		merged.Images = report.Images
+	}
 	in.arrived.Ring()
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -37,9 +38,18 @@ type resolution struct {
 type resolutions map[string]resolution
 
 // knownImage returns what the cluster has under a name. A name with a digest is known by that digest.
+// A tenant that has none gets what the nearest one above it has imported, or else the default tenant.
 func (l *Leader) knownImage(tenant, name string) (known *state.Image) {
 	l.Store.Read(func(v *store.View) {
 		known = state.Images.Get(v, state.ImageKey(tenant, name))
+		for above := tenant; known == nil && above != api.DefaultTenant; {
+			if above = path.Dir(above); above == "." {
+				above = api.DefaultTenant
+			}
+			if shared := state.Images.Get(v, state.ImageKey(above, name)); shared != nil && shared.Repository == "" {
+				known = shared
+			}
+		}
 		if _, digest, pinned := strings.Cut(name, "@"); pinned && known == nil {
 			for _, image := range state.Images.All(v) {
 				if image.Tenant == tenant && image.Digest == digest {
