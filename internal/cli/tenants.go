@@ -103,8 +103,11 @@ func (a *app) listTenants() *cobra.Command {
 			"part that its reservation and weight would give it if every tenant that has work wanted all.",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			tenants, err := c.Tenants(ctx)
-			if err != nil || a.format == formatJSON {
-				return cmp.Or(err, show(a, tenants, nil))
+			if err != nil {
+				return err
+			}
+			if a.format == formatJSON {
+				return show(a, tenants, nil)
 			}
 			var rows []row
 			for _, tenant := range tenants {
