@@ -172,12 +172,12 @@ func (c *Controller) Drain(ctx context.Context, request Request, name string) (a
 // RemoveNode locks a node out. Its record goes when its instances have been given up.
 func (c *Controller) RemoveNode(ctx context.Context, name string, poweredOff bool) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
-		node, err := state.FindNode(tx.View, name)
-		if waiting := state.Nodes.Get(tx.View, name); waiting != nil {
-			node = *waiting
-		} else {
+		known := state.Nodes.Get(tx.View, name)
+		if known == nil {
+			_, err := state.FindNode(tx.View, name)
 			return err
 		}
+		node := *known
 		node.Removed, node.PoweredOff, node.Linked, node.State = true, poweredOff, false, api.NodeDown
 		state.Nodes.Put(tx, node)
 		state.RemovedKeys.Put(tx, state.RemovedKey{Hash: node.KeyHash})

@@ -80,7 +80,7 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 			return err
 		}
 		operation.Blueprint, operation.Target = next.Spec.Name, next.Spec.Name
-		operation.Changes, operation.Warnings = plan.Changes, append(plan.Warnings, c.impossible(tx.View, next)...)
+		operation.Changes, operation.Warnings = plan.Changes, slices.Concat(plan.Warnings, c.impossible(tx.View, next))
 		old := state.Blueprints.Get(tx.View, next.Key())
 		if old != nil {
 			next.Version, next.Serial, next.Attempt, next.Epochs, next.Updated = old.Version, old.Serial, old.Attempt+1, old.Epochs, old.Updated

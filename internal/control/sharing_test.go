@@ -20,8 +20,8 @@ func (w *world) share(text string) {
 	w.must(err)
 }
 
-func (w *world) label(node, key, value string) {
-	w.must(w.ChangeNode(context.Background(), node, api.NodeChange{Labels: map[string]string{key: value}}))
+func (w *world) setDisk(node, value string) {
+	w.must(w.ChangeNode(context.Background(), node, api.NodeChange{Labels: map[string]string{"disk": value}}))
 	w.settle()
 }
 
@@ -76,14 +76,14 @@ func TestARolloutKeepsItsRoomFromTheQueue(t *testing.T) {
 
 func TestAPerNodeServiceFollowsTheNodes(t *testing.T) {
 	simulate(t, threeNodes, func(w *world) {
-		w.label("n1", "disk", "ssd")
-		w.label("n3", "disk", "ssd")
+		w.setDisk("n1", "ssd")
+		w.setDisk("n3", "ssd")
 		w.submit("default", "b", "services: {each: {<<: *p, count: per-node, on: {disk: ssd}}}")
-		w.label("n1", "disk", "")
+		w.setDisk("n1", "")
 		if left := w.at("b/"); len(left) != 1 || left[0].Index != 1 || left[0].Node != "n3" {
 			t.Fatalf("%+v is left", left)
 		}
-		w.label("n2", "disk", "ssd")
+		w.setDisk("n2", "ssd")
 		w.want("on the new node", w.on("n2"), 1)
 
 		w.disconnect("n2")
