@@ -53,16 +53,17 @@ func (c *Cluster) hasStarted(t *task) bool {
 	return t.stage == running && (t.touched != c.passes || t.was == running)
 }
 
+// priceOf takes no account of whether a victim has started, or the next pass could find room where this one found none.
 func (c *Cluster) priceOf(v victim, k *claim) price {
 	t := v[0]
 	leaf := t.class.tenant
-	switch {
-	case !c.hasStarted(t):
-		return price{}
-	case t.Request.Warm:
+	if t.Request.Warm {
 		return price{harm: toIdle, tasks: len(v)}
 	}
-	p := price{harm: toSteady, own: leaf == k.tenant, tasks: len(v), lost: min(c.now.Sub(t.Since), 365*24*time.Hour)}
+	p := price{harm: toSteady, own: leaf == k.tenant, tasks: len(v)}
+	if c.hasStarted(t) {
+		p.lost = min(c.now.Sub(t.Since), 365*24*time.Hour)
+	}
 	if p.level, _ = leaf.levelOf(t.Request); t.Request.Preemptible {
 		p.harm = toPreemptible
 	}
@@ -93,7 +94,7 @@ func (c *Cluster) offersAmong(tasks []*task, k *claim) (offers []offer) {
 			gangs = append(gangs, t.class)
 		}
 		v := victim(t.unit())
-		if k.rightTo(v) != noRight && !slices.ContainsFunc(v, func(t *task) bool { return t.Renewing || t.displaced == c.passes || !t.node.answers() }) {
+		if k.rightTo(v) != noRight && !slices.ContainsFunc(v, func(t *task) bool { return t.Renewing || !t.node.answers() }) {
 			offers = append(offers, offer{victim: v, price: c.priceOf(v, k)})
 		}
 	}
@@ -234,7 +235,9 @@ func (c *Cluster) cheapestNode(k *claim, q *query) (best *node) {
 		}
 		var total price
 		for _, o := range taken {
-			total = total.plus(o.price)
+			if c.hasStarted(o.victim[0]) {
+				total = total.plus(o.price)
+			}
 		}
 		if best == nil || total.compare(lowest) < 0 {
 			best, lowest = at.node, total

@@ -40,12 +40,17 @@ func (c *Cluster) Pass(now time.Time, most int) Outcome {
 		return Outcome{Again: c.again}
 	}
 	c.begin(now)
+	c.losses.age(now)
 	c.left, c.again = most, time.Time{}
 	// One task's place can give another a neighbour, a right or room, so rounds go on until one does nothing.
-	for before, partitions := 0, c.partitionsInOrder(); before != c.left && c.left > 0; {
-		before = c.left
+	for partitions := c.partitionsInOrder(); c.left > 0; {
+		left, opened := c.left, c.opened
 		for _, p := range partitions {
 			c.round(p)
+		}
+		c.pardon(c.moved)
+		if c.journal = c.journal[:0]; left == c.left && opened == c.opened {
+			break
 		}
 	}
 	c.changed = c.left <= 0
@@ -62,6 +67,7 @@ func (c *Cluster) outcome() Outcome {
 			outcome.Started = append(outcome.Started, t.Task)
 		case t.stage == stopping && t.was == running:
 			t.Stopping = true
+			c.losses.add(t, c.now)
 			outcome.Evicted = append(outcome.Evicted, Eviction{Task: t.Task, For: t.evictor.Task, Right: t.right})
 		}
 		t.evictor = nil
@@ -118,13 +124,27 @@ func (c *Cluster) serve(cl *class) bool {
 			return false
 		}
 	}
-	var seated []*task
+	var seated, losers []*task
 	for _, m := range c.journal[before.moves:] {
-		if m.task.class == cl && m.from.stage == pending {
-			seated, m.task.Saved = append(seated, m.task), len(cl.savedOn) > 0
-		} else if m.task.stage == pending {
-			m.task.displaced = c.passes
+		switch t := m.task; {
+		case t.class == cl:
+			seated = append(seated, t)
+		case t.stage == pending:
+			c.losses.add(t, c.now)
+			fallthrough
+		case t.stage == stopping:
+			losers = append(losers, t)
 		}
+	}
+	var settled time.Time
+	if len(losers) > 0 && c.losses.of(seated[0]).count >= settleAfter {
+		settled = c.now
+	}
+	for _, t := range seated {
+		t.Saved, t.Settled = len(cl.savedOn) > 0, settled
+	}
+	if cl.Gang > 0 { // a later member's victims may have made room for an earlier one
+		c.pardon(losers)
 	}
 	c.dropSavings(cl)
 	if seated[0].stage == promised && !c.start(seated) {
@@ -141,7 +161,7 @@ func (c *Cluster) seatBatch(cl *class) bool {
 	var seated bool
 	if cl.Gang == 0 {
 		seated = c.seat(cl.queue[0], &k)
-	} else if k.mayEvict || cl.Warm {
+	} else {
 		if seated = cl.fullAt != c.opened && c.seatGang(&k, false); !seated {
 			c.noteFull(cl)
 			seated = k.mayEvict && k.hasPrey() && c.seatGang(&k, true)
@@ -155,6 +175,9 @@ func (c *Cluster) seatBatch(cl *class) bool {
 
 // resting reports whether a class's costly searches are put off, and sees to it that they are made up for.
 func (c *Cluster) resting(cl *class) bool {
+	if lost := c.losses.of(cl.queue[0]); lost.count >= pauseAfter && lost.last.Add(pause).After(cl.restUntil) {
+		cl.restUntil = lost.last.Add(pause)
+	}
 	if !c.now.Before(cl.restUntil) {
 		return false
 	}

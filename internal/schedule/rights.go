@@ -107,11 +107,11 @@ func (k *claim) threatens(leaf *tenant) bool {
 // rightTo returns the ground on which the claim may evict a victim, as things stand after those that it has evicted so far.
 func (k *claim) rightTo(v victim) Right {
 	t := v[0]
-	leaf := t.class.tenant
+	leaf, settled := t.class.tenant, !t.Settled.IsZero() && !k.Arrival.After(t.Settled)
 	switch {
 	case t.Request.Warm:
 		return OverIdle
-	case leaf == k.tenant && t.Request.Priority < k.priority && t.class.workload != k.workload:
+	case leaf == k.tenant && t.Request.Priority < k.priority && t.class.workload != k.workload && !settled:
 		return ByPriority
 	case leaf == k.tenant:
 		return noRight
@@ -122,14 +122,14 @@ func (k *claim) rightTo(v victim) Right {
 		return noRight
 	case k.reserving != nil && k.reserving.depth >= ours.depth:
 		return ByReservation
-	case !t.Request.Preemptible || ours.rank > theirs.rank:
+	case settled || !t.Request.Preemptible || ours.rank > theirs.rank:
 		return noRight
 	case ours.rank < theirs.rank:
 		return ByRank
 	case t.Saved:
 		return noRight
 	}
-	// The victim would not have been started before the claimant. That cannot hold both ways, so nothing flaps.
+	// The victim would not have been started before the claimant. That cannot hold both ways.
 	// If it would have been a tie, the gap between the two must shrink.
 	order := compareParts(theirs.excessWith(t.Request.Needs, -int64(len(v))), k.before[ours.depth])
 	if order > 0 || order == 0 && compareParts(k.after[ours.depth], theirs.excess) < 0 {

@@ -110,13 +110,17 @@ type Task struct {
 	Renewing, Heir bool
 	// Saved says that room was saved up for it, which no evening out of shares may undo.
 	Saved bool
+	// Settled is when it took room after it had lost its own repeatedly. No request that had arrived by then may
+	// evict it, except by a reservation. Put keeps it while the task stays on its node, but only the caller can
+	// carry it over to a new Cluster.
+	Settled time.Time
 	// Former is the node that it prefers.
 	Former string
 }
 
 // An Outcome is what a pass has decided. The cluster has taken it in already.
 type Outcome struct {
-	// Started holds tasks with their Node, Devices and Saved set.
+	// Started holds tasks with their Node, Devices, Saved and Settled set.
 	Started []Task
 	// Evicted holds tasks that are to be stopped. What they make room for starts once they are removed.
 	Evicted []Eviction
@@ -160,6 +164,7 @@ type Cluster struct {
 	// edits grows with every change that could alter an explanation.
 	edits uint64
 
+	losses losses
 	pass
 }
 

@@ -33,8 +33,6 @@ type task struct {
 	// touched is the last pass that moved it, and was its stage before that.
 	touched uint64
 	was     stage
-	// displaced is the last pass that took its room back before it had started.
-	displaced uint64
 	// evictor and right say why it is stopping, if a pass has decided so.
 	evictor *task
 	right   Right
@@ -44,6 +42,9 @@ type task struct {
 func (c *Cluster) Put(spec Task) {
 	t := c.tasks[spec.ID]
 	if t != nil {
+		if spec.Settled.IsZero() && spec.Node == t.Task.Node {
+			spec.Settled = t.Settled
+		}
 		if spec.Heir = spec.Heir && t.Heir; reflect.DeepEqual(t.Task, spec) && t.Request == spec.Request {
 			return
 		}
