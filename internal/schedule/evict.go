@@ -235,7 +235,7 @@ func (c *Cluster) cheapestNode(k *claim, q *query) (best *node) {
 		}
 		var total price
 		for _, o := range taken {
-			if c.hasStarted(o.victim[0]) {
+			if c.hasStarted(o.victim[0]) || k.Gang > 0 { // one member's node decides whether the next finds any
 				total = total.plus(o.price)
 			}
 		}

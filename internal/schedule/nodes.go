@@ -159,6 +159,13 @@ func (c *Cluster) reshape(n *node, spec Node, into *partition) {
 	for _, t := range slices.Clone(n.tasks) {
 		c.breakPromise(t)
 	}
+	if len(n.tasks) > 0 && !maps.Equal(n.Labels, spec.Labels) { // its tasks may now be in the way of those in another rack
+		for _, p := range c.partitions {
+			for _, t := range p.promises {
+				c.breakPromise(t)
+			}
+		}
+	}
 	for len(n.savings) > 0 {
 		c.dropSavings(n.savings[0].class)
 	}
