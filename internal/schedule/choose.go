@@ -46,7 +46,7 @@ func (c *Cluster) chooseSoon(q query) *node {
 	q.soon = true
 	var best contender
 	for n := range q.partition.emptying {
-		if q.suitedBy(n) && q.admits(n) {
+		if n.free.covers(q.Needs) && q.suitedBy(n) && q.admits(n) {
 			best = c.better(best, n.position(), &q)
 		}
 	}

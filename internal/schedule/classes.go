@@ -33,12 +33,14 @@ type class struct {
 	listed, stuck bool
 	// failedIn is the last round that could not serve it, and fullAt the cluster's opened when it last found no room.
 	failedIn, fullAt uint64
-	// restUntil puts off a costly search that has failed.
-	restUntil time.Time
-	savedOn   []*node
-	savedAt   time.Time
-	never     verdict
-	misfit    verdict
+	fullIfEntitled   bool
+	// searchedAt is the cluster's version when it last found no victims, and restUntil puts off the next search.
+	searchedAt uint64
+	restUntil  time.Time
+	savedOn    []*node
+	savedAt    time.Time
+	never      verdict
+	misfit     verdict
 }
 
 // A verdict is a text that holds as long as a counter stands still.
@@ -95,7 +97,7 @@ func (c *Cluster) relate(cl *class, sign int) {
 		} else {
 			at := slices.Index(*ties, own)
 			*ties = slices.Delete(*ties, at, at+1)
-			c.opened++
+			c.open(nil, nil)
 		}
 	}
 	for _, neighbour := range cl.Apart {

@@ -4,75 +4,17 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 )
 
-// evictAmong is how many nodes on which room can be made are compared, from the emptiest on.
-const evictAmong = 48
+// The search for victims goes from the emptiest node on. It ends when it has compared evictAmong on which room could be
+// made, or when it has found one and spent evictEffort.
+const (
+	evictAmong  = 48
+	evictEffort = 20_000
+)
 
 // A victim is a task, or all of a gang.
 type victim []*task
-
-// A price is what evictions cost, weightiest first.
-type price struct {
-	// harm is the worst that is done, and level how dear the dearest victim is to its own tenant.
-	// Priorities are not compared between tenants, who would then all claim the highest.
-	harm  harm
-	level int
-	// own says that the claimant's tenant pays itself, which it does only if it has no right against others.
-	own   bool
-	tasks int
-	// poverty is lower the further the victims' tenants are beyond their shares.
-	poverty float64
-	lost    time.Duration
-}
-
-type harm uint8
-
-const (
-	harmless harm = iota
-	toIdle
-	toPreemptible
-	toSteady
-)
-
-func (p price) compareKind(other price) int {
-	return cmp.Or(cmp.Compare(p.harm, other.harm), cmp.Compare(p.level, other.level), falseFirst(p.own, other.own))
-}
-
-func (p price) compare(other price) int {
-	return cmp.Or(p.compareKind(other), cmp.Compare(p.tasks, other.tasks), cmp.Compare(p.poverty, other.poverty), cmp.Compare(p.lost, other.lost))
-}
-
-func (p price) plus(other price) price {
-	return price{max(p.harm, other.harm), max(p.level, other.level), p.own || other.own, p.tasks + other.tasks, p.poverty + other.poverty, p.lost + other.lost}
-}
-
-// hasStarted reports whether a task that has a seat was running before this pass.
-func (c *Cluster) hasStarted(t *task) bool {
-	return t.stage == running && (t.touched != c.passes || t.was == running)
-}
-
-// priceOf takes no account of whether a victim has started, or the next pass could find room where this one found none.
-func (c *Cluster) priceOf(v victim, k *claim) price {
-	t := v[0]
-	leaf := t.class.tenant
-	if t.Request.Warm {
-		return price{harm: toIdle, tasks: len(v)}
-	}
-	p := price{harm: toSteady, own: leaf == k.tenant, tasks: len(v)}
-	if c.hasStarted(t) {
-		p.lost = min(c.now.Sub(t.Since), 365*24*time.Hour)
-	}
-	if p.level, _ = leaf.levelOf(t.Request); t.Request.Preemptible {
-		p.harm = toPreemptible
-	}
-	if !p.own {
-		_, theirs := parting(k.tenant, leaf)
-		p.poverty = -theirs.excess - float64(theirs.rank)
-	}
-	return p
-}
 
 // An offer is a victim that a claim has a right to.
 type offer struct {
@@ -83,11 +25,12 @@ type offer struct {
 }
 
 // offersAmong returns the victims that some tasks belong to, if the claim has a right to them as things stand.
-func (c *Cluster) offersAmong(tasks []*task, k *claim) (offers []offer) {
+// They are valid until the next call.
+func (c *Cluster) offersAmong(tasks []*task, k *claim) []offer {
 	var gangs []*class
+	offers := c.offers[:0]
 	for _, t := range tasks {
-		if c.effort++; t.stage == stopping || t.Leaving || t.class.partition != k.partition || !k.threatens(t.class.tenant) || slices.Contains(gangs, t.class) ||
-			slices.ContainsFunc(k.needs, func(f filter) bool { near, ok := f.(isNear); return ok && near.workload == t.class.workload }) {
+		if c.effort += 4; t.Leaving || slices.Contains(gangs, t.class) || k.seeks(t.class.workload) {
 			continue
 		}
 		if t.Request.Gang > 0 {
@@ -98,10 +41,20 @@ func (c *Cluster) offersAmong(tasks []*task, k *claim) (offers []offer) {
 			offers = append(offers, offer{victim: v, price: c.priceOf(v, k)})
 		}
 	}
-	slices.SortFunc(offers, func(a, b offer) int {
-		return cmp.Or(a.price.compare(b.price), cmp.Compare(b.victim[0].Index, a.victim[0].Index), strings.Compare(a.victim[0].ID, b.victim[0].ID))
-	})
+	c.offers = offers
 	return offers
+}
+
+// seeks reports whether the class must be near a workload, which it then does not evict.
+func (cl *class) seeks(w *workload) bool {
+	return cl.drawn && slices.ContainsFunc(cl.needs, func(f filter) bool { near, ok := f.(isNear); return ok && near.workload == w })
+}
+
+func cheaperFirst(a, b offer) int {
+	if order := a.price.compare(b.price); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(b.victim[0].Index, a.victim[0].Index), strings.Compare(a.victim[0].ID, b.victim[0].ID))
 }
 
 // evict takes a victim's room. One that has not started yet simply waits again.
@@ -118,13 +71,14 @@ func (c *Cluster) evict(o *offer) {
 
 // evictUntil evicts offers until done: of the cheapest kind, always the one that helps most. It reports false if they run out.
 func (c *Cluster) evictUntil(done func() bool, offers []offer, k *claim, help func(victim) float64) (taken []offer, ok bool) {
+	slices.SortFunc(offers, cheaperFirst)
 	for !done() {
 		at, most := -1, 0.0
 		for i := range offers {
 			if most > 0 && offers[i].price.compareKind(offers[at].price) > 0 {
 				break
 			}
-			c.effort++
+			c.effort += 4
 			if right := k.rightTo(offers[i].victim); right != noRight {
 				if helps := help(offers[i].victim) / float64(len(offers[i].victim)); at < 0 || compareParts(helps, most) > 0 {
 					at, most, offers[i].right = i, helps, right
@@ -134,6 +88,7 @@ func (c *Cluster) evictUntil(done func() bool, offers []offer, k *claim, help fu
 		if at < 0 {
 			return nil, false
 		}
+		c.effort += 50
 		c.evict(&offers[at])
 		taken, offers = append(taken, offers[at]), slices.Delete(offers, at, at+1)
 	}
@@ -167,7 +122,7 @@ func (c *Cluster) takeRoom(t *task, k *claim) bool {
 	}
 	if ok && n == nil {
 		if n = c.cheapestNode(k, &q); n != nil {
-			more, _ := c.clear(n, k, &q)
+			more, _ := c.clear(n, c.offersAmong(c.exposedOn(n, k), k), k, &q)
 			taken = append(taken, more...)
 		}
 	}
@@ -226,24 +181,32 @@ func (c *Cluster) getUnderLimit(k *claim) (taken []offer, ok bool) {
 // cheapestNode returns the node on which room costs least, or nil. It changes nothing.
 func (c *Cluster) cheapestNode(k *claim, q *query) (best *node) {
 	var lowest price
-	left := evictAmong
+	left, until := evictAmong, c.effort+evictEffort
+	c.searches++
+	// What has not started is free, except to a gang: one member's node decides whether the next finds any.
+	isFree := func(o offer) bool { return k.Gang == 0 && !c.hasStarted(o.victim[0]) }
+	couldBeat := func(o offer) bool { return isFree(o) || o.price.compare(lowest) < 0 }
 	w := walk{from: 1, visit: func(at *position) bool {
-		before := c.mark()
-		taken, ok := c.clear(at.node, k, q)
-		if c.undo(before); !ok {
-			return true
-		}
-		var total price
-		for _, o := range taken {
-			if c.hasStarted(o.victim[0]) || k.Gang > 0 { // one member's node decides whether the next finds any
+		offers := c.offersAmong(c.exposedOn(at.node, k), k)
+		switch {
+		case len(offers) == 0:
+		case best != nil && !slices.ContainsFunc(offers, couldBeat):
+			left--
+		default:
+			before := c.mark()
+			taken, ok := c.clear(at.node, offers, k, q)
+			if c.undo(before); !ok {
+				break
+			}
+			var total price
+			for _, o := range slices.DeleteFunc(taken, isFree) {
 				total = total.plus(o.price)
 			}
+			if left--; best == nil || total.compare(lowest) < 0 {
+				best, lowest = at.node, total
+			}
 		}
-		if best == nil || total.compare(lowest) < 0 {
-			best, lowest = at.node, total
-		}
-		left--
-		return left > 0
+		return best == nil || left > 0 && c.effort < until
 	}}
 	if k.Node == "" {
 		w.through(k.view(anyNode).root)
@@ -254,15 +217,12 @@ func (c *Cluster) cheapestNode(k *claim, q *query) (best *node) {
 }
 
 // clear evicts what it takes for a query to fit on a node. If it fails, the caller undoes what it has tried.
-func (c *Cluster) clear(n *node, k *claim, q *query) (taken []offer, ok bool) {
-	if c.effort++; !n.Capacity.covers(q.Needs) {
-		return nil, false
-	}
-	offers, most := c.offersAmong(n.tasks, k), n.free
+func (c *Cluster) clear(n *node, offers []offer, k *claim, q *query) (taken []offer, ok bool) {
+	most := n.free
 	for _, o := range offers {
 		most.add(o.victim[0].Request.Needs, int64(len(o.victim)))
 	}
-	if len(offers) == 0 || !most.covers(q.Needs) {
+	if !most.covers(q.Needs) {
 		return nil, false
 	}
 	fits := func() bool { return q.admits(n) }

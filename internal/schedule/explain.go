@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,149 +8,6 @@ import (
 
 	"github.com/hostler/hostler/api"
 )
-
-// A survey sorts a partition's nodes by the first filter that rules each out.
-type survey struct {
-	q       *query
-	filters []filter
-	nodes   []*node
-	refused [][]*node
-	fitting int
-}
-
-func (c *Cluster) survey(cl *class) survey {
-	q := c.claimOf(cl).query
-	q.soon = true
-	if n := c.nodes[cl.Node]; n != nil && n.partition == cl.partition {
-		return surveyOf(&q, []*node{n}, slices.Concat(cl.suits, []filter{isUp{}}, cl.needs))
-	}
-	return surveyOf(&q, cl.partition.inOrder(), slices.Concat(cl.suits, availability, cl.needs))
-}
-
-func surveyOf(q *query, nodes []*node, filters []filter) survey {
-	s := survey{q: q, filters: filters, nodes: nodes, refused: make([][]*node, len(filters))}
-	for _, n := range nodes {
-		if at := slices.IndexFunc(filters, func(f filter) bool { return !f.admits(n, q) }); at >= 0 {
-			s.refused[at] = append(s.refused[at], n)
-		} else {
-			s.fitting++
-		}
-	}
-	return s
-}
-
-// ruledOut has the constraint that rules out most nodes first.
-func (s survey) ruledOut() (all []api.RuledOut) {
-	for at, nodes := range s.refused {
-		if len(nodes) > 0 {
-			why := s.filters[at].explain(nodes, s.q)
-			all = append(all, api.RuledOut{Constraint: why.constraint, Nodes: len(nodes), Detail: why.detail})
-		}
-	}
-	slices.SortStableFunc(all, func(a, b api.RuledOut) int { return cmp.Compare(b.Nodes, a.Nodes) })
-	return all
-}
-
-func (s survey) summary() string {
-	if len(s.nodes) == 0 {
-		return "the partition " + s.q.Partition + " has no nodes"
-	}
-	text := fmt.Sprintf("%d of %d %s", s.fitting, len(s.nodes), agree(s.nodes, "node fits", "nodes fit"))
-	for i, out := range s.ruledOut() {
-		text += map[bool]string{true: ". ", false: ", "}[i == 0] + fmt.Sprintf("%d %s", out.Nodes, out.Detail)
-	}
-	return text
-}
-
-// nearestMiss returns the node that would be easiest to make fit, and all that is wrong with it.
-func (s survey) nearestMiss() (nearest *node, refusals []refusal) {
-	var least [3]float64
-	for _, n := range slices.Concat(s.refused...) {
-		distance := [3]float64{2: n.lack(s.q, nil)}
-		for _, f := range s.filters {
-			if !isOfRoom(f) && !f.admits(n, s.q) {
-				distance[1]++
-			}
-		}
-		if !n.Capacity.covers(s.q.Needs) {
-			distance[0]++
-		}
-		if nearest == nil || slices.Compare(distance[:], least[:]) < 0 {
-			nearest, least = n, distance
-		}
-	}
-	for _, f := range s.filters {
-		if nearest != nil && !f.admits(nearest, s.q) {
-			if why := f.explain([]*node{nearest}, s.q); !slices.ContainsFunc(refusals, func(r refusal) bool { return r.constraint == why.constraint }) {
-				refusals = append(refusals, why)
-			}
-		}
-	}
-	return nearest, refusals
-}
-
-// Never says why a request could not be met even if the cluster were empty and all its nodes up, or "".
-func (c *Cluster) Never(request *Request) string {
-	cl := c.acquire(request)
-	defer c.release(cl)
-	return c.never(cl)
-}
-
-func (c *Cluster) never(cl *class) string {
-	return cl.never.of(cl.partition.layout, func() string {
-		size := max(cl.Gang, 1)
-		for a := cl.tenant; a.parent != nil; a = a.parent {
-			for r, limit := range a.limit {
-				if need := cl.Needs[r] * int64(size); need > limit {
-					return fmt.Sprintf("it needs %s %s, and the limit of the tenant %s is %s", api.SpellAmount(r, need), resourceNouns[r], a.name, api.SpellAmount(r, limit))
-				}
-			}
-		}
-		if room := cl.roomIfEmpty(size); room >= size {
-			return ""
-		} else if room > 0 {
-			return fmt.Sprintf("the gang has %d instances, and the nodes could hold only %d of them if they were empty", size, room)
-		}
-		var empty []*node
-		for _, n := range cl.partition.inOrder() {
-			blank := &node{Node: n.Node, supply: supply[Resources]{free: n.Capacity}}
-			for _, d := range n.Devices {
-				blank.devices = append(blank.devices, device{d, supply[int64]{free: whole}})
-			}
-			empty = append(empty, blank)
-		}
-		filters := slices.Concat(cl.suits, slices.DeleteFunc(slices.Clone(cl.needs), func(f filter) bool { return !isOfRoom(f) }))
-		return strings.ReplaceAll(surveyOf(&query{class: cl}, empty, filters).summary(), "most free is", "the largest has")
-	})
-}
-
-// roomIfEmpty counts how many of the class's tasks its partition could hold, but not much past enough.
-func (cl *class) roomIfEmpty(enough int) (total int) {
-	byValue := map[string]map[string]int{}
-	for n := range cl.partition.nodes {
-		if !admitted(cl.suits, n, nil) {
-			continue
-		}
-		most := cl.mostOn(n, n.Capacity)
-		if total += most; total >= enough && (enough == 1 || len(cl.Spread) == 0) {
-			return total
-		}
-		for label := range cl.Spread {
-			if byValue[label] == nil {
-				byValue[label] = map[string]int{}
-			}
-			byValue[label][n.label(label)] += most
-		}
-	}
-	for label, counts := range byValue {
-		allowed := 0
-		for _, count := range counts {
-			allowed += min(count, cl.Spread[label])
-		}
-		total = min(total, allowed)
-	}
-	return total
-}
 
 func (c *Cluster) overLimit(cl *class) string {
 	demand := cl.demand()
@@ -268,12 +124,8 @@ func (c *Cluster) rightsThatWouldDo(cl *class, lacksRoom bool) (remedies []strin
 	would := func(change func(*claim)) (seated bool) {
 		c.Try(c.now, func(*Trial) {
 			k := c.claimOf(cl)
-			k.mayEvict = true
-			if change(&k); cl.Gang > 0 {
-				seated = c.seatGang(&k, true)
-			} else {
-				seated = k.hasPrey() && c.takeRoom(cl.queue[0], &k)
-			}
+			change(&k)
+			seated = c.seatByEvicting(&k)
 		})
 		return seated
 	}

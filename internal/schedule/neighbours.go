@@ -66,6 +66,24 @@ func (f isNear) explain(refused []*node, _ *query) refusal {
 	return refusal{"near", fmt.Sprintf("%s no %s%s to be near", agree(refused, "has", "have"), f.workload.name, tie(f).where(refused)), remedy}
 }
 
+// together returns the filter that keeps a class near its own workload, or the zero one.
+func (cl *class) together() isNear {
+	for _, f := range cl.needs {
+		if near, ok := f.(isNear); ok && near.workload == cl.workload {
+			return near
+		}
+	}
+	return isNear{}
+}
+
+// isUntried rules out the values of a label at which a gang that keeps together has failed.
+type isUntried struct {
+	isNear
+	tried map[string]bool
+}
+
+func (f isUntried) admits(n *node, _ *query) bool { return !f.tried[n.label(f.label)] }
+
 type isApart tie
 
 func (f isApart) admits(n *node, _ *query) bool { return tie(f).beside(n) == 0 }

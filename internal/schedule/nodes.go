@@ -28,6 +28,8 @@ type node struct {
 	supply[Resources]
 	devices []device
 	tasks   []*task
+	// lots has an entry for each of tasks.
+	lots []lot
 	// lasting is what the tasks have that do not end by themselves.
 	lasting Resources
 	images  []string
@@ -187,7 +189,7 @@ func (c *Cluster) reshape(n *node, spec Node, into *partition) {
 		t.grants = n.resolve(t.Devices)
 		c.account(t, 1)
 	}
-	c.opened++
+	c.open(nil, nil)
 	c.note()
 }
 

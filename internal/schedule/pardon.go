@@ -22,15 +22,22 @@ func (c *Cluster) pardon(moved []*task) {
 	}
 	// The last to be evicted were the dearest.
 	for _, unit := range slices.Backward(units) {
-		before := c.mark()
-		for _, t := range unit {
-			if !c.couldStay(t) {
-				c.undo(before)
-				break
-			}
-			c.move(t, seat{running, t.node, t.grants})
+		if c.restore(unit) {
+			c.version++
 		}
 	}
+}
+
+func (c *Cluster) restore(unit victim) bool {
+	before := c.mark()
+	for _, t := range unit {
+		if !c.couldStay(t) {
+			c.undo(before)
+			return false
+		}
+		c.move(t, seat{running, t.node, t.grants})
+	}
+	return true
 }
 
 func (c *Cluster) couldStay(t *task) bool {

@@ -2,7 +2,6 @@ package schedule
 
 import (
 	"fmt"
-	"slices"
 )
 
 // A Right is a ground for evicting a task.
@@ -69,39 +68,6 @@ func (k *claim) reckon() {
 		k.before[a.depth], k.after[a.depth] = a.excess, a.excessWith(k.demand, 1)
 	}
 	k.reckoned = true
-}
-
-// hasPrey reports whether any tenant could have a task that the claim has a right to.
-func (k *claim) hasPrey() bool {
-	k.reckon()
-	limiting := k.tenant.limiting(k.Needs)
-	for leaf := range k.partition.holding {
-		if k.threatens(leaf) && (limiting == nil || leaf.within(limiting)) {
-			return true
-		}
-	}
-	return false
-}
-
-// threatens is true of every leaf for one of whose tasks rightTo could find a right.
-func (k *claim) threatens(leaf *tenant) bool {
-	switch {
-	case leaf.warm > 0 || len(leaf.levels) == 0:
-		return leaf.warm > 0
-	case leaf == k.tenant:
-		return leaf.levels[0].priority < k.priority
-	}
-	ours, theirs := parting(k.tenant, leaf)
-	for a := leaf; a != theirs.parent; a = a.parent {
-		if a.reserve.covers(a.used) {
-			return false
-		}
-	}
-	if k.reserving != nil && k.reserving.depth >= ours.depth {
-		return true
-	}
-	return (ours.rank < theirs.rank || ours.rank == theirs.rank && compareParts(theirs.excess, k.before[ours.depth]) > 0) &&
-		slices.ContainsFunc(leaf.levels, func(l level) bool { return l.preemptible })
 }
 
 // rightTo returns the ground on which the claim may evict a victim, as things stand after those that it has evicted so far.

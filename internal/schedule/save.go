@@ -72,7 +72,7 @@ func (c *Cluster) considerSaving(cl *class) {
 func (c *Cluster) saveForPassedOver() {
 	for _, cl := range c.passedOver {
 		p := cl.partition
-		if len(cl.queue) > 0 && len(p.savers) <= len(p.nodes)/10 && !slices.ContainsFunc(p.savers, func(other *class) bool { return other.tenant == cl.tenant }) {
+		if len(cl.queue) > 0 && c.wasted <= 10*freeEffort && len(p.savers) <= len(p.nodes)/10 && !slices.ContainsFunc(p.savers, func(other *class) bool { return other.tenant == cl.tenant }) {
 			c.save(cl)
 		}
 	}
@@ -85,14 +85,10 @@ func (c *Cluster) save(cl *class) {
 	if cl.savedAt = c.now; c.never(cl) != "" {
 		return
 	}
-	type place struct {
-		node *node
-		lack float64
-	}
 	var places []place
 	q := &query{class: cl, now: c.now, soon: true}
 	for n := range cl.partition.nodes {
-		if !cl.suitedBy(n) || slices.ContainsFunc(cl.needs, func(f filter) bool { return !isOfRoom(f) && !f.admits(n, q) }) {
+		if !cl.suitedBy(n) || !q.admitsButForRoom(n) {
 			continue
 		}
 		for i := range min(cl.mostOn(n, n.Capacity.plus(n.lasting, -1)), cl.batch()) {
@@ -100,19 +96,14 @@ func (c *Cluster) save(cl *class) {
 		}
 	}
 	slices.SortFunc(places, func(a, b place) int { return cmp.Or(cmp.Compare(a.lack, b.lack), byName(a.node, b.node)) })
-	// Each is counted in the workload for a moment, so that its spread is kept.
-	var chosen []*node
-	for _, at := range places {
-		if len(chosen) < cl.batch() && !slices.ContainsFunc(cl.needs, func(f filter) bool { return !isOfRoom(f) && !f.admits(at.node, q) }) {
-			chosen = append(chosen, at.node)
-			cl.workload.count(at.node, 1)
+	chosen := q.firstPlaces(places)
+	// A gang that keeps together is bound by its first member's place, so another is worth a try.
+	for together := cl.together(); len(chosen) < cl.batch(); chosen = q.firstPlaces(places) {
+		if len(chosen) == 0 || together.workload == nil {
+			c.wasted += len(cl.partition.nodes)
+			return
 		}
-	}
-	for _, n := range chosen {
-		cl.workload.count(n, -1)
-	}
-	if len(chosen) < cl.batch() {
-		return
+		places = slices.DeleteFunc(places, func(at place) bool { return at.node.label(together.label) == chosen[0].label(together.label) })
 	}
 	for _, n := range chosen {
 		if last := len(n.savings) - 1; last >= 0 && n.savings[last].class == cl {
@@ -122,6 +113,30 @@ func (c *Cluster) save(cl *class) {
 		}
 	}
 	cl.partition.savers = append(cl.partition.savers, cl)
+}
+
+// A place is room for one task, and how much of it is still lacking.
+type place struct {
+	node *node
+	lack float64
+}
+
+// firstPlaces returns at most a batch of them. Each is counted in the workload for a moment, so that its spread is kept.
+func (q *query) firstPlaces(places []place) (chosen []*node) {
+	for _, at := range places {
+		if len(chosen) < q.batch() && q.admitsButForRoom(at.node) {
+			chosen = append(chosen, at.node)
+			q.workload.count(at.node, 1)
+		}
+	}
+	for _, n := range chosen {
+		q.workload.count(n, -1)
+	}
+	return chosen
+}
+
+func (q *query) admitsButForRoom(n *node) bool {
+	return !slices.ContainsFunc(q.needs, func(f filter) bool { return !isOfRoom(f) && !f.admits(n, q) })
 }
 
 // isOfRoom tells the filters that a node passes when enough of its tasks have ended.
@@ -166,5 +181,6 @@ func (c *Cluster) dropSavings(cl *class) {
 	}
 	cl.savedOn, cl.savedAt = nil, time.Time{}
 	cl.partition.savers = slices.DeleteFunc(cl.partition.savers, func(other *class) bool { return other == cl })
-	c.opened++
+	c.open(nil, nil)
+	c.version++
 }

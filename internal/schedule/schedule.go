@@ -160,11 +160,14 @@ type Cluster struct {
 	changed bool
 	again   time.Time
 	// opened grows whenever room may have appeared, so that a request which has found none need not look again before.
-	opened uint64
-	// edits grows with every change that could alter an explanation.
-	edits uint64
-
-	losses losses
+	// openings holds the last of those moments.
+	opened   uint64
+	openings [64]opening
+	// version grows with every change that could alter a decision, and edits also with every pass, for explanations.
+	version, edits uint64
+	// lastRest is the end of the longest rest that a class has been given.
+	lastRest time.Time
+	losses   losses
 	pass
 }
 
@@ -181,6 +184,7 @@ func (c *Cluster) Changed() bool { return c.changed }
 
 func (c *Cluster) note() {
 	c.changed = true
+	c.version++
 	c.edits++
 }
 

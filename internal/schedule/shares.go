@@ -2,7 +2,6 @@ package schedule
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"path"
 	"slices"
@@ -48,6 +47,10 @@ type tenant struct {
 	waiting  []*class
 	unsorted bool
 
+	// exposure is what one search for victims has found out about a leaf.
+	exposure  exposure
+	exposedIn uint64
+
 	// These say how far a turn through the queue has come.
 	open     []*tenant
 	cursor   int
@@ -92,7 +95,7 @@ func (c *Cluster) SetTenancy(tenancy api.Tenancy) {
 	for _, t := range c.tasks {
 		c.account(t, 1)
 	}
-	c.opened++
+	c.open(nil, nil)
 	c.note()
 }
 
@@ -285,59 +288,4 @@ func compareParts(a, b float64) int {
 		return 0
 	}
 	return cmp.Compare(a, b)
-}
-
-// Use returns what each tenant has of each partition in which it has work or a share, by the tenant's name.
-func (c *Cluster) Use() map[string][]api.Use {
-	uses := map[string][]api.Use{}
-	for _, name := range c.tenancy.PartitionNames() {
-		p := c.partition(name)
-		p.settle()
-		p.root.divide(1, func(a *tenant, fair float64) {
-			if name == api.DefaultPartition || a.share != (api.Share{}) || a.running+a.pending > 0 {
-				uses[a.name] = append(uses[a.name], api.Use{
-					Partition: name, Used: a.charged.API(), Reserved: a.reserve.API(), Running: a.running, Pending: a.pending,
-					Dominant: a.charged.dominant(p.capacity), Fair: fair,
-				})
-			}
-		})
-	}
-	return uses
-}
-
-// divide shares a part of the partition among the children that have work, and says for each other what it would get if it had some.
-func (a *tenant) divide(part float64, visit func(*tenant, float64)) {
-	capacity, left := a.partition.capacity, part
-	weights := map[int]float64{}
-	for _, child := range a.children {
-		if child.running+child.pending > 0 {
-			left -= child.reserve.dominant(capacity)
-			weights[child.rank] += child.weight
-		}
-	}
-	first := slices.Min(append(slices.Collect(maps.Keys(weights)), math.MaxInt))
-	for _, child := range a.children {
-		fair, spare, rivals := child.reserve.dominant(capacity), left, weights[child.rank]
-		if child.running+child.pending == 0 {
-			spare, rivals = spare-fair, rivals+child.weight
-		}
-		if child.rank <= first {
-			fair += max(spare, 0) * child.weight / rivals
-		}
-		for _, r := range []int{CPU, Memory} {
-			if capacity[r] > 0 {
-				fair = min(fair, float64(child.limit[r])/float64(capacity[r]))
-			}
-		}
-		if fair = min(fair, part); child != a.own {
-			visit(child, fair)
-		}
-		child.divide(fair, visit)
-	}
-}
-
-// Totals returns how many nodes a partition has, the capacity of those that are not down, and what is in use.
-func (c *Cluster) Totals(partition string) (nodes int, capacity, used Resources) {
-	p := c.partition(partition)
-	return len(p.nodes), p.capacity, p.root.charged
 }

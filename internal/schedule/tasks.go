@@ -1,10 +1,7 @@
 package schedule
 
 import (
-	"cmp"
-	"container/heap"
 	"reflect"
-	"slices"
 )
 
 type stage uint8
@@ -29,6 +26,8 @@ type task struct {
 	seat
 	// slot is its position in its node's tasks, or in its class's queue.
 	slot int
+	// alone holds the task itself, so that a unit of one needs no allocation.
+	alone [1]*task
 
 	// touched is the last pass that moved it, and was its stage before that.
 	touched uint64
@@ -96,7 +95,8 @@ func (c *Cluster) breakPromise(t *task) {
 // unit returns the tasks that start and stop with one that has a seat, in order.
 func (t *task) unit() []*task {
 	if t.Request.Gang == 0 {
-		return []*task{t}
+		t.alone[0] = t
+		return t.alone[:]
 	}
 	return t.class.seatedInOrder()
 }
@@ -114,7 +114,7 @@ func (c *Cluster) account(t *task, sign int64) {
 		return
 	}
 	if sign < 0 {
-		c.opened++
+		c.open(t.node, t.class.workload)
 	}
 	if t.node.account(t, sign); t.Leaving {
 		return
@@ -130,11 +130,13 @@ func (c *Cluster) account(t *task, sign int64) {
 
 func (n *node) account(t *task, sign int64) {
 	if sign > 0 {
-		t.slot, n.tasks = len(n.tasks), append(n.tasks, t)
+		t.slot, n.tasks, n.lots = len(n.tasks), append(n.tasks, t), append(n.lots, lotOf(t))
 	} else {
-		last := n.tasks[len(n.tasks)-1]
-		n.tasks[t.slot], last.slot = last, t.slot
-		n.tasks = n.tasks[:len(n.tasks)-1]
+		end := len(n.tasks) - 1
+		last := n.tasks[end]
+		n.tasks[t.slot], n.lots[t.slot], last.slot = last, n.lots[end], t.slot
+		n.tasks[end] = nil
+		n.tasks, n.lots = n.tasks[:end], n.lots[:end]
 	}
 	if t.stage == stopping {
 		n.stopping.add(t.Request.Needs, sign)
@@ -162,85 +164,4 @@ func (n *node) account(t *task, sign int64) {
 			}
 		}
 	}
-}
-
-// A queue is a heap of pending tasks.
-type queue []*task
-
-func inQueueOrder(a, b *task) int {
-	return cmp.Or(falseFirst(!a.Heir, !b.Heir), cmp.Compare(a.Index, b.Index), cmp.Compare(a.ID, b.ID))
-}
-
-func (q queue) Len() int           { return len(q) }
-func (q queue) Less(i, j int) bool { return inQueueOrder(q[i], q[j]) < 0 }
-
-func (q queue) Swap(i, j int) {
-	q[i], q[j] = q[j], q[i]
-	q[i].slot, q[j].slot = i, j
-}
-
-func (q *queue) Push(element any) {
-	t, _ := element.(*task)
-	t.slot, *q = len(*q), append(*q, t)
-}
-
-func (q *queue) Pop() any {
-	(*q)[len(*q)-1] = nil
-	*q = (*q)[:len(*q)-1]
-	return nil
-}
-
-func (cl *class) queueUp(t *task, sign int64) {
-	for a := cl.tenant; a != nil; a = a.parent {
-		a.pending += int(sign)
-	}
-	if sign < 0 {
-		heap.Remove(&cl.queue, t.slot)
-		return
-	}
-	heap.Push(&cl.queue, t)
-	if a := cl.tenant; !cl.listed {
-		cl.listed, a.waiting, a.unsorted = true, append(a.waiting, cl), true
-		cl.partition.busy[a] = true
-	}
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	}
-	return -1
-}
-
-// A move is an entry of the journal, by which a search takes back what it has tried.
-type move struct {
-	task *task
-	from seat
-}
-
-// A mark is a point in the journal.
-type mark struct {
-	moves  int
-	opened uint64
-}
-
-func (c *Cluster) move(t *task, to seat) {
-	if t.touched != c.passes {
-		t.touched, t.was = c.passes, t.stage
-		c.moved = append(c.moved, t)
-	}
-	c.journal = append(c.journal, move{t, t.seat})
-	c.reseat(t, to)
-}
-
-func (c *Cluster) mark() mark { return mark{len(c.journal), c.opened} }
-
-func (c *Cluster) undo(to mark) {
-	for _, m := range slices.Backward(c.journal[to.moves:]) {
-		c.reseat(m.task, m.from)
-	}
-	c.journal, c.opened = c.journal[:to.moves], to.opened
 }

@@ -1,0 +1,72 @@
+package schedule
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hostler/hostler/api"
+)
+
+// Never says why a request could not be met even if the cluster were empty and all its nodes up, or "".
+func (c *Cluster) Never(request *Request) string {
+	cl := c.acquire(request)
+	defer c.release(cl)
+	return c.never(cl)
+}
+
+func (c *Cluster) never(cl *class) string {
+	return cl.never.of(cl.partition.layout, func() string {
+		size := max(cl.Gang, 1)
+		for a := cl.tenant; a.parent != nil; a = a.parent {
+			for r, limit := range a.limit {
+				if need := cl.Needs[r] * int64(size); need > limit {
+					return fmt.Sprintf("it needs %s %s, and the limit of the tenant %s is %s", api.SpellAmount(r, need), resourceNouns[r], a.name, api.SpellAmount(r, limit))
+				}
+			}
+		}
+		if room := cl.roomIfEmpty(size); room >= size {
+			return ""
+		} else if room > 0 {
+			return fmt.Sprintf("the gang has %d instances, and the nodes could hold only %d of them if they were empty", size, room)
+		}
+		var empty []*node
+		for _, n := range cl.partition.inOrder() {
+			blank := &node{Node: n.Node, supply: supply[Resources]{free: n.Capacity}}
+			for _, d := range n.Devices {
+				blank.devices = append(blank.devices, device{d, supply[int64]{free: whole}})
+			}
+			empty = append(empty, blank)
+		}
+		filters := slices.Concat(cl.suits, slices.DeleteFunc(slices.Clone(cl.needs), func(f filter) bool { return !isOfRoom(f) }))
+		return strings.ReplaceAll(surveyOf(&query{class: cl}, empty, filters).summary(), "most free is", "the largest has")
+	})
+}
+
+// roomIfEmpty counts how many of the class's tasks its partition could hold, but not much past enough.
+func (cl *class) roomIfEmpty(enough int) (total int) {
+	byValue := map[string]map[string]int{}
+	for n := range cl.partition.nodes {
+		if !admitted(cl.suits, n, nil) {
+			continue
+		}
+		most := cl.mostOn(n, n.Capacity)
+		if total += most; total >= enough && (enough == 1 || len(cl.Spread) == 0) {
+			return total
+		}
+		for label := range cl.Spread {
+			if byValue[label] == nil {
+				byValue[label] = map[string]int{}
+			}
+			byValue[label][n.label(label)] += most
+		}
+	}
+	for label, counts := range byValue {
+		allowed := 0
+		for _, count := range counts {
+			allowed += min(count, cl.Spread[label])
+		}
+		total = min(total, allowed)
+	}
+	return total
+}
