@@ -28,6 +28,8 @@ type node struct {
 	supply[Resources]
 	devices []device
 	tasks   []*task
+	// lots has an entry for each of tasks.
+	lots []lot
 	// lasting is what the tasks have that do not end by themselves.
 	lasting Resources
 	images  []string
@@ -159,6 +161,13 @@ func (c *Cluster) reshape(n *node, spec Node, into *partition) {
 	for _, t := range slices.Clone(n.tasks) {
 		c.breakPromise(t)
 	}
+	if len(n.tasks) > 0 && !maps.Equal(n.Labels, spec.Labels) { // its tasks may now be in the way of those in another rack
+		for _, p := range c.partitions {
+			for _, t := range p.promises {
+				c.breakPromise(t)
+			}
+		}
+	}
 	for len(n.savings) > 0 {
 		c.dropSavings(n.savings[0].class)
 	}
@@ -180,7 +189,7 @@ func (c *Cluster) reshape(n *node, spec Node, into *partition) {
 		t.grants = n.resolve(t.Devices)
 		c.account(t, 1)
 	}
-	c.opened++
+	c.open(nil, nil)
 	c.note()
 }
 

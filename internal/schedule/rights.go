@@ -2,7 +2,6 @@ package schedule
 
 import (
 	"fmt"
-	"slices"
 )
 
 // A Right is a ground for evicting a task.
@@ -71,47 +70,14 @@ func (k *claim) reckon() {
 	k.reckoned = true
 }
 
-// hasPrey reports whether any tenant could have a task that the claim has a right to.
-func (k *claim) hasPrey() bool {
-	k.reckon()
-	limiting := k.tenant.limiting(k.Needs)
-	for leaf := range k.partition.holding {
-		if k.threatens(leaf) && (limiting == nil || leaf.within(limiting)) {
-			return true
-		}
-	}
-	return false
-}
-
-// threatens is true of every leaf for one of whose tasks rightTo could find a right.
-func (k *claim) threatens(leaf *tenant) bool {
-	switch {
-	case leaf.warm > 0 || len(leaf.levels) == 0:
-		return leaf.warm > 0
-	case leaf == k.tenant:
-		return leaf.levels[0].priority < k.priority
-	}
-	ours, theirs := parting(k.tenant, leaf)
-	for a := leaf; a != theirs.parent; a = a.parent {
-		if a.reserve.covers(a.used) {
-			return false
-		}
-	}
-	if k.reserving != nil && k.reserving.depth >= ours.depth {
-		return true
-	}
-	return (ours.rank < theirs.rank || ours.rank == theirs.rank && compareParts(theirs.excess, k.before[ours.depth]) > 0) &&
-		slices.ContainsFunc(leaf.levels, func(l level) bool { return l.preemptible })
-}
-
 // rightTo returns the ground on which the claim may evict a victim, as things stand after those that it has evicted so far.
 func (k *claim) rightTo(v victim) Right {
 	t := v[0]
-	leaf := t.class.tenant
+	leaf, settled := t.class.tenant, !t.Settled.IsZero() && !k.Arrival.After(t.Settled)
 	switch {
 	case t.Request.Warm:
 		return OverIdle
-	case leaf == k.tenant && t.Request.Priority < k.priority && t.class.workload != k.workload:
+	case leaf == k.tenant && t.Request.Priority < k.priority && t.class.workload != k.workload && !settled:
 		return ByPriority
 	case leaf == k.tenant:
 		return noRight
@@ -122,14 +88,14 @@ func (k *claim) rightTo(v victim) Right {
 		return noRight
 	case k.reserving != nil && k.reserving.depth >= ours.depth:
 		return ByReservation
-	case !t.Request.Preemptible || ours.rank > theirs.rank:
+	case settled || !t.Request.Preemptible || ours.rank > theirs.rank:
 		return noRight
 	case ours.rank < theirs.rank:
 		return ByRank
 	case t.Saved:
 		return noRight
 	}
-	// The victim would not have been started before the claimant. That cannot hold both ways, so nothing flaps.
+	// The victim would not have been started before the claimant. That cannot hold both ways.
 	// If it would have been a tie, the gap between the two must shrink.
 	order := compareParts(theirs.excessWith(t.Request.Needs, -int64(len(v))), k.before[ours.depth])
 	if order > 0 || order == 0 && compareParts(k.after[ours.depth], theirs.excess) < 0 {

@@ -110,13 +110,17 @@ type Task struct {
 	Renewing, Heir bool
 	// Saved says that room was saved up for it, which no evening out of shares may undo.
 	Saved bool
+	// Settled is when it took room after it had lost its own repeatedly. No request that had arrived by then may
+	// evict it, except by a reservation. Put keeps it while the task stays on its node, but only the caller can
+	// carry it over to a new Cluster.
+	Settled time.Time
 	// Former is the node that it prefers.
 	Former string
 }
 
 // An Outcome is what a pass has decided. The cluster has taken it in already.
 type Outcome struct {
-	// Started holds tasks with their Node, Devices and Saved set.
+	// Started holds tasks with their Node, Devices, Saved and Settled set.
 	Started []Task
 	// Evicted holds tasks that are to be stopped. What they make room for starts once they are removed.
 	Evicted []Eviction
@@ -156,10 +160,14 @@ type Cluster struct {
 	changed bool
 	again   time.Time
 	// opened grows whenever room may have appeared, so that a request which has found none need not look again before.
-	opened uint64
-	// edits grows with every change that could alter an explanation.
-	edits uint64
-
+	// openings holds the last of those moments.
+	opened   uint64
+	openings [64]opening
+	// version grows with every change that could alter a decision, and edits also with every pass, for explanations.
+	version, edits uint64
+	// lastRest is the end of the longest rest that a class has been given.
+	lastRest time.Time
+	losses   losses
 	pass
 }
 
@@ -176,6 +184,7 @@ func (c *Cluster) Changed() bool { return c.changed }
 
 func (c *Cluster) note() {
 	c.changed = true
+	c.version++
 	c.edits++
 }
 
