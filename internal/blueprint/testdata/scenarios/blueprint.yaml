@@ -1,0 +1,2 @@
+name: shop
+services: {web: {image: nginx}}
