@@ -240,11 +240,12 @@ func (n ScenarioNode) validate(f field) (sound bool) {
 	if n.Memory < MiB {
 		f.at("memory").fail("a node has at least 1Mi of memory; write it like memory: 32Gi")
 	}
-	if n.GPU < 0 || n.GPU > MaxNodeGPUs {
+	switch {
+	case n.GPU < 0 || n.GPU > MaxNodeGPUs:
 		f.at("gpu").fail("%d is out of range; use 0 to %d", n.GPU, MaxNodeGPUs)
-	} else if n.GPU == 0 && n.GPUModel != "" {
+	case n.GPU == 0 && n.GPUModel != "":
 		f.at("gpu_model").given(f.at("gpu")).fail(`a model goes with "gpu"; add gpu: 1`)
-	} else {
+	default:
 		names := map[string]bool{}
 		for _, device := range n.AllDevices() {
 			if device.Name == "" || device.Kind == "" || names[device.Name] {

@@ -56,11 +56,11 @@ func TestGPUsAreKeptUsable(t *testing.T) {
 		},
 		{
 			"GPUs keep the CPU that all of them will need", []Node{gpuMachine("lean", 16, "T4", "T4", "T4", "T4"), gpuMachine("rich", 64, "T4", "T4", "T4", "T4", "T4")},
-			[]Task{gpuTask(4, 1000, nil, "rich", "gpu0"), gpuTask(8, 0, nil)}, "rich []",
+			[]Task{gpuTask(4, 1000, nil, "rich", "gpu0"), gpuTask(1, 0, nil, "lean"), gpuTask(8, 0, nil)}, "rich []",
 		},
 		{
 			"a pair stays whole", []Node{gpuMachine("two", 64, "T4", "T4"), gpuMachine("five", 64, "T4", "T4", "T4", "T4", "T4")},
-			[]Task{gpuTask(1, 2000, nil, "five", "gpu0", "gpu1"), gpuTask(1, 1000, nil)}, "five [{gpu2 1000}]",
+			[]Task{gpuTask(1, 2000, nil, "five", "gpu0", "gpu1"), gpuTask(1, 0, nil, "two"), gpuTask(1, 1000, nil)}, "five [{gpu2 1000}]",
 		},
 	} {
 		c := New()
