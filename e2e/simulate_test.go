@@ -75,3 +75,27 @@ func TestWhatIfARackFails(t *testing.T) {
 	rows, _ = play("--from-cluster", "-f", lab.Write(t, "more.yaml", "nodes: [{name: new, count: 4, cpu: 8, memory: 8Gi, labels: {rack: r3}, arch: "+runtime.GOARCH+"}]\nfail: [n2]"))
 	equal(t, "with four more", []counts{rows["shop/web"], rows["shop/exporter"]}, []counts{{2, 0, 1}, {5, 0, 1}})
 }
+
+func TestWhatIfKnowsDevicesRunsAndTenants(t *testing.T) {
+	t.Parallel()
+	node, _ := startWithDevices(t)
+	node.Must("tenant", "create", "eng", "--limit", "gpu=0")
+	node.Apply(`
+		name: ml
+		services:
+		  serve: {<<: *idle, gpu: 0.5, gpu_model: large}`)
+	node.Begin("run", "busybox", "--", "sleep", "infinity")
+	lab.Eventually(t, func() error {
+		rows := lab.JSON[simulate.Result](node, "simulate", "--from-cluster").Work
+		return lab.Unless(len(rows) == 2 && rows[1].Running == 1, "the run is not in %+v", rows)
+	})
+	saved := lab.Write(t, "saved.json", string(call[json.RawMessage](apiOf(t, node), http.StatusOK, "GET /v1/scenario", "")))
+	running := func(over string) (count int) {
+		over = lab.Write(t, "over.yaml", over+"\nwork: [{name: new, tenant: eng, count: 4, cpu: 0.001, gpu: 0.25, gpu_model: large}]")
+		rows := lab.JSON[simulate.Result](node, "simulate", "--from-cluster", "-f", over).Work
+		equal(t, "the same from a file", lab.JSON[simulate.Result](node, "simulate", "-f", saved, "-f", over).Work, rows)
+		return rows[2].Running
+	}
+	equal(t, "what runs under the cluster's limit", running(""), 0)
+	equal(t, "what runs beside serve, with no limit", running("tenants: [eng]"), 2)
+}

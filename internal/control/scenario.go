@@ -88,7 +88,7 @@ func workOfRun(v *store.View, instance *state.Instance) api.ScenarioWork {
 // placeOf returns an instance's place, or none if it has none that it will keep.
 func placeOf(v *store.View, instance *state.Instance) []api.Placed {
 	node := state.Nodes.Get(v, instance.Node)
-	if !instance.HoldsRoom() || instance.Stop || instance.Leaving || node == nil || node.Removed {
+	if !instance.HoldsRoom() || instance.Stop || instance.Leaving || node == nil || node.Removed || node.State == api.NodeDown {
 		return nil
 	}
 	return []api.Placed{{Node: instance.Node, Devices: instance.Devices, Age: api.Duration(max(time.Since(instance.Placed), 0).Truncate(time.Millisecond))}}
