@@ -25,6 +25,7 @@ type Node struct {
 	Disk           Size              `json:"disk"`
 	DiskFree       Size              `json:"disk_free" doc:"0 while it is not connected."`
 	Instances      int               `json:"instances"`
+	Reboot         *NodeReboot       `json:"reboot,omitempty" doc:"Present if its partition has reboot windows."`
 	Problems       []string          `json:"problems,omitempty"`
 }
 

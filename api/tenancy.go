@@ -180,7 +180,9 @@ type Use struct {
 }
 
 // PartitionSpec holds a partition's settings.
-type PartitionSpec struct{}
+type PartitionSpec struct {
+	Reboot *RebootSpec `json:"reboot,omitempty" doc:"Without it, the nodes are never rebooted."`
+}
 
 // A Partition is a group of nodes with shares of its own.
 type Partition struct {
@@ -252,6 +254,9 @@ func (t Tenancy) Validate() []FieldError {
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Partitions)) {
 		root.at("partitions", name).name().check(CheckLabel(name))
+		if reboot := t.Partitions[name].Reboot; reboot != nil {
+			reboot.validate(root.at("partitions", name, "reboot"))
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Tenants)) {
 		f, spec := root.at("tenants", name), t.Tenants[name]

@@ -48,6 +48,11 @@ func (c *Client) CreatePartition(ctx context.Context, name string) error {
 	return c.do(ctx, request{method: http.MethodPut, path: partitionPath(name)})
 }
 
+// ChangePartition changes when and how a partition's nodes reboot.
+func (c *Client) ChangePartition(ctx context.Context, name string, change api.PartitionChange) (api.TenancyChanges, error) {
+	return call[api.TenancyChanges](ctx, c, withJSON(request{method: http.MethodPatch, path: partitionPath(name)}, change))
+}
+
 // RemovePartition removes a partition that nothing is in.
 func (c *Client) RemovePartition(ctx context.Context, name string) error {
 	return c.do(ctx, request{method: http.MethodDelete, path: partitionPath(name)})

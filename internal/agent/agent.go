@@ -69,6 +69,7 @@ type Agent struct {
 	// exclusives counts the workers that need a lease.
 	exclusives  atomic.Int64
 	stocktaking sync.Mutex
+	reboots     reboots
 	// changed is notified when anything under mu changes.
 	changed wake.Broadcast
 
@@ -187,6 +188,9 @@ func (a *Agent) receive(ctx context.Context, delta link.Delta) {
 	}
 	if delta.Beat, delta.Lease = false, 0; delta.Empty() {
 		return
+	}
+	if delta.Reboot != nil {
+		go a.reboot(*delta.Reboot)
 	}
 	touched := maps.Clone(delta.Assignments)
 	if delta.Full {

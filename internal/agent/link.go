@@ -134,7 +134,8 @@ func (a *Agent) report(ctx context.Context, conn *link.AgentConn, sentMachine li
 		return
 	}
 	for sentNetwork, sentStock := *report.Network, (stock{report.Originals, report.Images}); ; {
-		if report.Network != nil || report.Machine != nil || report.Originals != nil || report.Images != nil || len(report.Instances) > 0 {
+		report.Reboot = a.reboots.unreported.Swap(nil)
+		if report.Reboot != nil || report.Network != nil || report.Machine != nil || report.Originals != nil || report.Images != nil || len(report.Instances) > 0 {
 			_ = conn.Send(report)
 		}
 		a.update(func() { a.reported = true })

@@ -24,6 +24,7 @@ import (
 	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/supervisor"
 )
 
 func (a *Agent) describeMachine() (m link.Machine, err error) {
@@ -33,7 +34,7 @@ func (a *Agent) describeMachine() (m link.Machine, err error) {
 	}
 	disk, _ := image.DiskOf(a.config.Dir)
 	m = link.Machine{
-		Version: buildinfo.Get().Version, Architecture: runtime.GOARCH, Labels: a.config.Labels, Traits: traits(), Disk: int64(disk.Total),
+		Version: buildinfo.Get().Version, Architecture: runtime.GOARCH, Labels: a.config.Labels, Traits: traits(), Disk: int64(disk.Total), Boot: supervisor.BootID(),
 		MilliCPU: max(int64(runtime.NumCPU())*1000-a.config.KeepMilliCPU, 0), Memory: max(int64(system.Totalram)*int64(system.Unit)-a.config.KeepMemory, 0),
 	}
 	m.Place, m.Routes, err = network.Survey(a.config.Address)

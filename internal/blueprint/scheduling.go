@@ -89,8 +89,22 @@ func tenancyKeys(t *api.Tenancy) keys {
 				return joined(shareKeys(&t.Share), keys{"partitions": func(v *value) { t.Partitions = named(v, "shares", shareKeys) }})
 			})
 		},
-		"partitions": func(v *value) { t.Partitions = named(v, "partitions", func(*api.PartitionSpec) keys { return keys{} }) },
+		"partitions": func(v *value) { t.Partitions = named(v, "partitions", partitionKeys) },
 	}
+}
+
+func partitionKeys(p *api.PartitionSpec) keys {
+	return keys{"reboot": func(v *value) {
+		r := &api.RebootSpec{}
+		p.Reboot = r
+		v.object(`settings like {windows: ["0 3 * * sun"]}`, keys{
+			"windows":  func(v *value) { r.Windows = v.texts() },
+			"length":   func(v *value) { r.Length = positive(v, v.duration()) },
+			"timezone": func(v *value) { r.Timezone = v.text() },
+			"command":  func(v *value) { r.Command = v.arguments() },
+			"at_once":  func(v *value) { r.AtOnce = positive(v, v.integer()) },
+		})
+	}}
 }
 
 // named reads a mapping from names to objects, or a list of names or of objects that each have one.

@@ -47,10 +47,10 @@ func (a *app) node() *cobra.Command {
 		})
 	}
 	return group("node", "Manage the cluster's machines",
-		lister(a, "List nodes", (*client.Client).Nodes, "NAME STATE ROLE ADDRESS PARTITION INSTANCES CPU MEMORY GPU DISK-FREE VERSION PROBLEMS", func(n api.Node) []string {
+		lister(a, "List nodes", (*client.Client).Nodes, "NAME STATE ROLE ADDRESS PARTITION INSTANCES CPU MEMORY GPU DISK-FREE VERSION REBOOT PROBLEMS", func(n api.Node) []string {
 			return []string{
 				n.Name, string(n.State), string(n.Role), n.Address, n.Partition, strconv.Itoa(n.Instances), fmt.Sprintf("%v/%v", n.CPUReserved, n.CPU),
-				n.MemoryReserved.Rounded() + "/" + n.Memory.Rounded(), gpusOf(n), strings.TrimPrefix(n.DiskFree.Rounded(), "0B"), n.Version, strings.Join(n.Problems, "; "),
+				n.MemoryReserved.Rounded() + "/" + n.Memory.Rounded(), gpusOf(n), strings.TrimPrefix(n.DiskFree.Rounded(), "0B"), n.Version, spellReboot(n.Reboot), strings.Join(n.Problems, "; "),
 			}
 		}),
 		a.joinToken(), a.setNode(names),

@@ -22,6 +22,8 @@ type Config struct {
 	Log *slog.Logger
 	// Range is the default network's address range. If it is zero, one that no node routes is chosen.
 	Range netip.Prefix
+	// Voters returns the HOST:PORT of the servers that have a vote in etcd, and must not block. If it is nil, all have one.
+	Voters func() []string
 }
 
 // A Controller serves one term of leadership.
@@ -30,7 +32,7 @@ type Controller struct {
 	config Config
 	bell   wake.Bell
 
-	blueprints, services, placement, departures, nodes, networks, operations, history loop
+	blueprints, services, placement, departures, nodes, networks, operations, reboots, history loop
 
 	// The rest is used only inside transactions, which run one at a time.
 
@@ -73,6 +75,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c.networks = newLoop("networks", collectNetwork)
 	c.nodes = newLoop("nodes", c.judgeNode)
 	c.operations = newLoop("operations", c.advanceOperations)
+	c.reboots = newLoop("reboots", c.advanceReboots)
 	c.history = newLoop("history", pruneHistory)
 	s.Read(func(v *store.View) {
 		for _, event := range state.Events.All(v) {
@@ -95,7 +98,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-c.bell:
 		}
-		for _, l := range []*loop{&c.blueprints, &c.services, &c.placement, &c.departures, &c.nodes, &c.networks, &c.operations, &c.history} {
+		for _, l := range []*loop{&c.blueprints, &c.services, &c.placement, &c.departures, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
 			if err := c.drain(ctx, l); err != nil {
 				return err
 			}

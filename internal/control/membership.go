@@ -111,6 +111,9 @@ func nextNumber(last *int, most int, taken func(string) bool) (int, bool) {
 // Restrict freezes a node, or with frozen false lets it take work again. Either ends a drain.
 func (c *Controller) Restrict(ctx context.Context, name string, frozen bool) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
+		if done, err := c.overruleReboot(tx, name, frozen); done {
+			return err
+		}
 		node, err := state.FindNode(tx.View, name)
 		if err != nil || node.Frozen == frozen && !node.Draining {
 			return err
@@ -163,6 +166,7 @@ func (c *Controller) Drain(ctx context.Context, request Request, name string) (a
 		node, err := state.FindNode(tx.View, name)
 		if err == nil {
 			operation.Target, operation.Node, node.Draining = "node:"+name, name, true
+			node.Reboot.Resume = false
 			state.Nodes.Put(tx, node)
 		}
 		return err

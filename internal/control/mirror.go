@@ -168,7 +168,7 @@ func NodeOf(node *state.Node) schedule.Node {
 	labels[api.LabelArchitecture] = machine.Architecture
 	times := func(amount int64, ratio float64) int64 { return int64(float64(amount) * cmp.Or(ratio, 1)) }
 	return schedule.Node{
-		Name: node.Name, Partition: cmp.Or(node.Partition, api.DefaultPartition), State: node.Condition(), Labels: labels, Devices: machine.Devices,
+		Name: node.Name, Partition: cmp.Or(node.Partition, api.DefaultPartition), State: node.Condition(), Labels: labels, Devices: machine.Devices, RebootAt: node.Reboot.At,
 		Capacity: schedule.Resources{times(machine.MilliCPU, node.Overcommit.CPU), times(machine.Memory, node.Overcommit.Memory), machine.Disk},
 	}
 }

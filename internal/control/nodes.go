@@ -123,6 +123,9 @@ func (c *Controller) observeNode(tx *store.Tx, node state.Node, report link.Repo
 	if report.Machine != nil {
 		node.Machine = *report.Machine
 	}
+	if failure := report.Reboot; failure != nil && failure.ID == node.Reboot.Order.ID {
+		node.Reboot.Failure = failure.Reason
+	}
 	if report.Images != nil {
 		c.images[node.Name] = report.Images
 		c.scheduling(tx.View, func(m *mirror) { m.SetImages(node.Name, report.Images) })

@@ -23,16 +23,20 @@ type Request struct {
 	Timeout api.Duration
 }
 
+func newOperation(request Request, kind api.OperationKind) state.Operation {
+	started := now()
+	return state.Operation{IdempotencyKey: request.IdempotencyKey, Operation: api.Operation{
+		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, State: api.OperationRunning,
+		Started: started, Deadline: started.Add(cmp.Or(request.Timeout, api.DefaultOperationTimeout).Std()),
+	}}
+}
+
 // start records a change and its operation in one transaction. The hash
 // identifies the request's content, and change fills in the operation's subject.
 func (c *Controller) start(ctx context.Context, request Request, kind api.OperationKind, hash string,
 	change func(*store.Tx, *state.Operation) error,
 ) (api.Operation, error) {
-	started := now()
-	operation := state.Operation{IdempotencyKey: request.IdempotencyKey, Operation: api.Operation{
-		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, State: api.OperationRunning,
-		Started: started, Deadline: started.Add(cmp.Or(request.Timeout, api.DefaultOperationTimeout).Std()),
-	}}
+	operation := newOperation(request, kind)
 	if request.IdempotencyKey != "" {
 		operation.RequestHash = string(kind) + ":" + hash
 	}

@@ -11,6 +11,7 @@ import (
 // route wakes the loops that a commit concerns.
 func (c *Controller) route(v *store.View, changes store.Changes) {
 	c.routeBlueprints(v, changes)
+	c.routeReboots(changes)
 	instancesChanged, roomFreed := c.routeInstances(v, changes)
 	nodesChanged, nodesReported := c.routeNodes(v, changes)
 	for _, after := range state.Operations.Changed(changes) {

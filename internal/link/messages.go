@@ -53,6 +53,8 @@ type Delta struct {
 	Policies    map[string]*Policy     `json:"policies,omitempty"`
 	// Images holds, by name, the images that the node may keep.
 	Images map[string]*Image `json:"images,omitempty"`
+	// Reboot comes when it is ordered, and with each full delta until the node is back.
+	Reboot *Reboot `json:"reboot,omitempty"`
 }
 
 // ChangesNetwork reports whether the delta bears on links, rules or names.
@@ -62,7 +64,7 @@ func (d Delta) ChangesNetwork() bool {
 
 // Empty reports whether the delta says nothing.
 func (d Delta) Empty() bool {
-	return !d.ChangesNetwork() && !d.Beat && d.Lease == 0 && len(d.Assignments)+len(d.Templates)+len(d.Images) == 0
+	return !d.ChangesNetwork() && !d.Beat && d.Lease == 0 && d.Reboot == nil && len(d.Assignments)+len(d.Templates)+len(d.Images) == 0
 }
 
 // A Refusal says why a server keeps no link with a node.
@@ -155,6 +157,7 @@ type Report struct {
 	Complete  bool              `json:"complete,omitempty"`
 	Instances map[string]Status `json:"instances,omitempty"`
 	Network   *NetworkStatus    `json:"network,omitempty"`
+	Reboot    *RebootFailure    `json:"reboot,omitempty"`
 }
 
 // A Machine is what a node says of itself.
@@ -169,6 +172,8 @@ type Machine struct {
 	Labels       map[string]string `json:"labels,omitempty"`
 	Traits       map[string]string `json:"traits,omitempty"`
 	Devices      []api.Device      `json:"devices,omitempty"`
+	// Boot changes each time the machine starts.
+	Boot string `json:"boot,omitempty"`
 	// Partition is the one that it enters when it first joins.
 	Partition string `json:"partition,omitempty"`
 	// Routes holds the ranges that the host already routes, which networks avoid.

@@ -203,7 +203,7 @@ func (r *running) lead(ctx context.Context, front *server.Front, config server.C
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return config.Store.Run(ctx) })
 	group.Go(func() (err error) {
-		if config.Control, err = control.New(ctx, config.Store, control.Config{Log: r.Log, Range: r.Range}); err != nil {
+		if config.Control, err = control.New(ctx, config.Store, control.Config{Log: r.Log, Range: r.Range, Voters: config.Etcd.Voters}); err != nil {
 			return err
 		}
 		group.Go(func() error { return config.Control.Run(ctx) })

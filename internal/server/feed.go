@@ -61,6 +61,16 @@ func (f *feed) observe(v *store.View, changes store.Changes) {
 	project(&d.Assignments, state.Instances, changes, f.assignment)
 	project(&d.Endpoints, state.Instances, changes, endpointOf)
 	project(&d.Peers, state.Nodes, changes, peerOf)
+	for before, after := range state.Nodes.Changed(changes) {
+		if after == nil || after.Name != f.node {
+			continue
+		}
+		if after.Reboot.Ordered.IsZero() {
+			d.Reboot = nil
+		} else if before == nil || !before.Reboot.Ordered.Equal(after.Reboot.Ordered) {
+			d.Reboot = &after.Reboot.Order
+		}
+	}
 	for before, after := range state.Clusters.Changed(changes) {
 		if before == nil || before.Generation != after.Generation {
 			d.Generation = after.Generation

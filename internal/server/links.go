@@ -183,6 +183,7 @@ func (in *inbox) add(report link.Report) {
 	}
 	maps.Copy(merged.Instances, report.Instances)
 	merged.Complete, merged.Network, merged.Machine = merged.Complete || report.Complete, cmp.Or(report.Network, merged.Network), cmp.Or(report.Machine, merged.Machine)
+	merged.Reboot = cmp.Or(report.Reboot, merged.Reboot)
 	if report.Originals != nil {
 		merged.Originals = report.Originals
 	}

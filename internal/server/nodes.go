@@ -88,6 +88,12 @@ func (l *Leader) nodeOf(v *store.View, node *state.Node) api.Node {
 	for _, device := range machine.Devices {
 		shown.Devices = append(shown.Devices, api.NodeDevice{Device: device, Reserved: float64(granted[device.Name]) / 1000})
 	}
+	if !node.Reboot.At.IsZero() {
+		shown.Reboot = &node.Reboot.NodeReboot
+	}
+	if node.Reboot.Phase == api.RebootOverdue {
+		shown.Problems = append(shown.Problems, "it "+control.OverdueProblem(node))
+	}
 	if shown.Role == api.RoleLearner {
 		shown.Problems = append(shown.Problems, "it has no vote until it has caught up; if that lasts, check that the other servers reach "+machine.Server)
 	}

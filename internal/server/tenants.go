@@ -21,6 +21,10 @@ type (
 		Partition string `query:"partition" default:"default"`
 		Body      api.ShareChange
 	}
+	partitionRequest struct {
+		ByName
+		Body api.PartitionChange
+	}
 	tenancyRequest struct {
 		DryRun bool `query:"dry_run" doc:"Only say what would change."`
 		Body   api.Tenancy
@@ -44,6 +48,10 @@ func (l *Leader) addTenantRoutes() {
 	answer(l, route("PUT /v1/partitions/{name}", "create-partition", "Make a partition, unless it exists"),
 		func(ctx context.Context, in *ByName) (api.TenancyChanges, error) {
 			return l.Control.CreatePartition(ctx, in.Name)
+		})
+	answer(l, route("PATCH /v1/partitions/{name}", "change-partition", "Change when and how a partition's nodes reboot"),
+		func(ctx context.Context, in *partitionRequest) (api.TenancyChanges, error) {
+			return l.Control.ChangePartition(ctx, in.Name, in.Body)
 		})
 	perform(l, route("DELETE /v1/partitions/{name}", "remove-partition", "Remove a partition that nothing is in"),
 		func(ctx context.Context, in *ByName) error { return l.Control.RemovePartition(ctx, in.Name) })

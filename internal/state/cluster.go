@@ -53,6 +53,7 @@ type Node struct {
 	Overcommit api.Overcommit     `json:"overcommit,omitzero"`
 	Machine    link.Machine       `json:"machine"`
 	Network    link.NetworkStatus `json:"network"`
+	Reboot     Reboot             `json:"reboot,omitzero"`
 	Originals  []string           `json:"originals,omitempty"`
 }
 

@@ -35,6 +35,16 @@ func (e *Etcd) Members() (all []link.Member) {
 	return all
 }
 
+// Voters returns the addresses of the members that count for a quorum. With an external etcd there are none.
+func (e *Etcd) Voters() (addresses []string) {
+	for _, member := range e.Members() {
+		if !member.Learner {
+			addresses = append(addresses, member.Address)
+		}
+	}
+	return addresses
+}
+
 // CheckMember says why a server could not be added.
 func (e *Etcd) CheckMember(name, address string) error {
 	for _, member := range e.members() {
