@@ -6,7 +6,7 @@ import "time"
 // reported that the change is in force.
 type Operation struct {
 	ID        string         `json:"id"`
-	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain"`
+	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance"`
 	Tenant    string         `json:"tenant"`
 	Blueprint string         `json:"blueprint"`
 	Target    string         `json:"target" doc:"Such as shop, shop/web, shop/web-0 or node:n1."`
@@ -14,6 +14,7 @@ type Operation struct {
 	Changes   []Change       `json:"changes,omitempty"`
 	Warnings  []string       `json:"warnings,omitempty"`
 	Steps     []Step         `json:"steps,omitempty"`
+	Moves     []Move         `json:"moves,omitempty" doc:"Those of a rebalance."`
 	Error     string         `json:"error,omitempty"`
 	Culprit   string         `json:"culprit,omitempty" doc:"The ID of the instance that made it fail."`
 	Started   time.Time      `json:"started"`
@@ -26,11 +27,12 @@ type OperationKind string
 
 // The kinds of operation.
 const (
-	OperationApply   OperationKind = "apply"
-	OperationDestroy OperationKind = "destroy"
-	OperationScale   OperationKind = "scale"
-	OperationRestart OperationKind = "restart"
-	OperationDrain   OperationKind = "drain"
+	OperationApply     OperationKind = "apply"
+	OperationDestroy   OperationKind = "destroy"
+	OperationScale     OperationKind = "scale"
+	OperationRestart   OperationKind = "restart"
+	OperationDrain     OperationKind = "drain"
+	OperationRebalance OperationKind = "rebalance"
 )
 
 // OperationState says whether, and how, an operation has ended.

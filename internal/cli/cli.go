@@ -104,7 +104,7 @@ func (a *app) root() *cobra.Command {
 	section("This machine", a.up(), a.down(), a.doctor())
 	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart(), a.reach())
 	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward())
-	section("The cluster", a.node(), a.tenantCommands(), a.partition(), a.network(), a.events(), a.image(), a.operation(), a.version())
+	section("The cluster", a.node(), a.tenantCommands(), a.partition(), a.rebalance(), a.network(), a.events(), a.image(), a.operation(), a.version())
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {
 		if command.Name() == "completion" {

@@ -77,7 +77,7 @@ func progressOf(operation *api.Operation) (lines []string) {
 	}
 	for _, step := range operation.Steps {
 		done := map[bool]string{false: "ready", true: "succeeded"}[step.Job]
-		if operation.Kind == api.OperationDrain {
+		if operation.Kind == api.OperationDrain || operation.Kind == api.OperationRebalance {
 			done = "moved"
 		}
 		line := fmt.Sprintf("%-*s  %d/%d %s", width, step.Workload, step.Ready, step.Count, done)
@@ -92,6 +92,9 @@ func progressOf(operation *api.Operation) (lines []string) {
 }
 
 func outcomeOf(operation api.Operation) string {
+	if operation.Kind == api.OperationRebalance {
+		return rebalanceOutcome(operation)
+	}
 	if operation.Kind == api.OperationApply && len(operation.Changes) == 0 {
 		return operation.Target + " is up to date: no changes"
 	}

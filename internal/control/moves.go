@@ -26,11 +26,12 @@ func onSilentNode(v *store.View, instance *state.Instance) bool {
 	return node != nil && node.State != api.NodeUp
 }
 
-// handOver stops an instance that is leaving once its successor, which may be nil, serves. If its drain has been called off, it stays instead.
+// handOver stops an instance that is leaving once its successor, which may be nil, serves. If its drain or its move has been called off, it stays instead.
 func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.Service) {
 	switch {
 	case !service.Keeps(leaving) || !leaving.Served || successor != nil && successor.Settled():
 		retire(tx, leaving)
+	case leaving.MoveTo != "" && successor != nil:
 	case !mustMove(tx.View, leaving) && !onSilentNode(tx.View, leaving):
 		if successor != nil {
 			unwanted := *successor
@@ -38,7 +39,7 @@ func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.S
 			retire(tx, &unwanted)
 		}
 		staying := *leaving
-		staying.Leaving = false
+		staying.Leaving, staying.MoveTo = false, ""
 		state.Instances.Put(tx, staying)
 	}
 }
@@ -46,6 +47,12 @@ func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.S
 // canHandBack reports whether an instance that its node could never start has another to try.
 func (c *Controller) canHandBack(v *store.View, instance *state.Instance, service *state.Service) bool {
 	if !instance.Heard() || !instance.Status.Refused {
+		return false
+	}
+	// A rebalance wants it on this node or not at all.
+	if slices.ContainsFunc(state.InstancesByWorkload.Find(v, service.Key()), func(old *state.Instance) bool {
+		return old.Index == instance.Index && old.MoveTo != "" && !old.Stop
+	}) {
 		return false
 	}
 	request := nextRequest(v, service, instance.Pinned)

@@ -152,6 +152,7 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		c.instanceEvent(tx, instance, api.SeverityInfo, "instance.removed", "stopped and removed")
 		forget(tx, instance)
 		succeed(tx, instance)
+		c.arrive(tx, instance)
 		return
 	}
 	if status.Generation < instance.Status.Generation || !instance.Ended.IsZero() {

@@ -21,7 +21,12 @@ func (c *Controller) advanceOperations(tx *store.Tx, subject string) error {
 			return nil
 		}
 		operation := *running
-		progress := c.assess(tx.View, &operation)
+		var progress progress
+		if operation.Kind == api.OperationRebalance {
+			progress = c.advanceRebalance(tx, &operation)
+		} else {
+			progress = c.assess(tx.View, &operation)
+		}
 		operation.Steps = progress.steps
 		switch {
 		case progress.failure.cause != "":
@@ -48,6 +53,9 @@ func (c *Controller) advanceOperations(tx *store.Tx, subject string) error {
 }
 
 func (c *Controller) endOperation(tx *store.Tx, operation state.Operation, end api.OperationState, cause string) {
+	if operation.Kind == api.OperationRebalance && end != api.OperationSucceeded {
+		c.windUpRebalance(tx, &operation)
+	}
 	operation.State, operation.Error, operation.Ended = end, cause, now()
 	state.Operations.Put(tx, operation)
 	event := api.Event{Code: "operation." + string(end), Tenant: operation.Tenant, Object: operation.Target, Message: string(operation.Kind) + " " + string(end)}

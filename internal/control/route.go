@@ -58,6 +58,9 @@ func (c *Controller) wakeOperations(v *store.View) {
 }
 
 func (c *Controller) wakeDrains(v *store.View) {
+	if state.OperationsRunning.Count(v, state.RebalanceKey) > 0 {
+		c.operations.queue.Add(state.RebalanceKey)
+	}
 	for _, node := range state.NodesDraining.Find(v, state.Yes) {
 		c.operations.queue.Add(state.DrainKey(node.Name))
 	}

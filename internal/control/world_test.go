@@ -38,6 +38,8 @@ type world struct {
 	nodes []string
 	*Controller
 	depose func()
+	// describe, if it is set, adds to what a node says of itself.
+	describe func(node string, machine *link.Machine)
 
 	mu     sync.Mutex
 	faults []string
@@ -90,7 +92,11 @@ func (w *world) elect() {
 }
 
 func (w *world) connect(node string) {
-	w.must(w.NodeConnected(context.Background(), Credential{Name: node, Key: node, Server: true}, link.Machine{MilliCPU: nodeCores * 1000, Memory: 1 << 40}))
+	machine := link.Machine{MilliCPU: nodeCores * 1000, Memory: 1 << 40}
+	if w.describe != nil {
+		w.describe(node, &machine)
+	}
+	w.must(w.NodeConnected(context.Background(), Credential{Name: node, Key: node, Server: true}, machine))
 	w.must(w.NodeReported(context.Background(), node, link.Report{Complete: true}))
 	if !slices.Contains(w.nodes, node) {
 		w.nodes = append(w.nodes, node)

@@ -78,6 +78,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addNodeRoutes()
 	l.addJoinRoutes()
 	l.addTenantRoutes()
+	l.addRebalanceRoutes()
 	l.addNetworkRoutes()
 	l.addBlueprintRoutes()
 	l.addInstanceRoutes()

@@ -247,6 +247,8 @@ type Instance struct {
 	// Pinned is the only node that it may have, and Former that of the last holder of its index.
 	Pinned string `json:"pinned,omitempty"`
 	Former string `json:"former,omitempty"`
+	// MoveTo is the node on which a rebalance is replacing it.
+	MoveTo string `json:"move_to,omitempty"`
 	// Placement is that of a run, which has no service to say it.
 	Placement *api.Placement `json:"placement,omitempty"`
 	// Renewing, Heir and Saved are as in schedule.Task.
@@ -322,7 +324,8 @@ type Operation struct {
 	Workload string `json:"workload,omitempty"`
 	Instance string `json:"instance,omitempty"`
 	// Node is the one that is being drained.
-	Node string `json:"node,omitempty"`
+	Node      string    `json:"node,omitempty"`
+	Rebalance Rebalance `json:"rebalance,omitzero"`
 	// RequestHash tells a retry from another request under the same IdempotencyKey.
 	IdempotencyKey string `json:"idempotency_key,omitempty"`
 	RequestHash    string `json:"request_hash,omitempty"`
@@ -331,8 +334,11 @@ type Operation struct {
 // Key implements store.Row. IDs sort by age.
 func (o Operation) Key() string { return o.ID }
 
-// Subject returns the key of the blueprint that the operation changes, or its DrainKey.
+// Subject returns the key of the blueprint that the operation changes, its DrainKey, or RebalanceKey.
 func (o Operation) Subject() string {
+	if o.Kind == api.OperationRebalance {
+		return RebalanceKey
+	}
 	if o.Node != "" {
 		return DrainKey(o.Node)
 	}
@@ -341,6 +347,17 @@ func (o Operation) Subject() string {
 
 // DrainKey is the Subject of a node's drains.
 func DrainKey(node string) string { return "@" + node }
+
+// RebalanceKey is the Subject of all rebalances.
+const RebalanceKey = "*rebalance"
+
+// A Rebalance is what such an operation needs besides its moves.
+type Rebalance struct {
+	Budget int `json:"budget"`
+	// Frees is the node that is to be emptied, and Froze says that it was frozen for that.
+	Frees string `json:"frees,omitempty"`
+	Froze bool   `json:"froze,omitempty"`
+}
 
 // An Event is something that happened. Sequence numbers have no gaps.
 type Event struct{ api.Event }
