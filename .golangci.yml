@@ -12,6 +12,7 @@ linters:
     - depguard
     - durationcheck
     - errorlint
+    - forbidigo
     - gocritic
     - misspell
     - nilerr
@@ -36,6 +37,9 @@ linters:
         - (*net.conn).Close
         - (*net.UnixListener).Close
         - os.RemoveAll
+    forbidigo:
+      forbid:
+        - {pattern: '^time\.(Now|Since|Until|Sleep|After.*|New.*|Tick)$', msg: the scheduler is told the time}
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -52,7 +56,7 @@ linters:
         pure:
           files: ["**/internal/schedule/*.go", "!$test"]
           list-mode: strict
-          allow: [cmp, fmt, maps, slices, strings, github.com/hostler/hostler/api]
+          allow: [cmp, container/heap, fmt, hash/fnv, iter, maps, math, path, reflect, slices, strings, time, github.com/hostler/hostler/api]
         etcd:
           files: ["!**/internal/store/**"]
           deny:
@@ -88,6 +92,7 @@ linters:
   exclusions:
     rules:
       - {linters: [errcheck], text: "fmt.Fprint"}
+      - {linters: [forbidigo], path-except: internal/schedule/}
 
 formatters:
   enable: [gofmt, goimports]

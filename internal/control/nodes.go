@@ -123,6 +123,9 @@ func (c *Controller) observeNode(tx *store.Tx, node state.Node, report link.Repo
 	if report.Machine != nil {
 		node.Machine = *report.Machine
 	}
+	if failure := report.Reboot; failure != nil && failure.ID == node.Reboot.Order.ID {
+		node.Reboot.Failure = failure.Reason
+	}
 	if report.Images != nil {
 		c.images[node.Name] = report.Images
 		c.scheduling(tx.View, func(m *mirror) { m.SetImages(node.Name, report.Images) })
@@ -149,6 +152,7 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		c.instanceEvent(tx, instance, api.SeverityInfo, "instance.removed", "stopped and removed")
 		forget(tx, instance)
 		succeed(tx, instance)
+		c.arrive(tx, instance)
 		return
 	}
 	if status.Generation < instance.Status.Generation || !instance.Ended.IsZero() {

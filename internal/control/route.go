@@ -11,6 +11,7 @@ import (
 // route wakes the loops that a commit concerns.
 func (c *Controller) route(v *store.View, changes store.Changes) {
 	c.routeBlueprints(v, changes)
+	c.routeReboots(changes)
 	instancesChanged, roomFreed := c.routeInstances(v, changes)
 	nodesChanged, nodesReported := c.routeNodes(v, changes)
 	for _, after := range state.Operations.Changed(changes) {
@@ -57,6 +58,9 @@ func (c *Controller) wakeOperations(v *store.View) {
 }
 
 func (c *Controller) wakeDrains(v *store.View) {
+	if state.OperationsRunning.Count(v, state.RebalanceKey) > 0 {
+		c.operations.queue.Add(state.RebalanceKey)
+	}
 	for _, node := range state.NodesDraining.Find(v, state.Yes) {
 		c.operations.queue.Add(state.DrainKey(node.Name))
 	}

@@ -79,6 +79,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addJoinRoutes()
 	l.addTenantRoutes()
 	l.addScenarioRoute()
+	l.addRebalanceRoutes()
 	l.addNetworkRoutes()
 	l.addBlueprintRoutes()
 	l.addInstanceRoutes()
