@@ -124,11 +124,12 @@ func (p *rebootPass) giveWindows() {
 	for _, node := range state.Members(p.tx.View) {
 		partition := partitionOf(node)
 		hash, member := p.calendars[partition].hash, schedule.Rebooter{Name: node.Name, Server: isServer(node)}
-		if node.Reboot.Calendar == hash {
+		switch {
+		case node.Reboot.Calendar == hash:
 			member.Window = node.Reboot.Window
-		} else if !node.Reboot.InTurn() && (node.Linked || node.Machine.Boot != "") { // its rack is known once it has connected
+		case !node.Reboot.InTurn() && (node.Linked || node.Machine.Boot != ""): // its rack is known once it has connected
 			unplanned = append(unplanned, node)
-		} else {
+		default:
 			continue
 		}
 		if hash != "" {

@@ -90,11 +90,11 @@ func (c *Cluster) release(cl *class) {
 func (c *Cluster) relate(cl *class, sign int) {
 	enter := func(ties *[]tie, neighbour api.Neighbour) {
 		own := tie{cl.workload, neighbour.By}
-		if neighbour.Preferred {
-			return
-		} else if sign > 0 {
+		switch {
+		case neighbour.Preferred:
+		case sign > 0:
 			*ties = append(*ties, own)
-		} else {
+		default:
 			at := slices.Index(*ties, own)
 			*ties = slices.Delete(*ties, at, at+1)
 			c.open(nil, nil)

@@ -94,12 +94,16 @@ func (y yard) breaks(i int) bool {
 		}
 	}
 	for j, other := range y.tasks {
-		if j != i && slices.ContainsFunc(other.Request.Apart, func(n api.Neighbour) bool { return n.Workload == r.Workload && y.beside(i, other.Request.Workload, n.By) > 0 }) {
+		if j != i && slices.ContainsFunc(other.Request.Apart, func(n api.Neighbour) bool {
+			return n.Workload == r.Workload && y.beside(i, other.Request.Workload, n.By) > 0
+		}) {
 			return true
 		}
 	}
 	return slices.ContainsFunc(r.Apart, func(n api.Neighbour) bool { return y.beside(i, n.Workload, n.By) > 0 }) ||
-		slices.ContainsFunc(r.Near, func(n api.Neighbour) bool { return y.beside(i, n.Workload, n.By) == 0 && y.beside(i, n.Workload, "any") > 0 }) ||
+		slices.ContainsFunc(r.Near, func(n api.Neighbour) bool {
+			return y.beside(i, n.Workload, n.By) == 0 && y.beside(i, n.Workload, "any") > 0
+		}) ||
 		slices.ContainsFunc(r.Near, func(n api.Neighbour) bool { return n.Workload != r.Workload && y.beside(i, n.Workload, "any") == 0 })
 }
 

@@ -66,7 +66,8 @@ func (c *Cluster) seatGang(k *claim, evicting bool) bool {
 	together, tried := cl.together(), map[string]bool{}
 	for {
 		first := cl.queue[0]
-		for len(cl.queue) > 0 && c.seat(cl.queue[0], &attempt) {
+		for seated := true; seated && len(cl.queue) > 0; {
+			seated = c.seat(cl.queue[0], &attempt)
 		}
 		if len(cl.queue) == 0 {
 			return true

@@ -41,7 +41,7 @@ type task struct {
 func (c *Cluster) Put(spec Task) {
 	t := c.tasks[spec.ID]
 	if t != nil {
-		if spec.Settled.IsZero() && spec.Node == t.Task.Node {
+		if spec.Settled.IsZero() && spec.Node == t.Node {
 			spec.Settled = t.Settled
 		}
 		if spec.Heir = spec.Heir && t.Heir; reflect.DeepEqual(t.Task, spec) && t.Request == spec.Request {
