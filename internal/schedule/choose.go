@@ -77,9 +77,20 @@ const (
 	anyNode sort = iota
 	withGPUs
 	withoutGPUs
+	// ifYielded is every node, as if its preemptible and idle tasks were gone.
+	ifYielded
 )
 
-func (s sort) includes(n *node) bool { return s == anyNode || n.Capacity[GPU] > 0 == (s == withGPUs) }
+func (s sort) includes(n *node) bool {
+	return s == anyNode || s == ifYielded || n.Capacity[GPU] > 0 == (s == withGPUs)
+}
+
+func (s sort) reach(n *node, now state) Resources {
+	if s == ifYielded {
+		return n.free.plus(n.yielding, 1)
+	}
+	return now.room
+}
 
 // bestAmong compares the first of the nodes that fit.
 func (c *Cluster) bestAmong(q *query, among sort) *node {

@@ -208,9 +208,13 @@ func (c *Cluster) cheapestNode(k *claim, q *query) (best *node) {
 		}
 		return best == nil || left > 0 && c.effort < until
 	}}
-	if k.Node == "" {
+	switch n := c.nodes[k.Node]; {
+	case k.Node == "" && k.reserving == nil && k.exposureOf(k.tenant) == noTask:
+		w.need = k.Needs
+		w.through(k.view(ifYielded).root)
+	case k.Node == "":
 		w.through(k.view(anyNode).root)
-	} else if n := c.nodes[k.Node]; n != nil && k.suitedBy(n) {
+	case n != nil && k.suitedBy(n):
 		w.visit(&position{node: n})
 	}
 	return best

@@ -69,9 +69,9 @@ func (cl *class) view(among sort) *view {
 func (v *view) refresh(p *partition, n *node) {
 	e := v.entries[n]
 	if e != nil && e.layout == p.layout {
-		if now := n.state(); now != e.state {
+		if now := n.state(); now != e.state || v.among.reach(n, now) != e.reach {
 			v.root = v.root.remove(e)
-			e.state = now
+			e.state, e.reach = now, v.among.reach(n, now)
 			v.root = v.root.insert(e)
 		}
 		return
@@ -82,6 +82,7 @@ func (v *view) refresh(p *partition, n *node) {
 	}
 	if n.partition == p && n.State == api.NodeUp && v.among.includes(n) && admitted(v.suits, n, nil) {
 		e = &entry{position: position{n.state(), n.order, n}, layout: p.layout, weight: mixed(n.order ^ hashText(n.Name))}
+		e.reach = v.among.reach(n, e.state)
 		v.entries[n], v.root = e, v.root.insert(e)
 	}
 }
@@ -142,15 +143,15 @@ func (a *position) compare(b *position) int {
 
 type entry struct {
 	position
-	// most is the most room of each kind in this subtree.
-	most   Resources
-	below  [2]*entry
-	weight uint64
-	layout uint64
+	// reach is the most that a request could get on the node, and most the greatest of each kind in this subtree.
+	reach, most Resources
+	below       [2]*entry
+	weight      uint64
+	layout      uint64
 }
 
 func (e *entry) total() *entry {
-	e.most = e.room
+	e.most = e.reach
 	for _, child := range e.below {
 		if child != nil {
 			for r := range e.most {
@@ -182,7 +183,7 @@ func (e *entry) insert(added *entry) *entry {
 	}
 	e.below[side] = child
 	for r := range e.most {
-		e.most[r] = max(e.most[r], added.room[r])
+		e.most[r] = max(e.most[r], added.reach[r])
 	}
 	return e
 }
@@ -194,7 +195,7 @@ func (e *entry) remove(removed *entry) *entry {
 	side := e.sideOf(removed)
 	e.below[side] = e.below[side].remove(removed)
 	for r := range e.most {
-		if e.most[r] == removed.room[r] && e.room[r] != e.most[r] {
+		if e.most[r] == removed.reach[r] && e.reach[r] != e.most[r] {
 			return e.total()
 		}
 	}
@@ -230,7 +231,7 @@ func (w *walk) through(e *entry) (more bool) {
 		if w.skips(e) {
 			continue // and so would all that comes before it here
 		}
-		if !w.through(e.below[w.from]) || !w.skips(e) && e.room.covers(w.need) && !w.visit(&e.position) {
+		if !w.through(e.below[w.from]) || !w.skips(e) && e.reach.covers(w.need) && !w.visit(&e.position) {
 			return false
 		}
 	}

@@ -32,8 +32,10 @@ type node struct {
 	lots []lot
 	// lasting is what the tasks have that do not end by themselves.
 	lasting Resources
-	images  []string
-	savings []saving
+	// yielding is what the preemptible and the idle have.
+	yielding Resources
+	images   []string
+	savings  []saving
 }
 
 // room returns what a newcomer can have now, or once those that are stopping have gone.

@@ -143,6 +143,9 @@ func (n *node) account(t *task, sign int64) {
 	} else if n.free.add(t.Request.Needs, -sign); !t.Request.Ends && !t.Request.Warm {
 		n.lasting.add(t.Request.Needs, sign)
 	}
+	if t.stage != stopping && (t.Request.Preemptible || t.Request.Warm) {
+		n.yielding.add(t.Request.Needs, sign)
+	}
 	if t.stage == promised {
 		n.promised.add(t.Request.Needs, sign)
 	}
