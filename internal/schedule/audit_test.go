@@ -103,6 +103,7 @@ func wrongStanding(before, after ledger, e Eviction) string {
 	ours, theirs := before.fork(claimant, victim)
 	planned := before.planned()
 	gone := only(except(planned, after.planned()...), func(t Task) bool { return t.Request.Tenant == victim.Tenant && !t.Request.Warm })
+	newcomers := len(except(unitOf(e.For, after.planned()), planned...))
 	// Whichever of the tenant's victims went last must still have deserved it without the others.
 	last := func(deserves func(t Task, without []Task) bool) bool {
 		return deserves(e.Task, except(planned, unitOf(e.Task, planned)...)) && slices.ContainsFunc(gone, func(t Task) bool { return deserves(t, except(planned, gone...)) })
@@ -112,7 +113,7 @@ func wrongStanding(before, after ledger, e Eviction) string {
 		return before.borrows(theirs, t.Request, append(without, unitOf(t, planned)...))
 	}):
 		return "it was inside a reservation"
-	case e.Right == ByReservation && !before.reserves(ours, claimant, len(except(unitOf(e.For, after.planned()), planned...)), planned):
+	case e.Right == ByReservation && !before.reserves(ours, claimant, newcomers, planned) && !before.outranks(claimant, newcomers, planned):
 		return "that is not inside a reservation"
 	case e.Right == ByShare && !last(func(_ Task, without []Task) bool {
 		return before.excessOf(theirs[0], without) >= before.excessOf(ours[0], planned)-1e-9
@@ -122,7 +123,7 @@ func wrongStanding(before, after ledger, e Eviction) string {
 	return ""
 }
 
-// auditRest checks that nothing waits which should not, when all has come to rest.
+// auditRest checks that nothing waits which should not, when all has come to rest. Saving holds the partitions, and the tenants in them, where room is being saved up.
 func (l ledger) auditRest(saving map[string]bool) error {
 	planned, waiting := l.planned(), l.waiting()
 	if len(l.promised) > 0 {
@@ -138,8 +139,7 @@ func (l ledger) auditRest(saving map[string]bool) error {
 		if !saving[r.Partition] && l.roomFor(batch, planned) {
 			return fmt.Errorf("%s waits, though there is room", t.ID)
 		}
-		line := l.lineOf(r)
-		if reserved := l.reserves(line[len(line)-1:], r, len(batch), planned); reserved && len(r.Near) == 0 && l.roomByReservation(batch, planned) {
+		if !saving[r.Partition+" "+r.Tenant] && l.outranks(r, len(batch), planned) && len(r.Near) == 0 && l.roomByReservation(batch, planned) {
 			return fmt.Errorf("%s waits, though its reservation could be met", t.ID)
 		}
 	}

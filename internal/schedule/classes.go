@@ -3,6 +3,7 @@ package schedule
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -33,10 +34,12 @@ type class struct {
 	listed, stuck bool
 	// failedIn is the last round that could not serve it, and fullAt the cluster's opened when it last found no room.
 	failedIn, fullAt uint64
-	fullIfEntitled   bool
+	fullIfEntitled   int
 	// searchedAt is the cluster's version when it last found no victims, and restUntil puts off the next search.
 	searchedAt uint64
 	restUntil  time.Time
+	// passedOver says that the cluster's list of that name has it.
+	passedOver bool
 	savedOn    []*node
 	savedAt    time.Time
 	never      verdict
@@ -83,6 +86,9 @@ func (c *Cluster) release(cl *class) {
 		}
 		c.workload(cl.Workload, -1)
 		delete(c.classes, cl.Request)
+		if cl.passedOver {
+			c.passedOver = slices.DeleteFunc(c.passedOver, func(other *class) bool { return other == cl })
+		}
 	}
 }
 
@@ -137,6 +143,8 @@ type workload struct {
 	// shunnedBy and soughtBy hold the workloads that must be apart from it, or near it.
 	shunnedBy, soughtBy []tie
 }
+
+func (w *workload) spell() string { return strings.TrimPrefix(w.name, api.DefaultTenant+":") }
 
 type tally struct {
 	label  string

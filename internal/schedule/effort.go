@@ -68,7 +68,7 @@ func (c *Cluster) noteFull(q *query) {
 
 // stillFull reports that a class would again find no free room, by looking only at the nodes that tasks have left since.
 func (c *Cluster) stillFull(q query) bool {
-	if q.fullAt == 0 || q.entitled && !q.fullIfEntitled {
+	if q.fullAt == 0 || q.entitled > q.fullIfEntitled {
 		return false
 	}
 	q.soon = true

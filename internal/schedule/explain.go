@@ -111,7 +111,7 @@ func (c *Cluster) Explain(id string, now time.Time) *api.Wait {
 		wait.Remedies = append(wait.Remedies, "a node in the partition (`hostler node set NODE --partition "+cl.Partition+"`)")
 	}
 	if wait.Place > 0 && !cl.Warm {
-		wait.Remedies = append(wait.Remedies, c.rightsThatWouldDo(cl, wait.Fitting == 0 || cl.Gang > 0)...)
+		wait.Remedies = append(wait.Remedies, c.rightsThatWouldDo(t, wait.Fitting == 0 || cl.Gang > 0)...)
 	}
 	if len(cl.savedOn) > 0 {
 		wait.Remedies = append(wait.Remedies, fmt.Sprintf("waiting: room is being saved up for it on %d %s, such as %s", len(cl.savedOn), agree(cl.savedOn, "node", "nodes"), cl.savedOn[0].Name))
@@ -119,8 +119,9 @@ func (c *Cluster) Explain(id string, now time.Time) *api.Wait {
 	return wait
 }
 
-// rightsThatWouldDo tries whether a higher priority, or a reservation, would let the class evict enough.
-func (c *Cluster) rightsThatWouldDo(cl *class, lacksRoom bool) (remedies []string) {
+// rightsThatWouldDo tries whether a higher priority, or a reservation, would let a task's class evict enough.
+func (c *Cluster) rightsThatWouldDo(t *task, lacksRoom bool) (remedies []string) {
+	cl := t.class
 	would := func(change func(*claim)) (seated bool) {
 		c.Try(c.now, func(*Trial) {
 			k := c.claimOf(cl)
@@ -135,8 +136,8 @@ func (c *Cluster) rightsThatWouldDo(cl *class, lacksRoom bool) (remedies []strin
 			break
 		}
 	}
-	if lacksRoom && cl.tenant.reserving(cl.demand()) != cl.tenant && would(func(k *claim) { k.reserving, k.entitled = cl.tenant, true }) {
-		total := cl.tenant.used.plus(cl.demand(), 1).API()
+	if lacksRoom && cl.tenant.reserving(cl.demand()) != cl.tenant && would(func(k *claim) { k.rest(cl.tenant) }) {
+		total := cl.tenant.used.plus(cl.Needs, int64(max(cl.batch(), t.siblingsAhead()+1))).API()
 		quota := api.Quota{CPU: &total.CPU, Memory: &total.Memory}
 		if total.GPU > 0 {
 			quota.GPU = &total.GPU

@@ -17,8 +17,8 @@ type query struct {
 	now time.Time
 	// soon counts the room of stopping tasks as free.
 	soon bool
-	// entitled says that room which is saved up for others is no obstacle.
-	entitled bool
+	// entitled is the depth of the tenant whose reservation it is inside, or 0. Room that is saved up outside that tenant is no obstacle.
+	entitled int
 	// wished holds the wishes that are insisted on.
 	wished []filter
 }

@@ -271,23 +271,51 @@ func (l ledger) reserveOf(a account) Resources {
 		}
 		return left
 	}
-	amounts, given := l.shareOf(a).Reserve.Amounts()
+	reserve, given := l.askedBy(a)
 	if given == [4]bool{} {
 		return Resources{}
 	}
-	all, withGPUs := l.capacityOf(a.partition)
-	part := func(r int) float64 { return float64(min(amounts[r], all[r])) / float64(max(all[r], 1)) }
-	reserve, most := amounts, unlimited
+	pot, _ := l.capacityOf(a.partition)
+	most := unlimited
 	if parent.name != "." {
-		most = l.reserveOf(parent)
+		pot = l.reserveOf(parent)
+		most = pot
 	}
 	for r := range reserve {
-		if !given[r] && r != GPU {
-			reserve[r] = int64(math.Round(max(max(part(CPU), part(Memory))*float64(all[r]), part(GPU)*float64(withGPUs[r]))))
+		spare, implied := pot[r], int64(0)
+		for _, sibling := range l.children(parent.name) {
+			if theirs, named := l.askedBy(account{a.partition, sibling}); named[r] {
+				spare -= theirs[r]
+			} else {
+				implied += theirs[r]
+			}
+		}
+		if spare = max(spare, 0); !given[r] && implied > spare {
+			reserve[r] = int64(float64(reserve[r]) * float64(spare) / float64(implied))
 		}
 		reserve[r] = min(reserve[r], most[r])
 	}
 	return reserve
+}
+
+// askedBy returns a reservation with what it leaves out filled in, and which amounts it names.
+func (l ledger) askedBy(a account) (Resources, [4]bool) {
+	amounts, given := l.shareOf(a).Reserve.Amounts()
+	all, withGPUs := l.capacityOf(a.partition)
+	part := func(r int) float64 { return float64(min(amounts[r], all[r])) / float64(max(all[r], 1)) }
+	asked := amounts
+	for r := range asked {
+		if !given[r] && r != GPU {
+			asked[r] = int64(math.Round(max(max(part(CPU), part(Memory))*float64(all[r]), part(GPU)*float64(withGPUs[r]))))
+		}
+	}
+	return asked, given
+}
+
+// outranks reports whether some more tasks of a request fit wholly inside their leaf's reservation, before its lower priorities.
+func (l ledger) outranks(r *Request, count int, tasks []Task) bool {
+	line := l.lineOf(r)
+	return l.reserves(line[len(line)-1:], r, count, only(tasks, func(t Task) bool { return t.Request.Priority >= r.Priority }))
 }
 
 // partOf returns the dominant part of its partition that an amount is, over an account's weight.

@@ -59,11 +59,11 @@ func (f isNear) founds(q *query) bool {
 func (f isNear) admits(n *node, q *query) bool { return tie(f).beside(n) > 0 || f.founds(q) }
 
 func (f isNear) explain(refused []*node, _ *query) refusal {
-	remedy := fmt.Sprintf("room near %s, or preferred: true", f.workload.name)
+	remedy := fmt.Sprintf("room near %s, or preferred: true", f.workload.spell())
 	if f.workload.total == 0 {
-		remedy = "an instance of " + f.workload.name
+		remedy = "an instance of " + f.workload.spell()
 	}
-	return refusal{"near", fmt.Sprintf("%s no %s%s to be near", agree(refused, "has", "have"), f.workload.name, tie(f).where(refused)), remedy}
+	return refusal{"near", fmt.Sprintf("%s no %s%s to be near", agree(refused, "has", "have"), f.workload.spell(), tie(f).where(refused)), remedy}
 }
 
 // together returns the filter that keeps a class near its own workload, or the zero one.
@@ -90,8 +90,8 @@ func (f isApart) admits(n *node, _ *query) bool { return tie(f).beside(n) == 0 }
 
 func (f isApart) explain(refused []*node, _ *query) refusal {
 	return refusal{
-		"apart", fmt.Sprintf("%s %s%s, from which it must be apart", agree(refused, "has", "have"), f.workload.name, tie(f).where(refused)),
-		fmt.Sprintf("a %s without %s", f.label, f.workload.name),
+		"apart", fmt.Sprintf("%s %s%s, from which it must be apart", agree(refused, "has", "have"), f.workload.spell(), tie(f).where(refused)),
+		fmt.Sprintf("a %s without %s", f.label, f.workload.spell()),
 	}
 }
 

@@ -2,6 +2,8 @@ package schedule
 
 import (
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -44,17 +46,34 @@ func (c *Cluster) never(cl *class) string {
 }
 
 // roomIfEmpty counts how many of the class's tasks its partition could hold, but not much past enough.
-func (cl *class) roomIfEmpty(enough int) (total int) {
-	byValue := map[string]map[string]int{}
-	for n := range cl.partition.nodes {
+func (cl *class) roomIfEmpty(enough int) (most int) {
+	together := cl.together()
+	if together.workload == nil || enough == 1 {
+		return cl.roomAmong(maps.Keys(cl.partition.nodes), enough)
+	}
+	for _, nodes := range cl.partition.byLabel(together.label) {
+		most = max(most, cl.roomAmong(slices.Values(nodes), enough))
+	}
+	return most
+}
+
+func (cl *class) roomAmong(nodes iter.Seq[*node], enough int) (total int) {
+	byValue, limits := map[string]map[string]int{}, map[string]int{}
+	maps.Copy(limits, cl.Spread)
+	for _, other := range cl.Apart {
+		if other.Workload == cl.Workload && !other.Preferred {
+			limits[other.By] = 1
+		}
+	}
+	for n := range nodes {
 		if !admitted(cl.suits, n, nil) {
 			continue
 		}
 		most := cl.mostOn(n, n.Capacity)
-		if total += most; total >= enough && (enough == 1 || len(cl.Spread) == 0) {
+		if total += most; total >= enough && (enough == 1 || len(limits) == 0) {
 			return total
 		}
-		for label := range cl.Spread {
+		for label := range limits {
 			if byValue[label] == nil {
 				byValue[label] = map[string]int{}
 			}
@@ -64,7 +83,7 @@ func (cl *class) roomIfEmpty(enough int) (total int) {
 	for label, counts := range byValue {
 		allowed := 0
 		for _, count := range counts {
-			allowed += min(count, cl.Spread[label])
+			allowed += min(count, limits[label])
 		}
 		total = min(total, allowed)
 	}

@@ -155,16 +155,21 @@ func (a *tenant) before(b *tenant, t turn) bool {
 	return a.name < b.name
 }
 
+// siblingsAhead counts the pending tasks of its own class that are due before one.
+func (t *task) siblingsAhead() (count int) {
+	for _, other := range t.class.queue {
+		if inQueueOrder(other, t) < 0 {
+			count++
+		}
+	}
+	return count
+}
+
 // placeOf returns how many pending tasks are due before one, if each in turn found room.
 func (c *Cluster) placeOf(sought *task) (ahead int) {
 	p, counted := sought.class.partition, map[*class]int{}
 	var ghosts []*task
-	before := 0
-	for _, t := range sought.class.queue {
-		if inQueueOrder(t, sought) < 0 {
-			before++
-		}
-	}
+	before := sought.siblingsAhead()
 	p.takeTurns(func(cl *class) bool { return counted[cl] < len(cl.queue) }, func(cl *class) (served, more bool) {
 		if cl == sought.class && counted[cl] >= before {
 			return false, false

@@ -41,7 +41,7 @@ func (c *Cluster) restore(unit victim) bool {
 }
 
 func (c *Cluster) couldStay(t *task) bool {
-	q := query{class: t.class, now: c.now, soon: true, entitled: true}
+	q := query{class: t.class, now: c.now, soon: true, entitled: overAllSavings}
 	for _, f := range q.needs {
 		switch f.(type) {
 		case staysUp, isNear: // these bind only at the start

@@ -15,7 +15,8 @@ type pass struct {
 	moved          []*task
 	journal        []move
 	stuck          []*class
-	// passedOver holds the classes that have failed in this round, and have waited long enough to have room saved.
+	// passedOver holds the classes that have failed, and waited long enough to have room saved. It outlasts the round,
+	// for what is inside a reservation overtakes them before their next turn.
 	passedOver []*class
 	// exposed and offers are kept only for their memory.
 	exposed []*task
@@ -79,7 +80,6 @@ func (c *Cluster) outcome() Outcome {
 
 func (c *Cluster) round(p *partition) {
 	c.rounds++
-	c.passedOver = c.passedOver[:0]
 	c.keepPromises(p)
 	p.takeTurns(func(cl *class) bool { return cl.failedIn != c.rounds }, func(cl *class) (served, more bool) {
 		if c.left <= 0 {

@@ -87,7 +87,7 @@ type staysNear struct {
 func (f staysNear) admits(n *node, _ *query) bool { return n.label(f.seeker.label) == f.value }
 
 func (f staysNear) explain(refused []*node, _ *query) refusal {
-	return refusal{constraint: "near", detail: agree(refused, "is", "are") + " too far from " + f.seeker.workload.name + ", which must be near it"}
+	return refusal{constraint: "near", detail: agree(refused, "is", "are") + " too far from " + f.seeker.workload.spell() + ", which must be near it"}
 }
 
 // hasAtMost counts the tasks of the query's own workload.

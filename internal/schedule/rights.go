@@ -38,6 +38,9 @@ func (r Right) explain(victim, claimant *Request) string {
 // maxDepth is that of the deepest tenant's own leaf, and one for the root.
 const maxDepth = 10
 
+// overAllSavings is the entitlement of what has had its room already.
+const overAllSavings = maxDepth
+
 // A claim is how a class stands when its turn comes. Its rights go by that, and not by what it has taken since.
 type claim struct {
 	query
@@ -54,13 +57,33 @@ type claim struct {
 func (c *Cluster) claimOf(cl *class) claim {
 	k := claim{query: query{class: cl, now: c.now}, demand: cl.demand(), priority: cl.Priority}
 	if !cl.Warm {
-		k.reserving = cl.tenant.reserving(k.demand)
+		k.rest(cl.tenant.reserving(k.demand))
 	}
-	k.entitled = k.reserving != nil || len(cl.queue) > 0 && cl.queue[0].Heir
+	if len(cl.queue) > 0 && cl.queue[0].Heir {
+		k.entitled = overAllSavings
+	}
 	if cl.Gang > 0 {
 		k.reckon()
 	}
 	return k
+}
+
+// rest has the claim rest on a tenant's reservation, unless that is nil.
+func (k *claim) rest(on *tenant) {
+	if on != nil {
+		k.reserving, k.entitled = on, max(k.entitled, on.depth)
+	}
+}
+
+// outranksOwn reports whether the demand would be inside its leaf's reservation but for work of lower priority.
+func (k *claim) outranksOwn() bool {
+	left := k.tenant.reserve
+	for _, l := range k.tenant.levels {
+		if l.priority >= k.priority {
+			left.add(l.used, -1)
+		}
+	}
+	return k.reserving != k.tenant && left.covers(k.demand)
 }
 
 func (k *claim) reckon() {

@@ -18,13 +18,13 @@ type saving struct {
 	tasks int64
 }
 
-// binds reports whether a saving keeps a class out. Reservations have been seen to before.
-func (s saving) binds(cl *class) bool {
-	if cl.tenant == s.class.tenant {
-		return cl.Priority <= s.class.Priority || cl.Warm
+// binds reports whether a saving keeps a query out. A reservation gives no right against those who share it.
+func (s saving) binds(q *query) bool {
+	if q.tenant == s.class.tenant {
+		return q.Priority <= s.class.Priority || q.Warm
 	}
-	ours, theirs := parting(cl.tenant, s.class.tenant)
-	return ours.rank >= theirs.rank || cl.Warm
+	ours, theirs := parting(q.tenant, s.class.tenant)
+	return q.entitled < ours.depth && ours.rank >= theirs.rank || q.Warm
 }
 
 type isNotSaved struct{}
@@ -33,10 +33,10 @@ type isNotSaved struct{}
 func (isNotSaved) obstacle(n *node, q *query) *class {
 	room := n.room(q.soon)
 	for _, s := range n.savings {
-		if s.class == q.class || q.entitled {
+		if s.class == q.class || q.entitled == overAllSavings {
 			break
 		}
-		if !s.binds(q.class) {
+		if !s.binds(q) {
 			continue
 		}
 		// A stream of small parts could keep every device from being whole, whatever their sum.
@@ -52,27 +52,31 @@ func (f isNotSaved) admits(n *node, q *query) bool {
 }
 
 func (f isNotSaved) explain(refused []*node, q *query) refusal {
-	return refusal{"saved", fmt.Sprintf("%s saving up room for a larger request that has waited", agree(refused, "is", "are")), "the start of " + f.obstacle(refused[0], q).Workload}
+	return refusal{"saved", fmt.Sprintf("%s saving up room for a larger request that has waited", agree(refused, "is", "are")), "the start of " + f.obstacle(refused[0], q).workload.spell()}
 }
 
 // considerSaving is called for a class that has found no room. Room is saved only once another is about to overtake it.
 func (c *Cluster) considerSaving(cl *class) {
 	switch {
-	case cl.Warm || c.now.Sub(cl.queue[0].Since) < SaveAfter || cl.tenant.limiting(cl.demand()) != nil:
+	case !c.isOverdue(cl):
 		c.dropSavings(cl)
 	case c.now.Sub(cl.savedAt) < SaveAfter:
 	case len(cl.savedOn) > 0:
 		c.save(cl)
-	default:
-		c.passedOver = append(c.passedOver, cl)
+	case !cl.passedOver:
+		cl.passedOver, c.passedOver = true, append(c.passedOver, cl)
 	}
+}
+
+func (c *Cluster) isOverdue(cl *class) bool {
+	return !cl.Warm && cl.batch() > 0 && c.now.Sub(cl.queue[0].Since) >= SaveAfter && cl.tenant.limiting(cl.demand()) == nil
 }
 
 // saveForPassedOver lets one request of a tenant save at a time, and one for every ten nodes.
 func (c *Cluster) saveForPassedOver() {
 	for _, cl := range c.passedOver {
 		p := cl.partition
-		if len(cl.queue) > 0 && c.wasted <= 10*freeEffort && len(p.savers) <= len(p.nodes)/10 && !slices.ContainsFunc(p.savers, func(other *class) bool { return other.tenant == cl.tenant }) {
+		if cl.passedOver = false; c.isOverdue(cl) && c.wasted <= 10*freeEffort && len(p.savers) <= len(p.nodes)/10 && !slices.ContainsFunc(p.savers, func(other *class) bool { return other.tenant == cl.tenant }) {
 			c.save(cl)
 		}
 	}

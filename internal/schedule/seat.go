@@ -18,6 +18,12 @@ func (c *Cluster) seatBatch(cl *class) bool {
 	if c.seatByEvicting(&k) {
 		return true
 	}
+	// Only now, or ever higher priorities would win a tenant its reservation over and over.
+	if k.outranksOwn() {
+		if k.rest(cl.tenant); c.seatByEvicting(&k) {
+			return true
+		}
+	}
 	c.searchedInVain(cl)
 	return false
 }

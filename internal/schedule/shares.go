@@ -143,10 +143,24 @@ func (p *partition) settle() {
 }
 
 func (a *tenant) settle() {
+	pot := a.reserve
+	if a.parent == nil {
+		pot = a.partition.capacity
+	}
+	// What is reserved in proportion comes out of what the amounts that are named leave over.
+	var named, implied Resources
+	for _, child := range a.children {
+		amounts, _ := child.share.Reserve.Amounts()
+		child.reserve = a.partition.completed(child.share.Reserve)
+		named, implied = named.plus(amounts, 1), implied.plus(child.reserve, 1).plus(amounts, -1)
+	}
 	left := a.reserve
 	for _, child := range a.children {
-		child.reserve = a.partition.completed(child.share.Reserve)
+		_, given := child.share.Reserve.Amounts()
 		for r := range left {
+			if spare := max(pot[r]-named[r], 0); !given[r] && implied[r] > spare {
+				child.reserve[r] = int64(float64(child.reserve[r]) * float64(spare) / float64(implied[r]))
+			}
 			if a.parent != nil {
 				child.reserve[r] = min(child.reserve[r], a.reserve[r])
 			}

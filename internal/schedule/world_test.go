@@ -216,7 +216,7 @@ func (w *world) checkSteadyState() {
 		if len(cl.savedOn) == 0 {
 			continue
 		}
-		if saving[cl.Partition] = true; !slices.ContainsFunc(w.waiting(), func(task Task) bool { return task.Request == cl.Request && w.now.Sub(task.Since) >= SaveAfter }) {
+		if saving[cl.Partition], saving[cl.Partition+" "+cl.Tenant] = true, true; !slices.ContainsFunc(w.waiting(), func(task Task) bool { return task.Request == cl.Request && w.now.Sub(task.Since) >= SaveAfter }) {
 			w.t.Fatalf("room is saved for %s, which has not waited", cl.Workload)
 		}
 	}
