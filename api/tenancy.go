@@ -119,7 +119,7 @@ type Share struct {
 // RankOrDefault returns the rank that applies.
 func (s Share) RankOrDefault() int { return *cmp.Or(s.Rank, new(DefaultRank)) }
 
-// A ShareChange replaces the parts of a share that it has.
+// A ShareChange replaces the parts of a share that it has, resource by resource. An empty quota removes them all.
 type ShareChange struct {
 	Reserve *Quota   `json:"reserve,omitempty"`
 	Limit   *Quota   `json:"limit,omitempty"`
@@ -129,7 +129,17 @@ type ShareChange struct {
 
 // Applied returns the share after the change.
 func (c ShareChange) Applied(s Share) Share {
-	return Share{Reserve: *cmp.Or(c.Reserve, &s.Reserve), Limit: *cmp.Or(c.Limit, &s.Limit), Weight: *cmp.Or(c.Weight, &s.Weight), Rank: cmp.Or(c.Rank, s.Rank)}
+	return Share{Reserve: s.Reserve.changed(c.Reserve), Limit: s.Limit.changed(c.Limit), Weight: *cmp.Or(c.Weight, &s.Weight), Rank: cmp.Or(c.Rank, s.Rank)}
+}
+
+func (q Quota) changed(by *Quota) Quota {
+	switch {
+	case by == nil:
+		return q
+	case *by == Quota{}:
+		return Quota{}
+	}
+	return Quota{CPU: cmp.Or(by.CPU, q.CPU), Memory: cmp.Or(by.Memory, q.Memory), Disk: cmp.Or(by.Disk, q.Disk), GPU: cmp.Or(by.GPU, q.GPU)}
 }
 
 // TenantSpec is a tenant's shares. The embedded one is that of the default partition.
@@ -201,8 +211,9 @@ type Tenancy struct {
 
 // TenancyChanges says what applying a tenancy has changed, or would.
 type TenancyChanges struct {
-	Changes  []string `json:"changes"`
-	Warnings []string `json:"warnings,omitempty"`
+	Changes   []string   `json:"changes"`
+	Warnings  []string   `json:"warnings,omitempty"`
+	Evictions []Eviction `json:"evictions,omitempty" doc:"Only in a dry run."`
 }
 
 // HasTenant reports whether a tenant exists.
@@ -294,8 +305,8 @@ func (s Share) validate(f field) {
 
 func (q Quota) validate(f field) {
 	for r, number := range [4]*float64{0: q.CPU, 3: q.GPU} {
-		if number != nil && !(*number >= 0 && *number <= maxQuota) {
-			f.at(ResourceNames[r]).fail("%v is out of range; use 0 to %d", *number, maxQuota)
+		if number != nil && *number != 0 && !(*number >= 0.001 && *number <= maxQuota) {
+			f.at(ResourceNames[r]).fail("%v is out of range; use 0, or 0.001 to %d", *number, maxQuota)
 		}
 	}
 	for r, size := range [4]*Size{1: q.Memory, 2: q.Disk} {

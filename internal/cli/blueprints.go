@@ -92,9 +92,7 @@ func (a *app) plan() *cobra.Command {
 			if slices.ContainsFunc(plan.Changes, func(c api.Change) bool { return c.Action == api.ActionReplace || c.Action == api.ActionDelete }) {
 				say("a container that is replaced or deleted loses the files that it has written")
 			}
-			for _, eviction := range plan.Evictions {
-				say("would evict %s:%s from %s, %s", eviction.Tenant, eviction.Instance, eviction.Node, eviction.Reason)
-			}
+			sayEvictions(plan.Evictions)
 			for _, misfit := range plan.Misfits {
 				say("does not fit: %s", misfit)
 			}

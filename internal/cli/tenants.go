@@ -89,7 +89,14 @@ func (a *app) showTenancyChanges(changes api.TenancyChanges, err error, line fun
 		if len(changes.Changes) == 0 {
 			line("no changes")
 		}
+		sayEvictions(changes.Evictions)
 	})
+}
+
+func sayEvictions(evictions []api.Eviction) {
+	for _, eviction := range evictions {
+		say("would evict %s:%s from %s, %s", eviction.Tenant, eviction.Instance, eviction.Node, eviction.Reason)
+	}
 }
 
 func (a *app) listTenants() *cobra.Command {

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/schedule"
@@ -16,14 +18,16 @@ import (
 // A forecast is a copy of the scheduler's picture, into which a blueprint has been applied.
 type forecast struct {
 	*mirror
-	// added holds the IDs of each workload's new instances, and wanted how many it has in all.
-	added  map[string][]string
+	workloads map[string]api.Workload
+	// added holds each workload's new instances, kept the IDs of those that stay, and wanted how many it has in all.
+	added  map[string][]schedule.Task
+	kept   map[string][]string
 	wanted map[string]int
 }
 
 func newForecast(v *store.View, next state.Blueprint) forecast {
-	f := forecast{newMirror(v), map[string][]string{}, map[string]int{}}
 	workloads, replaced := next.Spec.Workloads(), map[string]map[int]*state.Instance{}
+	f := forecast{newMirror(v), workloads, map[string][]schedule.Task{}, map[string][]string{}, map[string]int{}}
 	staying := map[string]bool{}
 	for _, instance := range state.InstancesByBlueprint.Find(v, next.Key()) {
 		name := instance.Workload.Workload
@@ -32,6 +36,7 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 		case instance.Leaving:
 		case wanted && instance.Node != "" && !instance.Stop && (instance.Index < spec.Replicas() || spec.IsPerNode()) && instance.Template == next.Templates[name]:
 			staying[instance.Name()], staying[name+"@"+instance.Pinned] = true, true
+			f.kept[name] = append(f.kept[name], instance.ID)
 		default:
 			if f.Remove(instance.ID); replaced[name] == nil {
 				replaced[name] = map[int]*state.Instance{}
@@ -46,13 +51,21 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 		}
 		template := next.Template(name)
 		request := demand{Workload: spec, arrival: now()}.request(workload, &template)
+		for _, id := range f.kept[name] { // they may have another priority now, for one
+			if instance, own := state.Instances.Get(v, id), request; instance.HoldsRoom() {
+				if instance.Pinned != "" {
+					own = new(*request)
+					own.Node = instance.Pinned
+				}
+				f.Put(taskOf(instance, own))
+			}
+		}
 		add := func(index int, request *schedule.Request) {
 			task := schedule.Task{ID: fmt.Sprint("new:", name, ":", index), Request: request, Name: api.InstanceName(workload.Name(), index), Index: index, Since: now()}
 			if old := replaced[name][index]; old != nil && old.Node != "" && spec.Batch == nil {
 				task.Former, task.Heir = old.Node, true
 			}
-			f.Put(task)
-			f.added[name] = append(f.added[name], task.ID)
+			f.added[name] = append(f.added[name], task)
 		}
 		if spec.IsPerNode() {
 			for index, node := range f.Suitable(request) {
@@ -75,37 +88,76 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 	return f
 }
 
-// play lets the scheduler act, and says whom it evicts for the new instances and which of those find no room.
+// play lets the scheduler act in the order of after, and says whom it evicts for the new instances and which of those find no room.
 func (f forecast) play(plan *api.Plan) {
-	ours := map[string]bool{}
-	for _, ids := range f.added {
+	ours, begun := map[string]bool{}, map[string]bool{}
+	for _, ids := range f.kept {
 		for _, id := range ids {
 			ours[id] = true
 		}
 	}
-	for _, eviction := range f.Pass(now(), math.MaxInt).Evicted {
-		if victim := eviction.Task; ours[eviction.For.ID] {
-			plan.Evictions = append(plan.Evictions, api.Eviction{Tenant: victim.Request.Tenant, Instance: victim.Name, Node: victim.Node, Reason: eviction.Reason()})
+	for left := slices.Sorted(maps.Keys(f.workloads)); len(left) > 0; left = slices.DeleteFunc(left, func(name string) bool { return begun[name] }) {
+		due := slices.DeleteFunc(slices.Clone(left), func(name string) bool {
+			return slices.ContainsFunc(f.workloads[name].After, func(earlier string) bool { return !begun[earlier] })
+		})
+		for _, name := range due {
+			begun[name] = true
+			f.finishJobs(f.workloads[name].After)
+			for _, task := range f.added[name] {
+				f.Put(task)
+				ours[task.ID] = true
+			}
 		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(f.added)) {
-		left := slices.DeleteFunc(f.added[name], func(id string) bool { return !f.Waits(id) })
-		if len(left) > 0 {
-			plan.Misfits = append(plan.Misfits, fmt.Sprintf("%s: no room for %d of %d: %s", name, len(left), f.wanted[name], f.Reason(left[0], now()).Text))
+		for _, eviction := range f.Pass(now(), math.MaxInt).Evicted {
+			// A change can also let what waits already take the room of the blueprint's own instances.
+			if strings.HasPrefix(eviction.Task.ID, "new:") {
+				plan.Misfits = append(plan.Misfits, eviction.Task.Name+" would start, and then be evicted "+eviction.Reason())
+			} else if ours[eviction.For.ID] || ours[eviction.Task.ID] {
+				plan.Evictions = append(plan.Evictions, evictionOf(eviction))
+			}
+		}
+		for _, name := range due {
+			if waiting := slices.DeleteFunc(slices.Clone(f.added[name]), func(t schedule.Task) bool { return !f.Waits(t.ID) }); len(waiting) > 0 {
+				plan.Misfits = append(plan.Misfits, fmt.Sprintf("%s: no room for %d of %d: %s", name, len(waiting), f.wanted[name], f.Reason(waiting[0].ID, now()).Text))
+			} else if f.workloads[name].IsPerNode() && f.wanted[name] == 0 {
+				plan.Warnings = append(plan.Warnings, name+" would have no instance, because no node suits it")
+			}
 		}
 	}
 	plan.Fits = len(plan.Misfits) == 0
 }
 
-// impossible warns of the workloads that could not run even on an empty cluster.
-func (c *Controller) impossible(v *store.View, next state.Blueprint) (warnings []string) {
+// finishJobs gives back the room of those of some workloads that are jobs.
+func (f forecast) finishJobs(names []string) {
+	for _, name := range names {
+		if f.workloads[name].Batch == nil {
+			continue
+		}
+		for _, task := range f.added[name] {
+			f.Remove(task.ID)
+		}
+		for _, id := range f.kept[name] {
+			f.Remove(id)
+		}
+	}
+}
+
+func evictionOf(e schedule.Eviction) api.Eviction {
+	return api.Eviction{Tenant: e.Task.Request.Tenant, Instance: e.Task.Name, Node: e.Task.Node, Reason: e.Reason()}
+}
+
+// impossible warns of the workloads that could not run even on an empty cluster. It refuses to stop a gang for that.
+func (c *Controller) impossible(v *store.View, next state.Blueprint) (warnings []string, err error) {
 	workloads := next.Spec.Workloads()
 	for _, name := range slices.Sorted(maps.Keys(workloads)) {
 		spec, template := workloads[name], next.Template(name)
 		request := demand{Workload: spec}.request(next.Workload(name), &template)
 		if why := ask(c, v, func(m *mirror) string { return m.Never(request) }); why != "" && *spec.Count != 0 {
 			warnings = append(warnings, fmt.Sprintf("%s could not run even on an empty cluster: %s", next.Workload(name).Name(), why))
+			if request.Gang > 0 && state.InstancesWorking.Count(v, request.Workload) > 0 {
+				return nil, api.Problemf(http.StatusConflict, "%s; it stays as it is, and nothing was changed", warnings[len(warnings)-1])
+			}
 		}
 	}
-	return warnings
+	return warnings, nil
 }

@@ -87,12 +87,16 @@ func (m *mirror) put(v *store.View, instance *state.Instance) {
 		m.Remove(instance.ID)
 		return
 	}
-	m.Put(schedule.Task{
-		ID: instance.ID, Request: m.requestOf(v, instance), Name: instance.Name(), Index: instance.Index, Since: cmp.Or(instance.Placed, instance.Created),
+	m.Put(taskOf(instance, m.requestOf(v, instance)))
+}
+
+func taskOf(instance *state.Instance, request *schedule.Request) schedule.Task {
+	return schedule.Task{
+		ID: instance.ID, Request: request, Name: instance.Name(), Index: instance.Index, Since: cmp.Or(instance.Placed, instance.Created),
 		Node: instance.Node, Devices: instance.Devices, Stopping: instance.Stop, Leaving: instance.Leaving, Saved: instance.Saved, Former: instance.Former,
 		// A service's instance that has finished would run again if it were evicted.
 		Renewing: instance.Renewing || !instance.Stop && instance.Status.State.Finished(), Heir: instance.Heir,
-	})
+	}
 }
 
 // A demand is the part of a service's record that its instances' requests are made from.

@@ -174,7 +174,7 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 	switch {
 	case status.Ready && !was.Ready:
 		c.instanceEvent(tx, instance, api.SeverityInfo, "instance.ready", "ready")
-	case status.Failing && !was.Failing:
+	case status.Failing && !was.Failing && (status.LastExit == nil || status.Reason != status.LastExit.String()):
 		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.failing", status.Reason)
 	}
 	if status.Refused && !was.Refused && state.Nodes.Len(tx.View) > 1 {

@@ -83,8 +83,12 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 		if err != nil {
 			return err
 		}
+		impossible, err := c.impossible(tx.View, next)
+		if err != nil {
+			return err
+		}
 		operation.Blueprint, operation.Target = next.Spec.Name, next.Spec.Name
-		operation.Changes, operation.Warnings = plan.Changes, slices.Concat(plan.Warnings, c.impossible(tx.View, next))
+		operation.Changes, operation.Warnings = plan.Changes, slices.Concat(plan.Warnings, impossible)
 		old := state.Blueprints.Get(tx.View, next.Key())
 		if old != nil {
 			next.Version, next.Serial, next.Attempt, next.Epochs, next.Updated = old.Version, old.Serial, old.Attempt+1, old.Epochs, old.Updated
@@ -169,6 +173,9 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 		next.Spec = old.Spec.WithCount(operation.Workload, scale.Count)
 		if faults := append(next.Spec.Validate(), networkFaults(tx.View, next.Spec)...); len(faults) > 0 {
 			return api.Problemf(http.StatusConflict, "%s", faults[0].Message)
+		}
+		if _, err := c.impossible(tx.View, next); err != nil {
+			return err
 		}
 		if operation.Changes = diff(&old, &next); len(operation.Changes) > 0 {
 			c.supersede(tx, operation)

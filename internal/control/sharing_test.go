@@ -115,3 +115,51 @@ func TestWhatCanNeverFitFailsAtOnce(t *testing.T) {
 		}
 	})
 }
+
+func (w *world) wantForecast(text string, fits bool, evictions int) {
+	w.t.Helper()
+	plan, err := w.Plan(w.proposal("default", "shop", text))
+	if w.must(err); plan.Fits != fits || len(plan.Evictions) != evictions {
+		w.t.Fatalf("the plan of %s is %+v", text, plan)
+	}
+}
+
+func TestThePlanKnowsNewPrioritiesAndTheOrderOfStarts(t *testing.T) {
+	simulate(t, []string{"n1"}, func(w *world) {
+		w.wantForecast("jobs: {a: {<<: *p, cpu: 3}, b: {<<: *p, cpu: 3, after: a}}, services: {s: {<<: *p, cpu: 3, after: b}}", true, 0)
+		w.submit("default", "shop", "services: {lo: {<<: *p, count: 4}}")
+		const raised = "services: {lo: {<<: *p, count: 4, priority: 10}, hi: {<<: *p, count: 2, priority: 5}}"
+		w.wantForecast(raised, false, 0)
+		w.submit("default", "shop", raised)
+		w.wantForecast("services: {lo: {<<: *p, count: 4}, hi: {<<: *p, count: 2, priority: 5}}", true, 2)
+	})
+}
+
+func TestThePlanOfTenantsNamesItsEvictions(t *testing.T) {
+	simulate(t, []string{"n1"}, func(w *world) {
+		w.share("tenants: [a, b]")
+		w.submit("a", "a", "services: {s: {<<: *p, count: 4}}")
+		w.submit("b", "b", "services: {s: {<<: *p, count: 2}}")
+		changes, err := w.ApplyTenancy(context.Background(), api.Tenancy{Tenants: map[string]api.TenantSpec{"b": {Share: api.Share{Reserve: api.Quota{CPU: new(2.0)}}}}}, true)
+		w.must(err)
+		w.want("evictions", len(changes.Evictions), 2)
+		w.want("a's that still run", len(w.at("a/")), 4)
+	})
+}
+
+func TestAGangIsNotStoppedForASizeThatCannotRun(t *testing.T) {
+	simulate(t, []string{"n1"}, func(w *world) {
+		w.submit("default", "g", "jobs: {g: {<<: *p, count: 3, gang: true}}")
+		if _, err := w.Scale(context.Background(), anyRequest, api.ScaleRequest{Ref: "g/g", Count: 5}); err == nil || !strings.Contains(err.Error(), "stays as it is") {
+			t.Fatalf("scaling gave %v", err)
+		}
+		w.want("members", len(w.at("g/")), 3)
+	})
+}
+
+func TestAShareChangesResourceByResource(t *testing.T) {
+	share := api.ShareChange{Limit: &api.Quota{GPU: new(0.0)}}.Applied(api.Share{Limit: api.Quota{CPU: new(1.0)}})
+	if none := (api.ShareChange{Limit: &api.Quota{}}).Applied(share); share.Limit.String() != "cpu=1,gpu=0" || none != (api.Share{}) {
+		t.Fatalf("the limit is %s, and then %s", share.Limit, none.Limit)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"net/http"
 	"path"
 	"slices"
@@ -51,6 +52,7 @@ func (c *Controller) CreatePartition(ctx context.Context, name string) (api.Tena
 }
 
 func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*store.View, api.Tenancy) (api.Tenancy, error)) (result api.TenancyChanges, err error) {
+	var scratch *mirror
 	err = c.store.Update(ctx, func(tx *store.Tx) error {
 		old := state.TenancyOf(tx.View)
 		change, err := named(tx.View, old)
@@ -64,9 +66,17 @@ func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*st
 		if result.Changes, result.Warnings = blueprint.DiffTenancy(old, next), c.overbooked(tx.View, next); !dry && len(result.Changes) > 0 {
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: next})
 			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: result.Changes[0] + because(len(result.Changes) > 1, fmt.Sprint("the first of ", len(result.Changes), " changes"))})
+		} else if len(result.Changes) > 0 {
+			scratch = newMirror(tx.View)
+			scratch.SetTenancy(next)
 		}
 		return nil
 	})
+	if scratch != nil {
+		for _, eviction := range scratch.Pass(now(), math.MaxInt).Evicted {
+			result.Evictions = append(result.Evictions, evictionOf(eviction))
+		}
+	}
 	return result, err
 }
 
@@ -115,6 +125,7 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)
 			delete(tenancy.Tenants, name)
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
+			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the tenant " + name})
 			return err
 		}
 		return api.Problemf(http.StatusConflict, "the tenant %s still has %s; remove those first", name, owned)
@@ -146,6 +157,7 @@ func (c *Controller) RemovePartition(ctx context.Context, name string) error {
 			tenancy.Tenants[tenant] = spec.With(name, api.Share{})
 		}
 		state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
+		c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the partition " + name})
 		return err
 	})
 }

@@ -196,8 +196,8 @@ func explainGroup(v *store.View, target state.Target, instances []api.Instance) 
 			continue
 		}
 		if same := shown.Workload + " " + shown.Reason; !shown.Ready || shown.Reason != "" {
-			if len(details) < explainedInstances && (shown.State != api.StatePending || !said[same]) {
-				details, said[same] = append(details, summaryOf(shown)), true
+			if line := summaryOf(shown); len(details) < explainedInstances && (shown.State != api.StatePending || !said[same]) && !slices.Contains(details, line) {
+				details, said[same] = append(details, line), true
 			} else {
 				notable++
 			}
