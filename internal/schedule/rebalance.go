@@ -174,17 +174,18 @@ func circumstances(t *task, q *query, filters []filter) string {
 	key := fmt.Sprint(filters)
 	for _, f := range slices.Concat(q.needs, q.wishes) {
 		// Lifting it has opened its own rack, or whatever the label stands for, if that was just full.
+		// Or it has closed it, even its own node, if it was the last there for the others to be near.
 		var own tie
-		room := 0
+		room, closes := 0, false
 		switch f := f.(type) {
 		case spreads:
 			own, room = f.tie, f.most-1
 		case isApart:
 			own = tie(f)
 		case isNear:
-			own = tie(f)
+			own, closes = tie(f), true
 		}
-		if own.workload == q.workload && own.label != api.LabelNode && own.beside(t.node) == room {
+		if own.workload == q.workload && (closes || own.label != api.LabelNode) && own.beside(t.node) == room {
 			key += fmt.Sprintf(" %s=%q", own.label, t.node.label(own.label))
 		}
 	}

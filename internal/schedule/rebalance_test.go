@@ -100,11 +100,24 @@ func (y yard) breaks(i int) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(r.Apart, func(n api.Neighbour) bool { return y.beside(i, n.Workload, n.By) > 0 }) ||
-		slices.ContainsFunc(r.Near, func(n api.Neighbour) bool {
-			return y.beside(i, n.Workload, n.By) == 0 && y.beside(i, n.Workload, "any") > 0
-		}) ||
-		slices.ContainsFunc(r.Near, func(n api.Neighbour) bool { return n.Workload != r.Workload && y.beside(i, n.Workload, "any") == 0 })
+	return slices.ContainsFunc(r.Apart, func(n api.Neighbour) bool { return y.beside(i, n.Workload, n.By) > 0 }) || y.lonely(i)
+}
+
+// lonely reports that a task lacks one that it must be near. The only task of a workload is near enough to itself.
+func (y yard) lonely(i int) bool {
+	r := y.tasks[i].Request
+	return slices.ContainsFunc(r.Near, func(n api.Neighbour) bool {
+		return y.beside(i, n.Workload, n.By) == 0 && (n.Workload != r.Workload || y.beside(i, n.Workload, "any") > 0)
+	})
+}
+
+func (y yard) broken() (count int) {
+	for i := range y.tasks {
+		if y.breaks(i) {
+			count++
+		}
+	}
+	return count
 }
 
 func (y yard) hasRoom(node string, r *schedule.Request) bool {
@@ -122,10 +135,10 @@ func (y yard) admits(i int, node string) bool {
 	return !y.fixed[t.ID] && t.Node != node && y.node(node).State == api.NodeUp && y.hasRoom(node, t.Request) && !y.with(i, node).breaks(i)
 }
 
-// harms reports whether a task breaks a rule that it kept before.
+// harms reports whether a task breaks a rule that it kept before. One that broke another rule can still lose its neighbour.
 func (y yard) harms(before yard) bool {
 	for i := range y.tasks {
-		if y.breaks(i) && !before.breaks(i) {
+		if y.breaks(i) && !before.breaks(i) || y.lonely(i) && !before.lonely(i) {
 			return true
 		}
 	}
@@ -169,6 +182,14 @@ func spellMoves(moves []schedule.Move) string {
 		words = append(words, m.Task.Request.Workload+":"+m.Task.Node+">"+m.To)
 	}
 	return strings.Join(words, " ")
+}
+
+func spellProposal(p schedule.Proposal) string {
+	var reasons []string
+	for _, m := range p.Moves {
+		reasons = append(reasons, m.Reason)
+	}
+	return fmt.Sprintf("%s for %q, leaving %q", spellMoves(p.Moves), reasons, p.Unmended)
 }
 
 // fewest searches breadth first for the fewest moves that reach a goal. It returns -1 if none do.
@@ -240,7 +261,7 @@ func TestARebalanceIsValidCompleteAndIdempotent(t *testing.T) {
 		}
 		y.nodes, y.tasks = rapid.Permutation(y.nodes).Draw(t, "nodes' order"), rapid.Permutation(y.tasks).Draw(t, "tasks' order")
 		if other := y.rebalance(api.MaxMoves); !reflect.DeepEqual(other, proposal) {
-			t.Fatalf("in another order: %s, not %s", spellMoves(other.Moves), spellMoves(proposal.Moves))
+			t.Fatalf("in another order: %s, not %s", spellProposal(other), spellProposal(proposal))
 		}
 		if capped := y.rebalance(1); len(proposal.Moves) > 1 && (len(capped.Moves) != 1 || !capped.More) {
 			t.Fatalf("with a limit of 1: %+v", capped)
@@ -251,7 +272,10 @@ func TestARebalanceIsValidCompleteAndIdempotent(t *testing.T) {
 func TestAServiceIsSpreadInTheFewestMoves(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		y := drawYard(t, 5, 1, 9, false)
-		if moves, want := y.rebalance(api.MaxMoves).Moves, y.fewest(yard.admits, yard.settled); len(moves) != want {
+		moves := y.rebalance(api.MaxMoves).Moves
+		// To take the only room in which a rule could be mended settles a yard too, and does not count.
+		left := y.follow(t, moves, true).broken()
+		if want := y.fewest(yard.admits, func(y yard) bool { return y.broken() <= left && y.settled() }); len(moves) != want {
 			t.Fatalf("%s, where %d would do", spellMoves(moves), want)
 		}
 	})
@@ -319,6 +343,11 @@ func TestRebalanceCases(t *testing.T) {
 		"what cannot be mended is named": {unmended: "stays, for no other node will do, though n1 has the 1 that spread allows", fill: func(y *yard, web, _ *schedule.Request) {
 			web.Spread = map[string]int{api.LabelNode: 1}
 			y.put(web, 1, 1, 2, 3)
+		}},
+		"one that cannot join the other is joined by it": {want: "web:n1>n2", fill: func(y *yard, web, _ *schedule.Request) {
+			web.Near = []api.Neighbour{{Workload: "web", By: api.LabelNode}}
+			y.put(web, 1, 2)
+			y.nodes[0].Capacity = schedule.Resources{1}
 		}},
 		"neighbours leave together, the needed one first": {free: "n1", want: "db:n1>n3 web:n1>n3", fill: func(y *yard, web, db *schedule.Request) {
 			web.Near, web.Needs = []api.Neighbour{{Workload: "db", By: api.LabelNode}}, schedule.Resources{3}

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -43,6 +44,13 @@ func refusing(filters []filter, n *node, q *query) filter {
 }
 
 func objection(f filter, n *node, q *query) string {
+	if _, shunned := f.(isNotShunned); shunned {
+		// They are listed as they arrived, which differs from one copy of a cluster to the next.
+		present := slices.DeleteFunc(slices.Clone(q.workload.shunnedBy), func(t tie) bool { return t.beside(n) == 0 })
+		f = isApart(slices.MinFunc(present, func(a, b tie) int {
+			return cmp.Or(cmp.Compare(a.workload.name, b.workload.name), cmp.Compare(a.label, b.label))
+		}))
+	}
 	return n.Name + " " + f.explain([]*node{n}, q).detail
 }
 
