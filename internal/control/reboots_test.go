@@ -140,6 +140,7 @@ func TestNodesAreDrainedRebootedAndResumedInTurn(t *testing.T) {
 func TestWindowsAreGivenOutAndKept(t *testing.T) {
 	withFleet(t, "n1@a n2@a n3@b n4@b", func(f fleet) {
 		f.share(`partitions: {default: {reboot: {windows: ["0 3 * * sun", "0 3 * * mon"], timezone: Asia/Tokyo, command: [harmless]}}, other: {}}`)
+		f.settle() // else n3 may be gone before the windows are given out
 		f.must(f.RemoveNode(context.Background(), "n3", false))
 		f.disconnect("n3")
 		f.connect("n5")
