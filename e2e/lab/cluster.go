@@ -42,9 +42,22 @@ func (c *Cluster) Plug() *Node {
 	node := NewHost(c.t).NewNode()
 	node.Name = fmt.Sprint("n", len(c.Nodes)+1)
 	node.Flags, c.Nodes = []string{"--name", node.Name}, append(c.Nodes, node)
+	c.wire(node)
+	return node
+}
+
+func (c *Cluster) wire(node *Node) {
+	c.t.Helper()
 	c.Switch.Shell(`ip link add "$1" master lan type veth peer name eth0 netns "$2"; ip link set "$1" up`, node.Name, strconv.Itoa(node.holder.PID()))
 	node.Shell(`ip address add "$1"/24 dev eth0; ip link set eth0 up; ip route add default via "$2"`, node.Address(), SwitchAddress)
-	return node
+}
+
+// PowerCycle does that to a node, and plugs its new host in. The node has not been started.
+func (c *Cluster) PowerCycle(node *Node) {
+	c.t.Helper()
+	c.Switch.Shell(`ip link delete "$1"`, node.Name) // the kernel would take its time
+	node.PowerCycle()
+	c.wire(node)
 }
 
 // Token returns a new join token.
