@@ -51,6 +51,8 @@ linters:
             - {pkg: github.com/hostler/hostler, desc: api is the bottom layer}
         client:
           files: ["**/client/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/hostler/hostler/internal/tarcopy] # it handles only local files
           deny:
             - {pkg: github.com/hostler/hostler/internal, desc: the client must be able to do all with the public API}
         pure:
@@ -84,10 +86,10 @@ linters:
             - {pkg: github.com/hostler/hostler/internal/state, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/store, desc: the leader is reached only through the link or the API}
         no-server:
-          files: ["**/internal/cli/**", "**/internal/blueprint/**"]
+          files: ["**/internal/cli/**", "**/internal/ci/**", "**/internal/blueprint/**"]
           deny: *server-packages
         no-node:
-          files: ["**/internal/cli/**", "**/internal/blueprint/**"]
+          files: ["**/internal/cli/**", "**/internal/ci/**", "**/internal/blueprint/**"]
           deny: *node-packages
   exclusions:
     rules:

@@ -17,6 +17,7 @@ type Blueprint struct {
 	Tenant   string                 `json:"tenant,omitempty" doc:"The owner. Default: the caller's tenant."`
 	Services map[string]Service     `json:"services,omitempty"`
 	Jobs     map[string]Job         `json:"jobs,omitempty"`
+	Pools    map[string]Pool        `json:"pools,omitempty"`
 	Networks map[string]NetworkSpec `json:"networks,omitempty" doc:"Made if the tenant does not have them, and removed with their last user."`
 	Allow    []Rule                 `json:"allow,omitempty" doc:"Traffic that no rule allows is dropped, outbound too."`
 }
@@ -71,6 +72,8 @@ type Template struct {
 	Files           map[string]File   `json:"files,omitempty" doc:"Read-only files, by absolute path."`
 	User            string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number."`
 	Workdir         string            `json:"workdir,omitempty"`
+	Prepare         []string          `json:"prepare,omitempty" doc:"For a pool: a command that must succeed in a new instance, before its health is checked."`
+	PrepareTimeout  Duration          `json:"prepare_timeout,omitempty" doc:"Default: 10m."`
 	Health          *Health           `json:"health,omitempty"`
 	Restart         RestartPolicy     `json:"restart,omitempty" enum:"always,on-failure,never"`
 	StopSignal      string            `json:"stop_signal,omitempty" doc:"Default: the image's, else SIGTERM."`

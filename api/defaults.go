@@ -28,7 +28,11 @@ func (b Blueprint) WithDefaults() Blueprint {
 	for name, job := range b.Jobs {
 		jobs[name] = job.WithDefaults()
 	}
-	b.Services, b.Jobs, b.Networks = nilIfEmpty(services), nilIfEmpty(jobs), nilIfEmpty(b.Networks)
+	pools := make(map[string]Pool, len(b.Pools))
+	for name, pool := range b.Pools {
+		pools[name] = pool.WithDefaults()
+	}
+	b.Services, b.Jobs, b.Pools, b.Networks = nilIfEmpty(services), nilIfEmpty(jobs), nilIfEmpty(pools), nilIfEmpty(b.Networks)
 	b.Allow = mapped(b.Allow, Rule.WithDefaults)
 	return b
 }
@@ -96,6 +100,9 @@ func (t Template) WithDefaults() Template {
 	t.Files = nilIfEmpty(files)
 	t.Env = nilIfEmpty(t.Env)
 	t.Command = orNil(t.Command) // unlike an empty entrypoint, an empty command says nothing
+	if t.Prepare = orNil(t.Prepare); t.Prepare != nil {
+		t.PrepareTimeout = cmp.Or(t.PrepareTimeout, DefaultPrepareTimeout)
+	}
 	if t.Health != nil {
 		t.Health = new(t.Health.withDefaults())
 	}

@@ -37,17 +37,21 @@ type Batch struct {
 	KeepFor     Duration `json:"keep_for,omitempty" doc:"How long they stay. Default: 24h."`
 }
 
-// A Workload is a service or a job, for what treats the two alike.
+// A Workload is a service, a job or a pool, for what treats them alike.
 type Workload struct {
 	Service
-	// Batch is nil for a service.
+	// Batch is set for a job, and Stock for a pool.
 	Batch *Batch `json:"batch,omitempty"`
+	Stock *Stock `json:"stock,omitempty"`
 }
 
 // Section returns the key of the blueprint under which the workload stands.
 func (w Workload) Section() string {
-	if w.Batch != nil {
+	switch {
+	case w.Batch != nil:
 		return "jobs"
+	case w.Stock != nil:
+		return "pools"
 	}
 	return "services"
 }
@@ -61,7 +65,7 @@ func (j Job) Workload() Workload {
 	return Workload{Service: Service{Template: j.Template, Placement: j.Placement, Count: &count, After: j.After}, Batch: &j.Batch}
 }
 
-// Workload returns the service or job of a name.
+// Workload returns the service, job or pool of a name.
 func (b Blueprint) Workload(name string) (Workload, bool) {
 	if service, found := b.Services[name]; found {
 		return Workload{Service: service}, true
@@ -69,12 +73,18 @@ func (b Blueprint) Workload(name string) (Workload, bool) {
 	if job, found := b.Jobs[name]; found {
 		return job.Workload(), true
 	}
+	if pool, found := b.Pools[name]; found {
+		return pool.Workload(), true
+	}
 	return Workload{}, false
 }
 
-// Workloads returns the services and the jobs, by name.
+// Workloads returns the services, the jobs and the pools, by name.
 func (b Blueprint) Workloads() map[string]Workload {
-	all := make(map[string]Workload, len(b.Services)+len(b.Jobs))
+	all := make(map[string]Workload, len(b.Services)+len(b.Jobs)+len(b.Pools))
+	for name, pool := range b.Pools {
+		all[name] = pool.Workload()
+	}
 	for name, job := range b.Jobs {
 		all[name] = job.Workload()
 	}
@@ -84,7 +94,7 @@ func (b Blueprint) Workloads() map[string]Workload {
 	return all
 }
 
-// WithCount returns the blueprint with another count for one of its workloads.
+// WithCount returns the blueprint with another count for one of its workloads, or another ready for a pool.
 func (b Blueprint) WithCount(name string, count int) Blueprint {
 	if service, found := b.Services[name]; found {
 		service.Count, b.Services = new(Count(count)), maps.Clone(b.Services)
@@ -92,6 +102,9 @@ func (b Blueprint) WithCount(name string, count int) Blueprint {
 	} else if job, found := b.Jobs[name]; found {
 		job.Count, b.Jobs = &count, maps.Clone(b.Jobs)
 		b.Jobs[name] = job
+	} else if pool, found := b.Pools[name]; found {
+		pool.Ready, b.Pools = &count, maps.Clone(b.Pools)
+		b.Pools[name] = pool
 	}
 	return b
 }

@@ -44,6 +44,7 @@ type Instance struct {
 	Ports      []Publish   `json:"ports,omitempty" doc:"The ports that its service publishes."`
 	Devices    []Grant     `json:"devices,omitempty"`
 	Try        int         `json:"try,omitempty" doc:"How many tries of its index have failed before, if it is a job's."`
+	Lease      string      `json:"lease,omitempty" doc:"The ID of the lease that has it, if it is a pool's."`
 	PID        int         `json:"pid" doc:"The main process on the node, or 0."`
 	Restarts   int         `json:"restarts"`
 	Reason     string      `json:"reason" doc:"Why it is not running and ready, or why it last exited."`
@@ -82,6 +83,7 @@ type AppliedBlueprint struct {
 	Deleting bool                     `json:"deleting,omitempty"`
 	Services map[string]ServiceStatus `json:"services"`
 	Jobs     map[string]JobStatus     `json:"jobs,omitempty"`
+	Pools    map[string]PoolStatus    `json:"pools,omitempty"`
 	Spec     Blueprint                `json:"spec"`
 }
 

@@ -62,3 +62,8 @@ const (
 	// StaleHeader says why an answer comes from a server's own copy of the state, which may be behind.
 	StaleHeader = "Hostler-Stale"
 )
+
+// Passing reports whether the problem may be gone once a server, the leader or a node is back.
+func (p *Problem) Passing() bool {
+	return p.Status == http.StatusServiceUnavailable || p.Status == http.StatusBadGateway
+}

@@ -69,7 +69,7 @@ func (f field) given(premises ...field) field {
 
 // workload returns the places that a workload could have in the blueprint that f is part of.
 func (f field) workload(name string) []field {
-	return []field{field{errs: f.errs}.at("services", name), field{errs: f.errs}.at("jobs", name)}
+	return []field{field{errs: f.errs}.at("services", name), field{errs: f.errs}.at("jobs", name), field{errs: f.errs}.at("pools", name)}
 }
 
 func (f field) fail(format string, args ...any) {
@@ -110,12 +110,16 @@ func (b Blueprint) Validate() []FieldError {
 	names := slices.Sorted(maps.Keys(workloads))
 	switch {
 	case len(names) == 0:
-		root.at("services").given(root.at("jobs")).fail("the blueprint has no services and no jobs; add one, or use `hostler destroy` to remove them all")
+		root.at("services").given(root.at("jobs"), root.at("pools")).fail("the blueprint has no services, jobs or pools; add one, or use `hostler destroy` to remove them all")
 	case len(names) > MaxServices:
 		root.at("services").name().fail("%d services is over the limit of %d; split the blueprint", len(names), MaxServices)
 		return errs
 	}
-	if size := contentSize(workloads); size > MaxBlueprintSize {
+	var size Size
+	for _, workload := range workloads {
+		size += workload.contentSize()
+	}
+	if size > MaxBlueprintSize {
 		root.at("services").name().fail("the files, commands and variables come to %s, over the limit of 4 MiB; put large files in the image", size.Rounded())
 	}
 	for _, name := range names {
@@ -128,17 +132,15 @@ func (b Blueprint) Validate() []FieldError {
 }
 
 // contentSize adds up the parts that have no limit of their own.
-func contentSize(workloads map[string]Workload) (size Size) {
-	for _, service := range workloads {
-		for name, file := range service.Files {
-			size += Size(len(name) + len(file.Text) + len(file.Base64))
-		}
-		for name, value := range service.Env {
-			size += Size(len(name) + len(value))
-		}
-		for _, argument := range slices.Concat(service.Entrypoint, service.Command) {
-			size += Size(len(argument))
-		}
+func (t Template) contentSize() (size Size) {
+	for name, file := range t.Files {
+		size += Size(len(name) + len(file.Text) + len(file.Base64))
+	}
+	for name, value := range t.Env {
+		size += Size(len(name) + len(value))
+	}
+	for _, argument := range slices.Concat(t.Entrypoint, t.Command, t.Prepare) {
+		size += Size(len(argument))
 	}
 	return size
 }
@@ -148,9 +150,12 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 	if f.name().check(CheckLabel(name)) {
 		owner, _, isIndexed := SplitInstanceName(name)
 		_, ownerExists := workloads[owner]
-		switch _, isJob := b.Jobs[name]; {
+		_, isJob := b.Jobs[name]
+		switch _, isPool := b.Pools[name]; {
 		case isJob && service.Batch == nil:
 			f.name().fail("a job is also named %q; choose another name", name)
+		case isPool && service.Stock == nil:
+			f.name().fail("a pool is also named %q; choose another name", name)
 		case len(name) > maxWorkloadName:
 			f.name().fail("the name is %d characters long; use at most %d, so that its instances' names are DNS labels", len(name), maxWorkloadName)
 		case name == Outside || name == "localhost":
@@ -161,15 +166,20 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 	}
 	service.Template.validate(f)
 	service.Placement.validate(f, b.Name, name, names)
+	if service.Stock == nil {
+		service.refusePrepare(f)
+	}
 	switch {
 	case service.Batch != nil:
 		service.validateJob(f)
+	case service.Stock != nil:
+		service.validatePool(f)
 	case service.Timeout != 0:
 		f.at("timeout").fail("a service does not end; move it under jobs, or remove the timeout")
 	case service.IsPerNode() && service.Floating != "":
 		f.at("floating").fail("floating addresses need a fixed count")
 	}
-	if count := service.Replicas(); count < 0 || count > MaxCount {
+	if count := service.Replicas(); service.Stock == nil && (count < 0 || count > MaxCount) {
 		f.at("count").fail("%d is out of range; use 0 to %d", count, MaxCount)
 	}
 	for i, publish := range service.Publish {
@@ -177,8 +187,10 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 	}
 	b.validateAttachments(f, service.Service)
 	for i, other := range service.After {
-		if _, ok := workloads[other]; !ok && !f.full() {
+		if earlier, ok := workloads[other]; !ok && !f.full() {
 			f.at("after").item(i).given(f.workload(other)...).fail("no workload is named %q; %s", other, Suggest(other, names))
+		} else if earlier.Stock != nil {
+			f.at("after").item(i).fail("%q is a pool, whose instances come and go; remove the entry, for a lease waits by itself", other)
 		}
 	}
 }

@@ -32,6 +32,7 @@ func (r RunRequest) Validate() []FieldError {
 	var errs []FieldError
 	root := field{errs: &errs}
 	r.Template.validate(root)
+	r.refusePrepare(root)
 	r.Placement.validate(root, "", RunWorkload, []string{RunWorkload})
 	validateRules(root.at("allow"), r.Rules(), "", []string{RunWorkload})
 	return errs
@@ -62,31 +63,17 @@ func (t Template) validate(f field) {
 	if t.Disk != 0 && t.Disk < MiB {
 		f.at("disk").fail("%s is too little to reserve; write it like 10Gi", withUnit(t.Disk))
 	}
-	if t.Timeout < 0 || t.Timeout.Std() > maxGrace {
-		f.at("timeout").fail("%s is out of range; use up to 87600h", t.Timeout)
-	}
 	t.validateNeeds(f)
 	if t.LogSize < minLogSize {
 		f.at("log_size").fail("%s is too little; use at least %s", withUnit(t.LogSize), minLogSize)
 	}
 	f.at("entrypoint").arguments(t.Entrypoint)
 	f.at("command").arguments(t.Command)
-	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
-		if name == "" || strings.ContainsAny(name, "=\x00") {
-			f.at("env", name).name().fail("%q is not a variable name; write NAME: value", name)
-			continue
-		}
-		f.at("env", name).argument(name + "=" + t.Env[name])
+	f.at("prepare").arguments(t.Prepare)
+	if t.PrepareTimeout < 0 || t.PrepareTimeout.Std() > maxGrace {
+		f.at("prepare_timeout").fail("%s is out of range; use up to 87600h", t.PrepareTimeout)
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.Files)) {
-		t.validateFile(f.at("files", name), name)
-	}
-	if t.User != "" && !userPattern.MatchString(t.User) {
-		f.at("user").fail("%q is not a user; write it like www-data, 1000 or 1000:1000", t.User)
-	}
-	if t.Workdir != "" && (!path.IsAbs(t.Workdir) || strings.Contains(t.Workdir, "\x00")) {
-		f.at("workdir").fail("%q is not an absolute path; start it with /", t.Workdir)
-	}
+	t.validateProcess(f)
 	if t.Health != nil {
 		t.Health.validate(f.at("health"))
 	}
@@ -98,6 +85,39 @@ func (t Template) validate(f field) {
 	if t.StopSignal != "" {
 		_, err := ParseSignal(t.StopSignal)
 		f.at("stop_signal").check(err)
+	}
+}
+
+// validateProcess checks what a command has in common with a main process.
+func (t Template) validateProcess(f field) {
+	if t.Timeout < 0 || t.Timeout.Std() > maxGrace {
+		f.at("timeout").fail("%s is out of range; use up to 87600h", t.Timeout)
+	}
+	t.validateContent(f)
+	if t.User != "" && !userPattern.MatchString(t.User) {
+		f.at("user").fail("%q is not a user; write it like www-data, 1000 or 1000:1000", t.User)
+	}
+	if t.Workdir != "" && (!path.IsAbs(t.Workdir) || strings.Contains(t.Workdir, "\x00")) {
+		f.at("workdir").fail("%q is not an absolute path; start it with /", t.Workdir)
+	}
+}
+
+func (t Template) refusePrepare(f field) {
+	if len(t.Prepare) > 0 {
+		f.at("prepare").fail("only a pool's instances are prepared; put it in the command, or in a job that this one starts after")
+	}
+}
+
+func (t Template) validateContent(f field) {
+	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			f.at("env", name).name().fail("%q is not a variable name; write NAME: value", name)
+			continue
+		}
+		f.at("env", name).argument(name + "=" + t.Env[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(t.Files)) {
+		t.validateFile(f.at("files", name), name)
 	}
 }
 

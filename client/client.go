@@ -22,6 +22,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -44,6 +45,7 @@ type Client struct {
 	address, token string
 	servers        *servers
 	http           *http.Client
+	answered       atomic.Bool
 }
 
 // New returns a client. It does not connect yet.
@@ -63,6 +65,9 @@ func New(config Config) (*Client, error) {
 	known := &servers{
 		tls:       &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: authority, ServerName: serverName},
 		addresses: []string{net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "7460"))},
+	}
+	if known.connect = config.Dial; known.connect == nil {
+		known.connect = directly.DialContext
 	}
 	recalled, keep := config.recall()
 	known.learn(slices.Concat(config.Servers, recalled))
@@ -131,10 +136,8 @@ func (c *Client) send(ctx context.Context, r request) (io.ReadCloser, error) {
 		if !again || r.once || r.stream != nil || time.Since(began) > failoverFor {
 			return body, err
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep(ctx, 50*time.Millisecond) {
 			return nil, err
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }
@@ -147,9 +150,12 @@ func (c *Client) sendOnce(ctx context.Context, r request) (body io.ReadCloser, a
 	outgoing.Header = c.headerOf(r)
 	response, err := c.http.Do(outgoing)
 	if err != nil {
-		_, noServer := errors.AsType[dialError](err)
-		return nil, !noServer, c.unreachable(ctx, err)
+		if _, noServer := errors.AsType[dialError](err); noServer {
+			return nil, false, absentError{c.unreachable(ctx, err)}
+		}
+		return nil, true, c.unreachable(ctx, err)
 	}
+	c.answered.Store(true)
 	if named := response.Header.Get(api.ServersHeader); named != "" {
 		c.servers.learn(strings.Split(named, ","))
 	}
@@ -171,6 +177,11 @@ func (c *Client) sendOnce(ctx context.Context, r request) (body io.ReadCloser, a
 	}
 	return io.NopCloser(bytes.NewReader(data)), false, nil
 }
+
+// An absentError says that no server has taken a connection.
+type absentError struct{ error }
+
+func (e absentError) Unwrap() error { return e.error }
 
 func problemIn(response *http.Response) *api.Problem {
 	problem := &api.Problem{}

@@ -1,11 +1,13 @@
 package client
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -36,6 +38,8 @@ type Config struct {
 	Token string `json:"token"`
 	// Memory, if set, is a directory in which the client keeps the servers that it has learnt of, for its next run.
 	Memory string `json:"-"`
+	// Dial, if set, makes the TCP connections, as through a tunnel.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error) `json:"-"`
 }
 
 // ReadConfig reads a configuration file.

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"io"
 	"iter"
 	"net/http"
 	"net/url"
@@ -14,6 +13,14 @@ import (
 
 func instancePath(id string) string { return "/v1/instances/" + url.PathEscape(id) }
 func runPath(id string) string      { return "/v1/runs/" + url.PathEscape(id) }
+
+// sandboxPath takes an instance's ID, or a lease's for its first instance.
+func sandboxPath(id string) string {
+	if api.IsLeaseID(id) {
+		return leasePath(id)
+	}
+	return instancePath(id)
+}
 
 // Instances lists the instances that ref names (shop, shop/web, shop/web-0 or an ID), or all if it is empty.
 func (c *Client) Instances(ctx context.Context, ref string) ([]api.Instance, error) {
@@ -48,18 +55,7 @@ func (c *Client) Logs(ctx context.Context, id string, options LogOptions) iter.S
 	if !options.Since.IsZero() {
 		query.Set("since", options.Since.UTC().Format(time.RFC3339Nano))
 	}
-	return messages[api.LogLine](ctx, c, get(instancePath(id)+"/logs", query), "")
-}
-
-// Download returns a tar of a file or a directory in an instance. Its first entry is the thing itself.
-func (c *Client) Download(ctx context.Context, id, path string) (io.ReadCloser, error) {
-	return c.send(ctx, get(instancePath(id)+"/files", url.Values{"path": {path}}))
-}
-
-// Upload unpacks a tar like Download's at path in an instance, or inside it if that is a directory.
-func (c *Client) Upload(ctx context.Context, id, path string, archive io.Reader) error {
-	r := request{method: http.MethodPut, path: instancePath(id) + "/files", query: url.Values{"path": {path}}}
-	return c.do(ctx, withTar(r, archive))
+	return messages[api.LogLine](ctx, c, get(sandboxPath(id)+"/logs", query), "")
 }
 
 // StartRun queues one instance, which starts when it has a node and Attach has been called.

@@ -15,7 +15,8 @@ const headStart = 250 * time.Millisecond
 
 // servers is the addresses of a cluster, best first.
 type servers struct {
-	tls *tls.Config
+	tls     *tls.Config
+	connect func(ctx context.Context, network, address string) (net.Conn, error)
 	// learnt is called when the cluster has named others than were known.
 	learnt func([]string)
 
@@ -45,17 +46,11 @@ func (s *servers) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 		err     error
 	}
 	attempts := make(chan attempt, len(addresses))
-	dialer := &tls.Dialer{Config: s.tls, NetDialer: &net.Dialer{
-		// A server that has lost its power sends no reset.
-		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second, Count: 3},
-		// One that is starting holds its connections until it has its certificate.
-		Timeout: 10 * time.Second,
-	}}
 	var first error
 	for started, ended := 0, 0; ended < len(addresses); {
 		if started < len(addresses) {
 			go func(address string) {
-				conn, err := dialer.DialContext(ctx, "tcp", address)
+				conn, err := s.greet(ctx, address, 10*time.Second) // one that is starting holds its connections until it has its certificate
 				attempts <- attempt{address, conn, err}
 			}(addresses[started])
 			started++
@@ -81,6 +76,24 @@ func (s *servers) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	return nil, dialError{first}
 }
 
+// directly probes quiet connections, because a server that has lost its power sends no reset.
+var directly = &net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second, Count: 3}}
+
+func (s *servers) greet(ctx context.Context, address string, patience time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	raw, err := s.connect(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Client(raw, s.tls)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
 // quietFor is how long a server may say nothing before it is asked whether it is alive, and then has to answer.
 const quietFor = 3 * time.Second
 
@@ -100,7 +113,7 @@ func (c watchedConn) Read(p []byte) (int, error) {
 
 func (c watchedConn) probe(ctx context.Context) {
 	for len(c.servers.known()) > 1 {
-		conn, err := (&tls.Dialer{Config: c.servers.tls, NetDialer: &net.Dialer{Timeout: quietFor}}).DialContext(ctx, "tcp", c.address)
+		conn, err := c.servers.greet(ctx, c.address, quietFor)
 		if err == nil {
 			_ = conn.Close()
 		} else if ctx.Err() == nil {

@@ -22,7 +22,7 @@ type Session struct {
 
 // Exec starts a command in a running instance.
 func (c *Client) Exec(ctx context.Context, id string, start api.SessionStart) (*Session, error) {
-	return c.open(ctx, get(instancePath(id)+"/exec", nil), start)
+	return c.open(ctx, get(sandboxPath(id)+"/exec", nil), start)
 }
 
 // Attach waits until the instance of StartRun has a node, and starts it, on a terminal if a size is given.
@@ -32,7 +32,7 @@ func (c *Client) Attach(ctx context.Context, id string, terminal *api.WindowSize
 
 // Forward connects to a TCP port from inside an instance. The session's input and output are the connection's.
 func (c *Client) Forward(ctx context.Context, id string, port int) (*Session, error) {
-	return c.open(ctx, get(instancePath(id)+"/forward", url.Values{"port": {strconv.Itoa(port)}}), api.SessionStart{})
+	return c.open(ctx, get(sandboxPath(id)+"/forward", url.Values{"port": {strconv.Itoa(port)}}), api.SessionStart{})
 }
 
 func (c *Client) open(ctx context.Context, r request, start api.SessionStart) (*Session, error) {

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hostler/hostler/client"
+
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/agent"
 	"github.com/hostler/hostler/internal/cgroup"
@@ -64,6 +66,18 @@ func (n *Node) Hostler(args ...string) *exec.Cmd {
 
 // ConfigPath returns the path of admin.json.
 func (n *Node) ConfigPath() string { return filepath.Join(n.Dir, "admin.json") }
+
+// Client returns a Go client that connects from the node's network, as its admin.
+func (n *Node) Client() *client.Client {
+	n.t.Helper()
+	config, err := client.ReadConfig(n.ConfigPath())
+	Check(n.t, err)
+	config.Dial, config.Memory = n.Net().Dial, ""
+	c, err := client.New(config)
+	Check(n.t, err)
+	n.t.Cleanup(c.Close)
+	return c
+}
 
 // Begin starts the binary.
 func (n *Node) Begin(args ...string) *Process {

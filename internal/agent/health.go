@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -15,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/hostler/hostler/internal/driver"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
@@ -28,6 +29,7 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 	alive, exited := context.WithCancel(ctx)
 	supervised := w.supervised()
 	var waiting sync.WaitGroup
+	var anticipating sync.Once
 	defer waiting.Wait()
 	waiting.Go(func() {
 		defer exited()
@@ -36,6 +38,7 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 	report := func(ready bool, reason string) {
 		if ready {
 			w.failing = false
+			anticipating.Do(func() { waiting.Go(func() { w.anticipate(alive, process.PID) }) })
 		}
 		if reason == "" && w.record.LastExit != nil {
 			reason = "last run " + w.describeExit()
@@ -52,7 +55,9 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 		ready = endpoint != nil && endpoint.Ready
 		w.agent.mu.Unlock()
 	}
-	report(ready, "")
+	if report(ready, ""); !w.runPrepare(alive, process, report) {
+		return
+	}
 	if health := w.template.Spec.Health; health != nil {
 		if w.check(alive, *health, process, ready, report) {
 			w.record.Unhealthy = process.Started
@@ -185,36 +190,25 @@ func (w *worker) probeHTTP(ctx context.Context, address netip.AddrPort, path str
 }
 
 func (w *worker) probeExec(ctx context.Context, args []string, pid int) error {
-	command, err := w.agent.drivers[w.record.Kind].Exec(w.instance, pid, api.SessionStart{Command: args})
+	output := &head{most: 200}
+	end, err := w.execute(ctx, args, pid, output, output)
+	if err == nil && end.Code != 0 {
+		return errors.New(cmp.Or(end.Error, strings.TrimSuffix(fmt.Sprintf("%s exited with code %d: %s", args[0], end.Code, output.line()), ": ")))
+	}
+	return err
+}
+
+// execute runs a command of the template's beside the main process, with no input.
+func (w *worker) execute(ctx context.Context, args []string, pid int, stdout, stderr io.Writer) (api.SessionEnd, error) {
+	command, err := w.agent.drivers[w.record.Kind].Exec(w.instance, pid, api.SessionStart{Command: args}, driver.Attached)
 	if err != nil {
-		return err
+		return api.SessionEnd{}, err
 	}
 	defer command.Remove()
-	output := &head{}
-	child, err := startChild(command, nil, output, output)
+	child, err := startChild(command, nil, stdout, stderr)
 	if err != nil {
-		return err
+		return api.SessionEnd{}, err
 	}
 	child.closeInput()
-	if end := child.wait(ctx); end.Code != 0 {
-		return errors.New(cmp.Or(end.Error, strings.TrimSuffix(fmt.Sprintf("%s exited with code %d: %s", args[0], end.Code, output), ": ")))
-	}
-	return nil
-}
-
-// A head keeps the start of what is written to it.
-type head struct {
-	mu   sync.Mutex
-	kept bytes.Buffer
-}
-
-func (h *head) Write(p []byte) (int, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.kept.Write(p[:min(len(p), 200-h.kept.Len())])
-	return len(p), nil
-}
-
-func (h *head) String() string {
-	return strings.ToValidUTF8(strings.Join(strings.Fields(h.kept.String()), " "), "?")
+	return child.wait(ctx), nil
 }

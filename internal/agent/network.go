@@ -70,6 +70,11 @@ func (a *Agent) awaitNetwork(ctx context.Context) (err error) {
 
 // setReady puts an instance into its service's balancer or takes it out, and returns once that is in force.
 func (a *Agent) setReady(ctx context.Context, id string, ready bool) {
+	a.mu.Lock()
+	w := a.workers[id]
+	if a.mu.Unlock(); w != nil && w.pooled {
+		return
+	}
 	a.update(func() {
 		was, known := a.net.ready[id]
 		if endpoint := a.desired.Endpoints[id]; !known && endpoint != nil {

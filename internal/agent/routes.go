@@ -8,22 +8,18 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"io/fs"
 	"net"
 	"net/http"
 	"net/netip"
-	"path"
 	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/hostler/hostler/internal/driver"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/logs"
-	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/supervisor"
-	"github.com/hostler/hostler/internal/tarcopy"
 )
 
 // routes answers the leader's requests, which it has authorised and whose parameters it has checked.
@@ -57,7 +53,33 @@ func (a *Agent) routes(ctx context.Context) http.Handler {
 	handleInstance("GET", "forward", target.forward)
 	handleInstance("GET", "files", target.download)
 	handleInstance("PUT", "files", target.upload)
+	handleInstance("GET", "file", target.readFile)
+	handleInstance("PUT", "file", target.writeFile)
+	handleInstance("POST", "endow", target.endow)
+	handleInstance("POST", "exec", target.execWhole)
+	handleInstance("POST", "commands", target.startCommand)
+	handleInstance("GET", "commands", target.listCommands)
+	handleInstance("GET", "commands/{name}", withCommand(target.showCommand))
+	handleInstance("DELETE", "commands/{name}", withCommand(target.removeCommand))
+	handleInstance("GET", "commands/{name}/output", withCommand(target.followCommand))
+	handleInstance("POST", "commands/{name}/input", withCommand(target.feedCommand))
+	handleInstance("POST", "commands/{name}/signal", withCommand(target.signalCommand))
 	return mux
+}
+
+func answerJSON[T any](w http.ResponseWriter, value T) error {
+	w.Header().Set("Content-Type", "application/json")
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// answerNothing says that all went well, unless there is an error.
+func answerNothing(w http.ResponseWriter, err error) error {
+	if err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
 }
 
 // A target is an instance as a request found it. It uses only what its worker never changes.
@@ -76,11 +98,21 @@ func (a *Agent) find(ctx context.Context, id string) (t target, err error) {
 		if assignment != nil && w != nil {
 			t = target{w, *assignment, a.statuses[id]}
 		}
-		return t.worker != nil
-	}) != nil {
+		return t.status.State != "" // an agent that has just started may not know it yet
+	}) != nil && t.worker == nil {
 		return t, api.Problemf(http.StatusNotFound, "the instance %s is not on this node any more", id)
 	}
 	return t, nil
+}
+
+func (t target) driver() driver.Driver { return t.worker.agent.drivers[t.worker.template.Spec.Kind] }
+
+// requireKept refuses to add to the directory of an instance that is being removed. The caller holds giving.
+func (t target) requireKept() error {
+	if t.worker.removing {
+		return api.Problemf(http.StatusConflict, "%s is being removed", t.assignment.Name())
+	}
+	return nil
 }
 
 func (t target) requireRunning() error {
@@ -143,27 +175,6 @@ func (t target) logs(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (t target) exec(w http.ResponseWriter, r *http.Request) error {
-	if err := t.requireRunning(); err != nil {
-		return err
-	}
-	s, err := acceptSession(w, r)
-	if err != nil {
-		return nil //nolint:nilerr // the handshake has answered already
-	}
-	if len(s.start.Command) == 0 {
-		s.end(failedEnd(errors.New("no command was given")))
-		return nil
-	}
-	command, err := t.worker.agent.drivers[t.worker.template.Spec.Kind].Exec(t.worker.instance, t.status.PID, s.start)
-	if err != nil {
-		s.end(failedEnd(err))
-		return nil
-	}
-	s.end(s.run(r.Context(), command, nil))
-	return nil
-}
-
 func (t target) attach(w http.ResponseWriter, r *http.Request) error {
 	s, err := acceptSession(w, r)
 	if err != nil {
@@ -208,54 +219,4 @@ func (t target) forward(w http.ResponseWriter, r *http.Request) error {
 	_, _ = io.Copy(channelWriter{s, api.ChannelStdout}, conn)
 	s.end(api.SessionEnd{})
 	return nil
-}
-
-// inRoot runs do inside the instance's root, so that its links cannot lead to the host's files.
-func (t target) inRoot(r *http.Request, do func(file string, owner *tarcopy.Owner) error) error {
-	file := r.URL.Query().Get("path")
-	if !path.IsAbs(file) {
-		file = "/" + file
-	}
-	root, user, err := t.worker.agent.drivers[t.worker.template.Spec.Kind].Root(t.worker.instance, t.status.PID)
-	if err == nil {
-		err = namespace.InRoot(root, func() error { return do(file, &tarcopy.Owner{UID: int(user.UID), GID: int(user.GID)}) })
-	}
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, fs.ErrNotExist):
-		return api.Problemf(http.StatusNotFound, "%s: %v", t.assignment.Name(), err)
-	case errors.Is(err, unix.EBUSY):
-		return api.Problemf(http.StatusConflict, "%s: %v; Hostler provides that file, so change it in the blueprint", t.assignment.Name(), err)
-	}
-	return api.Problemf(http.StatusConflict, "%s: %v", t.assignment.Name(), err)
-}
-
-func (t target) download(w http.ResponseWriter, r *http.Request) error {
-	w.Header().Set("Content-Type", "application/x-tar")
-	body := &startedWriter{Writer: w}
-	err := t.inRoot(r, func(file string, _ *tarcopy.Owner) error { return tarcopy.Pack(body, file) })
-	if err != nil && body.started {
-		panic(http.ErrAbortHandler)
-	}
-	return err
-}
-
-type startedWriter struct {
-	io.Writer
-	started bool
-}
-
-func (w *startedWriter) Write(p []byte) (int, error) {
-	w.started = true
-	return w.Writer.Write(p)
-}
-
-func (t target) upload(w http.ResponseWriter, r *http.Request) error {
-	err := t.inRoot(r, func(file string, owner *tarcopy.Owner) error { return tarcopy.Unpack(r.Body, file, owner) })
-	_, _ = io.Copy(io.Discard, r.Body) // a client that is still sending would see a broken pipe instead of the answer
-	if err == nil {
-		w.WriteHeader(http.StatusNoContent)
-	}
-	return err
 }

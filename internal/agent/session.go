@@ -176,7 +176,7 @@ func (w *worker) runAttached(ctx context.Context, assignment link.Assignment) {
 	})
 	w.record.LastExit = w.withCause(api.Exit{Code: end.Code, Time: time.Now().UTC()})
 	if w.record.TimedOut = endLimit(); w.record.TimedOut {
-		end.Code = timedOutStatus
+		end.Code = api.TimedOutStatus
 	}
 	if w.record.TimedOut || w.record.LastExit.OutOfMemory {
 		end.Error = w.describeExit()

@@ -91,6 +91,9 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			return spec, fmt.Errorf("pull %s: %w", spec.Template.Image, err)
 		}
 		spec.StopSignal = cmp.Or(spec.StopSignal, spec.Image.Config.StopSignal)
+		if config := spec.Image.Config; w.pooled && len(config.Entrypoint)+len(config.Cmd)+len(spec.Entrypoint)+len(spec.Command) == 0 {
+			spec.Command = []string{"sh"} // it waits for input that never comes
+		}
 		a.noteImage(w.template.Image)
 	}
 	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {

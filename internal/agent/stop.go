@@ -24,7 +24,7 @@ func (w *worker) stop(ctx context.Context) (supervisor.Process, error) {
 		stopping.PID, stopping.Started = process.PID, process.Started
 	}
 	w.report(stopping)
-	if w.agent.setReady(ctx, w.instance.ID, false); stopping.PID != 0 && !w.record.Judged.Equal(stopping.Started) {
+	if w.agent.setReady(ctx, w.instance.ID, false); stopping.PID != 0 && !w.pooled && !w.record.Judged.Equal(stopping.Started) {
 		linger(ctx, stopping.PID)
 	}
 	return w.terminate(ctx)
@@ -103,9 +103,15 @@ func (w *worker) remove(ctx context.Context) {
 	if _, err := w.stop(ctx); err != nil {
 		return
 	}
+	w.giving.Lock()
+	w.removing = true
+	w.giving.Unlock()
 	for {
 		err := w.release()
 		if err == nil {
+			for _, name := range w.keptNames() {
+				_ = w.forget(ctx, name) // it waits for the supervisor's last write; what is left goes next
+			}
 			err = os.RemoveAll(w.instance.Dir)
 		}
 		if err == nil {

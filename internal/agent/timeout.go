@@ -13,9 +13,6 @@ import (
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
-// timedOutStatus is what a client of an instance that ran out of time exits with, as timeout(1) does.
-const timedOutStatus = 124
-
 // watchWithinTimeout is watch, and stops a process that has run for as long as its template allows.
 func (w *worker) watchWithinTimeout(ctx context.Context, assignment link.Assignment, process supervisor.Process, adopted bool) {
 	timeout := w.template.Spec.Timeout.Std()

@@ -57,10 +57,11 @@ type record struct {
 	// TimedOut says that its process has been stopped, or is being, for running too long.
 	TimedOut bool `json:"timed_out,omitempty"`
 	// Unstarted says why it finished without a process, and Refused that it has never had one here.
-	Unstarted string    `json:"unstarted,omitempty"`
-	Refused   bool      `json:"refused,omitempty"`
-	Restarts  int       `json:"restarts,omitempty"`
-	LastExit  *api.Exit `json:"last_exit,omitempty"`
+	Unstarted   string      `json:"unstarted,omitempty"`
+	Refused     bool        `json:"refused,omitempty"`
+	Preparation preparation `json:"preparation,omitempty"`
+	Restarts    int         `json:"restarts,omitempty"`
+	LastExit    *api.Exit   `json:"last_exit,omitempty"`
 }
 
 // A worker drives one instance through its life, whatever its kind. Every step
@@ -73,6 +74,7 @@ type worker struct {
 	template     *link.Template
 	releaseImage func()
 	floatingTag  int
+	pooled       bool
 	// clients brings the one client of an attached instance.
 	clients chan *session
 
@@ -89,6 +91,10 @@ type worker struct {
 	failures int
 	failing  bool
 
+	// giving is held while the instance is given a command or an endowment, and guards removing.
+	giving   sync.Mutex
+	removing bool
+
 	mu         sync.Mutex
 	assignment link.Assignment
 	// interrupt ends the work on the present generation.
@@ -98,7 +104,7 @@ type worker struct {
 func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {
 	dir := filepath.Join(a.instancesDir(), assignment.ID)
 	w := &worker{
-		agent: a, workload: assignment.WorkloadKey(), assignment: assignment, template: template, interrupt: func() {}, stopPrefetch: func() {}, clients: make(chan *session),
+		agent: a, workload: assignment.WorkloadKey(), assignment: assignment, template: template, pooled: assignment.Pooled, interrupt: func() {}, stopPrefetch: func() {}, clients: make(chan *session),
 		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
 	}
 	_, err := os.Stat(dir)
@@ -148,7 +154,7 @@ func (w *worker) save() error {
 }
 
 func (w *worker) supervised() supervisor.Instance {
-	return supervisor.Instance{Dir: w.instance.Dir, LogSize: int64(w.record.LogSize)}
+	return supervisor.Instance{Dir: w.instance.Dir, LogSize: int64(w.record.LogSize), OpenInput: w.pooled}
 }
 
 // reassign takes a newer assignment. A stale one is ignored, and a stop is final.
@@ -297,6 +303,10 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 		}
 		_ = w.save()                    // without it, a later agent judges the same exit again
 		_ = w.instance.Cgroup.Destroy() // children do not outlive the main process; start and remove insist on it
+	}
+	if w.pooled && process.PID != 0 && !w.record.Finished {
+		w.record.Finished, w.record.Unstarted = true, "its node has stopped it, or has restarted"
+		_ = w.save() // without it, a later agent comes to the same verdict
 	}
 	if w.record.Finished {
 		return false

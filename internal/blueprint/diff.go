@@ -30,13 +30,16 @@ func Diff(old, next Version) []api.Change {
 		change := api.Change{Workload: name}
 		switch {
 		case !existed:
-			change.Action, change.Details = api.ActionCreate, []string{"count: " + after.Count.String()}
+			change.Action, change.Details = api.ActionCreate, []string{sizeOf(after)}
 		case !exists:
-			change.Action, change.Details = api.ActionDelete, []string{"count: " + before.Count.String()}
+			change.Action, change.Details = api.ActionDelete, []string{sizeOf(before)}
 		default:
+			if before.Stock != nil && after.Stock != nil {
+				before.Count = after.Count // it only repeats their ready
+			}
 			change.Action, change.Details = api.ActionUpdate, differences("", encode(before), encode(after))
 			for i, detail := range change.Details {
-				change.Details[i] = strings.TrimPrefix(detail, "batch.")
+				change.Details[i] = strings.TrimPrefix(strings.TrimPrefix(detail, "batch."), "stock.")
 			}
 			if was, is := old.Digests[name], next.Digests[name]; was != is && before.Image == after.Image {
 				change.Details = append(change.Details, fmt.Sprintf("image: %s moved from %.19s to %.19s", after.Image, was, is))
@@ -71,6 +74,13 @@ func Diff(old, next Version) []api.Change {
 		changes = append(changes, api.Change{Action: api.ActionUpdate, Details: details})
 	}
 	return changes
+}
+
+func sizeOf(workload api.Workload) string {
+	if workload.Stock != nil {
+		return "ready: " + workload.Count.String()
+	}
+	return "count: " + workload.Count.String()
 }
 
 // DiffTenancy lists what changes between two whole tenancies.

@@ -19,7 +19,8 @@ import (
 
 // foreignKeys maps what Compose, Kubernetes and Nomad call things to our keys.
 var foreignKeys = map[string][]string{
-	"replicas": {"count"}, "scale": {"count"}, "instances": {"count"},
+	"replicas": {"count", "ready"}, "count": {"ready"}, "min": {"ready"}, "warm": {"ready"}, "ttl": {"max_ttl"}, "schedule": {"timetable"},
+	"scale": {"count"}, "instances": {"count"},
 	"ports": {"publish", "port"}, "port": {"publish"}, "expose": {"publish"},
 	"environment": {"env"}, "args": {"command"}, "cmd": {"command"},
 	"depends_on": {"after"}, "healthcheck": {"health"}, "readinessProbe": {"health"},
@@ -58,21 +59,10 @@ func (v *value) blueprint() (b api.Blueprint) {
 				b.Jobs[entry.name] = entry.job()
 			}
 		},
-		"pools": nil, "volumes": nil, "assert": nil,
+		"pools":   func(v *value) { b.Pools = mapOf(v, "a mapping from names to pools", (*value).pool) },
+		"volumes": nil, "assert": nil,
 	})
-	v.d.excuse(v.children["pools"])
 	return b
-}
-
-// excuse lets after lists and rules name the workloads of a section that was refused as a whole.
-func (d *decoder) excuse(section *value) {
-	if section == nil || section.node.Kind != yaml.MappingNode {
-		return
-	}
-	section.standsFor(d.root, "services")
-	for _, workload := range section.entries("") {
-		workload.standsFor(d.root.children["services"], workload.name)
-	}
 }
 
 func (v *value) service() (s api.Service) {
@@ -98,6 +88,36 @@ func (v *value) job() (j api.Job) {
 		"schedule":    nil, "timezone": nil,
 	}))
 	return j
+}
+
+func (v *value) pool() (p api.Pool) {
+	v.object("a pool, like {image: builder, ready: 4}", joined(templateKeys(&p.Template), needKeys(&p.Template), placementKeys(&p.Placement), keys{
+		"after":           func(v *value) { p.After = v.texts() },
+		"prepare":         func(v *value) { p.Prepare = v.arguments() },
+		"prepare_timeout": func(v *value) { p.PrepareTimeout = positive(v, v.duration()) },
+		"ready":           func(v *value) { p.Ready = new(v.integer()) },
+		"max_ready":       func(v *value) { p.MaxReady = positive(v, v.integer()) },
+		"timetable":       func(v *value) { p.Timetable = listOf(v, (*value).period) },
+		"timezone":        func(v *value) { p.Timezone = v.text() },
+		"max":             func(v *value) { p.Max = positive(v, v.integer()) },
+		"max_starting":    func(v *value) { p.MaxStarting = positive(v, v.integer()) },
+		"max_age":         func(v *value) { p.MaxAge = positive(v, v.duration()) },
+		"max_ttl":         func(v *value) { p.MaxTTL = positive(v, v.duration()) },
+	}))
+	return p
+}
+
+func (v *value) period() (p api.Period) {
+	v.object(`a period, like {days: mon-fri, from: "08:00", to: "18:00", ready: 10}`, keys{
+		"days":  func(v *value) { p.Days = v.texts() },
+		"from":  func(v *value) { p.From = v.text() },
+		"to":    func(v *value) { p.To = v.text() },
+		"ready": func(v *value) { p.Ready = v.integer() },
+	})
+	if v.node.Kind == yaml.MappingNode && v.children["ready"] == nil && !v.lost([]string{"ready"}) {
+		v.fail(`the period has no "ready"; say how many idle instances to keep in it`)
+	}
+	return p
 }
 
 func joined(parts ...keys) keys {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/hostler/hostler/internal/ci"
+
 	"github.com/spf13/cobra"
 
 	"github.com/hostler/hostler/api"
@@ -49,6 +51,9 @@ type app struct {
 func Main(args []string) int {
 	if status, ran := machine.RunInternal(args); ran {
 		return status
+	}
+	if len(args) == 0 && os.Getenv(ci.GARMVariable) != "" {
+		return untilSignalled(ci.GARM)
 	}
 	a := &app{format: formatText}
 	root := a.root()
@@ -104,6 +109,7 @@ func (a *app) root() *cobra.Command {
 	section("This machine", a.up(), a.down(), a.doctor())
 	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart(), a.reach())
 	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward())
+	section("Leases", a.lease(), a.renew(), a.hold(), a.release(), a.pool(), a.gitlab())
 	section("The cluster", a.node(), a.tenantCommands(), a.partition(), a.rebalance(), a.network(), a.events(), a.image(), a.operation(), a.simulate(), a.version())
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {

@@ -37,7 +37,7 @@ func (a *app) completeRefs(depth int) cobra.CompletionFunc {
 				if depth >= 1 {
 					refs = append(refs, blueprint.Name+"/"+name)
 				}
-				for index := 0; depth >= 2 && index < max(service.Replicas(), blueprint.Services[name].Count); index++ {
+				for index := 0; depth >= 2 && service.Stock == nil && index < max(service.Replicas(), blueprint.Services[name].Count); index++ {
 					refs = append(refs, blueprint.Name+"/"+api.InstanceName(name, index))
 				}
 			}

@@ -58,15 +58,26 @@ func (c console) join(ctx context.Context, session *client.Session) error {
 	defer signal.Stop(signals)
 	go passSignals(ctx, signals, session, leave)
 	end, err := session.Run(ctx, stdin, os.Stdout, os.Stderr)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	return exitOf(end)
+}
+
+func exitOf(end api.SessionEnd) error {
+	switch {
 	case end.Error != "":
 		return &exit{end.Code, errors.New(end.Error)}
 	case end.Code != 0:
 		return &exit{status: end.Code}
 	}
 	return nil
+}
+
+// exitBy returns the status that a shell reports for a program which a signal has ended.
+func exitBy(received os.Signal) error {
+	number, _ := received.(syscall.Signal)
+	return &exit{status: 128 + int(number)}
 }
 
 // passSignals gives the command the first signal. At the second it leaves, which kills the command.
@@ -80,7 +91,7 @@ func passSignals(ctx context.Context, signals <-chan os.Signal, session *client.
 			if first {
 				_ = session.Signal(ctx, api.SignalName(int(number)))
 			} else {
-				leave(&exit{status: 128 + int(number)})
+				leave(exitBy(received))
 			}
 		}
 	}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostler/hostler/client"
-	"github.com/hostler/hostler/internal/tarcopy"
 )
 
 // splitPlace reads REF:PATH. The ref is empty for a local path, which can always be written as ./PATH.
@@ -44,36 +42,9 @@ func (a *app) cp() *cobra.Command {
 				if _, err := os.Stat(from); err != nil {
 					return badInput(err)
 				}
-				return sendPacked(func(w io.Writer) error { return tarcopy.Pack(w, from) },
-					func(archive io.Reader) error { return c.Upload(ctx, instance.ID, to, archive) })
+				return c.Put(ctx, instance.ID, from, to)
 			}
-			archive, err := c.Download(ctx, instance.ID, from)
-			if err != nil {
-				return err
-			}
-			defer archive.Close()
-			return tarcopy.Receive(archive, from, to)
+			return c.Get(ctx, instance.ID, from, to)
 		}),
 	}
-}
-
-// sendPacked sends an archive as it is made. A failure to make it is the cause of any failure to send it.
-func sendPacked(pack func(io.Writer) error, send func(io.Reader) error) error {
-	reader, writer := io.Pipe()
-	defer reader.Close()
-	failed := make(chan error, 1)
-	go func() {
-		err := pack(writer)
-		failed <- err
-		writer.CloseWithError(err)
-	}()
-	err := send(reader)
-	select {
-	case cause := <-failed:
-		if cause != nil {
-			return cause
-		}
-	default:
-	}
-	return err
 }

@@ -82,7 +82,7 @@ func (a *app) importImage(ctx context.Context, c *client.Client, args []string) 
 		isDir = err == nil && info.IsDir()
 	}
 	var image api.Image
-	err := sendPacked(func(w io.Writer) error {
+	err := tarcopy.Send(func(w io.Writer) error {
 		if isDir {
 			return tarcopy.PackRoot(w, path)
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -34,6 +35,8 @@ func pickInstance(ctx context.Context, c *client.Client, ref string) (api.Instan
 		return api.Instance{}, err
 	case len(instances) == 0:
 		return api.Instance{}, fmt.Errorf("%s has no instances; scale it up first", ref)
+	case api.IsLeaseID(localRef(ref)):
+		return instances[0], nil
 	case instances[0].Workload != instances[len(instances)-1].Workload:
 		return api.Instance{}, badInputf("%s has several workloads; name one, like %s/%s", ref, instances[0].Blueprint, instances[0].Workload)
 	}
@@ -58,7 +61,7 @@ func (a *app) ps() *cobra.Command {
 					ports = append(ports, strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%s:%d:%d/%s", p.Address, p.Port, p.To, p.Protocol), ":"), "/tcp"))
 				}
 				ready := map[bool]string{true: "yes", false: "no"}[i.Ready]
-				return []string{i.Name, i.ID, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), i.Reason}
+				return []string{i.Name, i.ID, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), cmp.Or(i.Reason, i.Lease)}
 			})
 		}),
 	}
@@ -80,10 +83,24 @@ type inspectedJob struct {
 	Instances []api.Instance `json:"instances"`
 }
 
+// An inspectedPool is what inspect prints of a pool.
+type inspectedPool struct {
+	api.PoolStatus
+	Spec      api.Pool       `json:"spec"`
+	Instances []api.Instance `json:"instances"`
+}
+
 func (a *app) inspect() *cobra.Command {
 	return &cobra.Command{
-		Use: "inspect REF", Short: "Print all that is known of a blueprint, a workload or an instance", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+		Use: "inspect REF", Short: "Print all that is known of a blueprint, a workload, an instance or a lease", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if api.IsLeaseID(args[0]) {
+				lease, err := c.GetLease(ctx, args[0])
+				if err != nil {
+					return err
+				}
+				return showDocument(a, lease)
+			}
 			instances, err := c.Instances(ctx, args[0])
 			if err != nil {
 				return err
@@ -106,6 +123,9 @@ func (a *app) inspect() *cobra.Command {
 			if service == "" {
 				return showDocument(a, applied)
 			}
+			if pool, isPool := applied.Spec.Pools[service]; isPool {
+				return showDocument(a, inspectedPool{applied.Pools[service], pool, instances})
+			}
 			if job, isJob := applied.Spec.Jobs[service]; isJob {
 				return showDocument(a, inspectedJob{name + "/" + service, applied.Jobs[service], job, instances})
 			}
@@ -116,7 +136,7 @@ func (a *app) inspect() *cobra.Command {
 
 func (a *app) why() *cobra.Command {
 	return &cobra.Command{
-		Use: "why REF", Short: "Explain the state of a blueprint, a workload or an instance", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+		Use: "why REF", Short: "Explain the state of a blueprint, a workload, an instance or a lease", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			explanation, err := c.Why(ctx, args[0])
 			if err != nil {

@@ -63,7 +63,7 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 		service := state.Service{
 			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Port: listensOn(spec.Service), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
-			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch,
+			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock,
 		}
 		old := state.Services.Get(tx.View, service.Key())
 		var was state.Service
@@ -71,7 +71,9 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 			was = *old
 		}
 		var err error
-		if service.Interfaces, err = interfacesFor(tx, service.Tenant, spec.Template, servicePool, was.Interfaces); err == nil {
+		if spec.Stock != nil {
+			asPool(tx.View, &service, was, blueprint)
+		} else if service.Interfaces, err = interfacesFor(tx, service.Tenant, spec.Template, servicePool, was.Interfaces); err == nil {
 			service.Floating, err = floatingFor(tx, service.Tenant, spec.Service, was.Floating)
 		}
 		if service.Blocked = was.Blocked; err != nil {
@@ -97,6 +99,20 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 		}
 	}
 	return nil
+}
+
+// asPool completes the record of a pool. One whose new image is not there yet goes on as it was.
+func asPool(v *store.View, pool *state.Service, was state.Service, blueprint *state.Blueprint) {
+	name := pool.Workload.Workload
+	pool.Pool, pool.Count, pool.Demand = true, 0, was.Demand
+	for _, network := range blueprint.Spec.Pools[name].NetworkNames() {
+		pool.Interfaces = append(pool.Interfaces, link.Interface{Network: link.NetworkKey(pool.Tenant, network)})
+	}
+	if image := blueprint.Spec.Pools[name].Image; image != "" && blueprint.Images[name].Digest == "" {
+		if pool.Awaited = image; was.Stock != nil && !was.Deleting && state.Templates.Get(v, was.Template).Image.Digest != "" {
+			pool.Template = was.Template
+		}
+	}
 }
 
 // listensOn returns a port that a service's own keys name, or 0.

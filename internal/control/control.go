@@ -32,7 +32,9 @@ type Controller struct {
 	config Config
 	bell   wake.Bell
 
-	blueprints, services, placement, departures, nodes, networks, operations, reboots, history loop
+	blueprints, leases, waiters, services, placement, departures, nodes, networks, operations, reboots, history loop
+	elected                                                                                                     time.Time
+	callers                                                                                                     callers
 
 	// The rest is used only inside transactions, which run one at a time.
 
@@ -45,6 +47,10 @@ type Controller struct {
 	// mirror is reached through scheduling, and decided is what of its last pass is still to be stored.
 	mirror  *mirror
 	decided schedule.Outcome
+	// pools is by key, and waits by lease.
+	pools       map[string]*poolMemory
+	waits       map[string]wait
+	lastArrival time.Time
 }
 
 // A loop reconciles one key at a time. A step that fills its transaction simply
@@ -64,11 +70,14 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c := &Controller{
 		store: s, config: config, bell: wake.NewBell(),
 		connected: map[string]bool{}, silences: map[string]silence{}, images: map[string][]string{},
+		elected: now(), callers: callers{bells: map[string][]wake.Bell{}, departed: map[string]time.Time{}}, pools: map[string]*poolMemory{},
 	}
 	newLoop := func(name string, step func(*store.Tx, string) error) loop {
 		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}}
 	}
 	c.blueprints = newLoop("blueprints", c.expandBlueprint)
+	c.leases = newLoop("leases", c.watchLease)
+	c.waiters = newLoop("waiters", c.serveWaiters)
 	c.services = newLoop("services", c.reconcileService)
 	c.placement = newLoop("placement", c.placePending)
 	c.departures = newLoop("departures", releaseWithdrawn)
@@ -76,7 +85,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c.nodes = newLoop("nodes", c.judgeNode)
 	c.operations = newLoop("operations", c.advanceOperations)
 	c.reboots = newLoop("reboots", c.advanceReboots)
-	c.history = newLoop("history", pruneHistory)
+	c.history = newLoop("history", c.pruneHistory)
 	s.Read(func(v *store.View) {
 		for _, event := range state.Events.All(v) {
 			c.lastEvent = event.Sequence
@@ -98,7 +107,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-c.bell:
 		}
-		for _, l := range []*loop{&c.blueprints, &c.services, &c.placement, &c.departures, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
+		for _, l := range []*loop{&c.blueprints, &c.leases, &c.waiters, &c.services, &c.placement, &c.departures, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
 			if err := c.drain(ctx, l); err != nil {
 				return err
 			}
@@ -133,6 +142,25 @@ func (c *Controller) drain(ctx context.Context, l *loop) error {
 func (l *loop) wakeIn(key string, delay time.Duration) {
 	l.cancelAlarm(key)
 	l.alarms[key] = time.AfterFunc(delay, func() { l.queue.Add(key) })
+}
+
+// An alarm is the soonest time at which a step will have something to do by the clock alone.
+type alarm struct{ at time.Time }
+
+// due reports whether a time has come, and else notes it.
+func (a *alarm) due(at time.Time) bool {
+	if at.After(time.Now()) && (a.at.IsZero() || at.Before(a.at)) {
+		a.at = at
+	}
+	return !at.After(time.Now())
+}
+
+// set makes an alarm the key's only one.
+func (l *loop) set(key string, a alarm) {
+	if l.cancelAlarm(key); !a.at.IsZero() {
+		// Timers do not follow a clock that is set, so a long wait is taken in parts.
+		l.wakeIn(key, min(time.Until(a.at)+time.Millisecond, 10*time.Minute))
+	}
 }
 
 func (l *loop) cancelAlarm(key string) {

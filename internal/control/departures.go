@@ -28,7 +28,7 @@ func behind(v *store.View, generation int64) *state.Node {
 // withdrawn returns an instance that is about to be stopped or restarted. If other
 // nodes send it traffic, its own is not told until they have ceased to.
 func withdrawn(tx *store.Tx, instance state.Instance) state.Instance {
-	if instance.Ready() && state.Nodes.Len(tx.View) > 1 {
+	if instance.IsBalanced() && state.Nodes.Len(tx.View) > 1 {
 		instance.Withdrawing, instance.NetworkGeneration = true, nextGeneration(tx)
 	}
 	return instance

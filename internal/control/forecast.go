@@ -33,7 +33,9 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 		name := instance.Workload.Workload
 		spec, wanted := workloads[name]
 		switch {
-		case instance.Leaving:
+		case instance.Leaving, instance.Lease != "" && spec.Stock != nil:
+		case instance.Pooled:
+			f.Remove(instance.ID)
 		case wanted && instance.Node != "" && !instance.Stop && (instance.Index < spec.Replicas() || spec.IsPerNode()) && instance.Template == next.Templates[name]:
 			staying[instance.Name()], staying[name+"@"+instance.Pinned] = true, true
 			f.kept[name] = append(f.kept[name], instance.ID)

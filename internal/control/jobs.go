@@ -42,8 +42,7 @@ type jobPass struct {
 	// finished holds the instances that are kept for their logs, and former the last one of each index that has no holder.
 	finished []*state.Instance
 	former   map[int]*state.Instance
-	// next is when something is due by the clock alone.
-	next time.Time
+	alarm
 }
 
 // reconcileJob counts the instances that have ended, starts the indexes that are due, and prunes.
@@ -60,16 +59,7 @@ func (p *jobPass) reconcile(instances []*state.Instance) {
 	}
 	p.fill()
 	p.prune()
-	if p.c.services.cancelAlarm(p.service.Key()); !p.next.IsZero() {
-		p.c.services.wakeIn(p.service.Key(), time.Until(p.next))
-	}
-}
-
-func (p *jobPass) due(at time.Time) bool {
-	if at.After(time.Now()) && (p.next.IsZero() || at.Before(p.next)) {
-		p.next = at
-	}
-	return !at.After(time.Now())
+	p.c.services.set(p.service.Key(), p.alarm)
 }
 
 func (p *jobPass) visit(instance *state.Instance) {

@@ -22,6 +22,8 @@ type mirror struct {
 	requests map[string]map[variant]*schedule.Request
 	// unaddressed holds the instances for which there was no address. They are left out until one may be free.
 	unaddressed map[string]bool
+	// claims holds, by instance, those of the leases that wait.
+	claims map[string]claim
 }
 
 // A variant is what can differ between the requests of one workload's instances.
@@ -110,7 +112,7 @@ type demand struct {
 
 func demandOf(service *state.Service) demand {
 	d := demand{template: service.Template, run: service.Progress.Run, avoid: service.Avoid, arrival: service.Arrival}
-	d.Placement, d.Batch, d.Count = service.Placement, service.Batch, new(api.Count(service.Count))
+	d.Placement, d.Batch, d.Stock, d.Count = service.Placement, service.Batch, service.Stock, new(api.Count(service.Count))
 	if service.PerNode {
 		d.Count = new(api.PerNode)
 	}
@@ -135,7 +137,18 @@ func (m *mirror) requestOf(v *store.View, instance *state.Instance) *schedule.Re
 		}
 		m.requests[key][kind] = request
 	}
-	return m.requests[key][kind]
+	k, claimed := m.claims[instance.ID]
+	if instance.Lease != "" {
+		k, claimed = claim{tenant: instance.Holder, priority: instance.Priority}, true
+	}
+	if !claimed {
+		return m.requests[key][kind]
+	}
+	request := *m.requests[key][kind]
+	if request.Duration, request.Spare = k.duration, instance.Lease == ""; !k.weak {
+		request.Tenant, request.Priority, request.Arrival, request.Warm, request.Ends = k.tenant, k.priority, k.arrival, false, true
+	}
+	return &request
 }
 
 func (d demand) request(workload link.Workload, template *state.Template) *schedule.Request {
@@ -148,6 +161,9 @@ func (d demand) request(workload link.Workload, template *state.Template) *sched
 	request.Arrival, request.Preemptible = d.arrival, d.IsPreemptible()
 	if template.Image.Architectures != "" {
 		request.Architectures = strings.Split(template.Image.Architectures, ",")
+	}
+	if d.Stock != nil {
+		request.Pack, request.Warm, request.Spare = true, true, true
 	}
 	if d.Batch != nil {
 		if request.Pack, request.Ends = true, true; d.Batch.Gang {

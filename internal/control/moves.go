@@ -114,6 +114,10 @@ func (c *Controller) assessMove(v *store.View, s *serviceProgress, instance *sta
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is stopping"))
 	case service == nil:
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "belongs to a `hostler run`, which cannot move"))
+	case instance.Lease != "":
+		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is leased, and stays until %s ends", instance.Lease))
+	case instance.Pooled:
+		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is being removed"))
 	case instance.Job:
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is a job that is not preemptible, and may finish first"))
 	case !instance.Leaving && service.Blocked != "":

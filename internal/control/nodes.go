@@ -181,11 +181,14 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.refused", instance.Node+" cannot start it, so it goes to another node if there is one")
 	}
 	observed := *instance
-	if status.Ready && !was.Ready && !instance.Withdrawing && state.Nodes.Len(tx.View) > 1 {
+	if status.Ready && !was.Ready && !instance.Withdrawing && !instance.Pooled && state.Nodes.Len(tx.View) > 1 {
 		observed.NetworkGeneration = nextGeneration(tx)
 	}
 	observed.Status, observed.Served = status, instance.Served || status.Ready
-	if instance.Job && observed.Heard() && status.State.Finished() && instance.Ended.IsZero() {
+	if instance.Pooled && observed.Served && !instance.Served {
+		c.noteReady(tx, &observed)
+	}
+	if (instance.Job || instance.Pooled) && observed.Heard() && status.State.Finished() && instance.Ended.IsZero() {
 		observed.Ended = now()
 	}
 	observed.Stop = instance.Stop || instance.Attached && status.State.Finished()

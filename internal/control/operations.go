@@ -158,6 +158,9 @@ func (c *Controller) assessService(v *store.View, service *state.Service, bluepr
 	if service.Batch != nil {
 		return c.assessJob(v, service)
 	}
+	if service.Stock != nil {
+		return c.assessPool(v, service, blueprint)
+	}
 	s.step = api.Step{Workload: service.Workload.Workload, Count: service.Count}
 	instances := state.ByName(state.InstancesByWorkload.Find(v, service.Key()))
 	instances = slices.DeleteFunc(instances, func(instance *state.Instance) bool {

@@ -74,6 +74,9 @@ func (c *Controller) placePending(tx *store.Tx, _ string) error {
 		for ; len(d.Stuck) > 0 && !tx.Full(); d.Stuck = d.Stuck[1:] {
 			if instance, why := state.Instances.Get(tx.View, d.Stuck[0].ID), m.Reason(d.Stuck[0].ID, now()); instance != nil && why.Text != "" {
 				c.instanceEvent(tx, instance, api.SeverityWarning, "instance.pending", why.Text)
+				if instance.Pooled { // it may make room itself, or its leases fall back
+					c.services.queue.Add(instance.WorkloadKey())
+				}
 			}
 		}
 		if m.Changed() && !nodesAreReturning(tx.View) {

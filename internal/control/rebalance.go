@@ -59,13 +59,13 @@ func clearanceFor(v *store.View, tenant string, request api.RebalanceRequest) (a
 	instances, err := instancesFor(v, tenant, request)
 	unrest := map[string]string{}
 	for _, instance := range instances {
-		if !instance.HoldsRoom() || instance.Stop || instance.Pinned != "" || instance.Status.State.Finished() {
+		if !instance.HoldsRoom() || instance.Stop || instance.Pinned != "" || instance.Status.State.Finished() || instance.IsIdle() {
 			continue
 		}
 		key := instance.WorkloadKey()
 		service := state.Services.Get(v, key)
-		if instance.Job || service == nil {
-			ask.Stuck[instance.ID] = "is a job or a run, and those never move"
+		if instance.Job || instance.Pooled || service == nil {
+			ask.Stuck[instance.ID] = "is a job, a run or leased, and those never move"
 			continue
 		}
 		if _, known := unrest[key]; !known {
@@ -98,8 +98,8 @@ func instancesFor(v *store.View, tenant string, request api.RebalanceRequest) ([
 	if target.Instance != nil {
 		return nil, api.Problemf(http.StatusUnprocessableEntity, "%s is one instance; name a blueprint or a service, like %s", target.Name(), target.Workload.Name())
 	}
-	if service := state.Services.Get(v, target.WorkloadKey()); service != nil && (service.Batch != nil || service.PerNode) {
-		return nil, api.Problemf(http.StatusUnprocessableEntity, "%s is a job or runs per node, and those never move; name another service, or the blueprint", target.Name())
+	if service := state.Services.Get(v, target.WorkloadKey()); service != nil && (service.Batch != nil || service.Stock != nil || service.PerNode) {
+		return nil, api.Problemf(http.StatusUnprocessableEntity, "%s is a job or a pool, or runs per node, and those never move; name another service, or the blueprint", target.Name())
 	}
 	return target.Instances(v), nil
 }

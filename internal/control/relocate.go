@@ -230,7 +230,7 @@ func assessRebalance(v *store.View, operation *state.Operation) (p progress) {
 	}
 	if frees := operation.Rebalance.Frees; frees != "" && p.waiting.cause == "" {
 		for _, instance := range state.InstancesByNode.Find(v, frees) {
-			if instance.HoldsRoom() && !instance.Stop && instance.Pinned == "" && !instance.Status.State.Finished() {
+			if instance.HoldsRoom() && !instance.Stop && instance.Pinned == "" && !instance.IsIdle() && !instance.Status.State.Finished() {
 				p.failure = cmp.Or(p.failure, obstacle{cause: instance.Name() + " has come to " + frees + " meanwhile; free it again"})
 			}
 		}

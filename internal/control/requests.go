@@ -105,7 +105,7 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 			}
 			c.event(tx, api.Event{Code: "blueprint.applied", Tenant: request.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied", next.Version)})
 		case slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed),
-			slices.ContainsFunc(state.ServicesByBlueprint.Find(tx.View, next.Key()), func(job *state.Service) bool { return len(job.Progress.Failed) > 0 }):
+			slices.ContainsFunc(state.ServicesByBlueprint.Find(tx.View, next.Key()), func(job *state.Service) bool { return len(job.Progress.Failed) > 0 || job.Trouble.Reason != "" }):
 			putBlueprint(tx, next)
 		}
 		return nil
@@ -113,7 +113,7 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 }
 
 func hasFailed(instance *state.Instance) bool {
-	return !instance.Job && (instance.Failing() || instance.Status.Next.Error != "")
+	return !instance.Job && !instance.Pooled && (instance.Failing() || instance.Status.Next.Error != "")
 }
 
 // resolve finds a request's target and its blueprint, and makes them the operation's subject.
@@ -121,6 +121,9 @@ func resolve(v *store.View, operation *state.Operation, ref string) (state.Targe
 	target, err := state.Resolve(v, operation.Tenant, ref)
 	if err != nil {
 		return target, state.Blueprint{}, err
+	}
+	if target.Lease != nil || target.Instance != nil && target.Instance.Pooled {
+		return target, state.Blueprint{}, api.Problemf(http.StatusUnprocessableEntity, "%s belongs to the pool %s; name that, or end a lease with `hostler release`", target.Name(), target.Workload.Name())
 	}
 	operation.Tenant, operation.Blueprint, operation.Workload = target.Tenant, target.Blueprint, target.Workload.Workload
 	operation.Target = target.Name()

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"reflect"
 
+	"github.com/hostler/hostler/api"
+
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -27,6 +29,10 @@ func (c *Controller) route(v *store.View, changes store.Changes) {
 	}
 	for range state.Tenancies.Changed(changes) {
 		roomFreed = true
+		c.wakePools(v)
+	}
+	if c.routeLeases(changes); roomFreed || nodesReported {
+		c.wakeWaiters(v)
 	}
 	if roomFreed || nodesChanged {
 		for _, service := range state.ServicesBlocked.Find(v, state.Yes) {
@@ -48,6 +54,19 @@ func (c *Controller) route(v *store.View, changes store.Changes) {
 	}
 	if historyIsLong(v) {
 		c.history.queue.Add(everything)
+	}
+}
+
+func (c *Controller) routeLeases(changes store.Changes) {
+	for before, after := range state.Leases.Changed(changes) {
+		id := cmp.Or(after, before).ID
+		if after != nil && !after.State.Ended() || before != nil && !before.State.Ended() {
+			c.leases.queue.Add(id)
+		}
+		if before != nil && before.State == api.LeaseWaiting {
+			c.callers.ring(id)
+			c.waiters.queue.Add(everything) // its claims are to be dropped, even if it was the last
+		}
 	}
 }
 
@@ -104,6 +123,7 @@ func (c *Controller) routeBlueprints(v *store.View, changes store.Changes) {
 	}
 	for before, after := range state.Services.Changed(changes) {
 		c.wakeService(cmp.Or(after, before))
+		c.wakeWaiters(v)
 		c.wakeNetworks(cmp.Or(before, after).Networks())
 		if c.wakeDrains(v); after == nil {
 			c.blueprints.queue.Add(before.BlueprintKey())
@@ -121,6 +141,9 @@ func (c *Controller) routeInstances(v *store.View, changes store.Changes) (chang
 	for before, after := range state.Instances.Changed(changes) {
 		instance := cmp.Or(after, before)
 		c.wakeServicesOf(v, []*state.Instance{instance})
+		if instance.Lease != "" {
+			c.leases.queue.Add(instance.Lease)
+		}
 		if changed = true; after == nil || after.Lost || before != nil && before.HoldsRoom() && !after.HoldsRoom() {
 			roomFreed = true
 			c.wakeNetworks(instance.Networks())
@@ -136,7 +159,7 @@ func (c *Controller) routeInstances(v *store.View, changes store.Changes) (chang
 func (c *Controller) routeNodes(v *store.View, changes store.Changes) (changed, reported bool) {
 	for before, after := range state.Nodes.Changed(changes) {
 		if reported = true; before == nil || after == nil || !reflect.DeepEqual(NodeOf(before), NodeOf(after)) || before.State != after.State ||
-			before.Draining != after.Draining || before.Removed != after.Removed || before.PoweredOff != after.PoweredOff {
+			before.Draining != after.Draining || before.Removed != after.Removed || before.PoweredOff != after.PoweredOff || before.Frozen != after.Frozen {
 			changed = true
 			c.wakeServicesOf(v, state.InstancesByNode.Find(v, cmp.Or(after, before).Name))
 		}

@@ -36,7 +36,9 @@ func Scenario(v *store.View) api.Scenario {
 	}
 	arrivals := map[string]arrival{}
 	for _, service := range state.Services.All(v) {
-		if !service.Deleting {
+		if service.Stock != nil && !service.Deleting {
+			arrivals[service.Key()] = arrival{service.Arrival, workOfPool(v, service)}
+		} else if !service.Deleting {
 			arrivals[service.Key()] = arrival{service.Arrival, workOfService(v, service)}
 		}
 	}
@@ -74,6 +76,25 @@ func workOfService(v *store.View, service *state.Service) (work []api.ScenarioWo
 		present.Count = new(api.PerNode)
 	}
 	return append(work, present)
+}
+
+// workOfPool has an entry for the idle instances, and one for each that is leased.
+func workOfPool(v *store.View, pool *state.Service) (work []api.ScenarioWork) {
+	d := demandOf(pool)
+	var idle []api.Placed
+	for _, instance := range state.ByName(state.InstancesByWorkload.Find(v, pool.Key())) {
+		at := placeOf(v, instance)
+		if lease := state.Leases.Get(v, instance.Lease); lease != nil && at != nil {
+			leased := d.work(instance.Workload, state.Templates.Get(v, instance.Template), at, 0)
+			leased.Name, leased.Tenant, leased.Priority, leased.Service, leased.Near = instance.Name(), lease.Tenant, &lease.Priority, false, nil
+			work = append(work, leased)
+		} else if instance.Template == pool.Template {
+			idle = append(idle, at...)
+		}
+	}
+	warm := d.work(pool.Workload, state.Templates.Get(v, pool.Template), idle, max(stockOf(v, pool).target()-len(idle), 0))
+	warm.Service, warm.Warm = false, true
+	return append(work, warm)
 }
 
 func workOfRun(v *store.View, instance *state.Instance) api.ScenarioWork {

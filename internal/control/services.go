@@ -22,9 +22,9 @@ func (c *Controller) reconcileService(tx *store.Tx, key string) error {
 	if blueprint == nil || !expanded(tx.View, blueprint) {
 		return nil // its rules and the services that it waits for may not be stored yet
 	}
-	instances := state.ByName(state.InstancesByWorkload.Find(tx.View, key))
 	// The record of a lost instance outlasts its service, for it holds an address that may still be in use.
-	if service.Deleting && !slices.ContainsFunc(instances, func(i *state.Instance) bool { return !i.Lost }) {
+	if service.Deleting && !slices.ContainsFunc(state.InstancesByWorkload.Find(tx.View, key), func(i *state.Instance) bool { return !i.Lost }) {
+		delete(c.pools, key)
 		state.Services.Delete(tx, key)
 		releaseTemplate(tx, service.Template)
 		return nil
@@ -32,6 +32,11 @@ func (c *Controller) reconcileService(tx *store.Tx, key string) error {
 	if service.Deleting && hasLeavingDependents(tx.View, service) {
 		return nil // they may need it while they stop
 	}
+	if service.Stock != nil {
+		c.tendPool(tx, service)
+		return nil
+	}
+	instances := state.ByName(state.InstancesByWorkload.Find(tx.View, key))
 	p := pass{c: c, tx: tx, service: *service, blueprint: blueprint, waiting: waitingFor(tx.View, service), holders: map[int]*state.Instance{}}
 	if service.Batch != nil {
 		job := jobPass{pass: p, former: map[int]*state.Instance{}}

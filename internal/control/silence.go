@@ -109,6 +109,8 @@ func (c *Controller) lostTogether(v *store.View, name string) (lost, of int) {
 func patienceFor(v *store.View, instance *state.Instance, node *state.Node) time.Duration {
 	spec := state.Templates.Get(v, instance.Template).Spec
 	switch grace := spec.Grace(); {
+	case instance.IsIdle() && !node.Removed:
+		return min(grace, unstartedAfter)
 	case spec.Exclusive && !node.PoweredOff:
 		return grace + grace/50 + fenceMargin
 	case node.Removed:
@@ -133,10 +135,11 @@ func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.
 	}
 	if !instance.Stop {
 		// Giving up costs the instance its files, so it waits until that gains something.
-		if instance.Leaving || !instance.HoldsRoom() || instance.Heard() && instance.Status.State.Finished() || !instance.Job && !hasRoomElsewhere() {
+		if instance.Leaving || !instance.HoldsRoom() || instance.Heard() && instance.Status.State.Finished() || !instance.Job && !instance.Pooled && !hasRoomElsewhere() {
 			return
 		}
-		c.instanceEvent(tx, &instance, api.SeverityWarning, "instance.lost", "is placed elsewhere, because "+node.Name+" is silent")
+		fate := map[bool]string{false: "is placed elsewhere", true: "is given up"}[instance.Pooled]
+		c.instanceEvent(tx, &instance, api.SeverityWarning, "instance.lost", fate+", because "+node.Name+" is silent")
 	}
 	instance.Stop, instance.Leaving, instance.Lost, instance.Withdrawing = true, true, true, false
 	state.Instances.Put(tx, instance)

@@ -116,6 +116,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "blueprints"
 		case slices.ContainsFunc(state.Instances.All(v), func(i *state.Instance) bool { return i.Tenant == name }):
 			owned = "instances"
+		case state.LeasesOpen.Count(v, name) > 0:
+			owned = "leases"
 		case slices.ContainsFunc(state.Networks.All(v), func(n *state.Network) bool { return n.Tenant == name }):
 			owned = "networks"
 		case slices.ContainsFunc(state.Images.All(v), func(i *state.Image) bool { return i.Tenant == name }):

@@ -37,7 +37,10 @@ type world struct {
 	// nodes holds those that are connected.
 	nodes []string
 	*Controller
+	term   context.Context
 	depose func()
+	// broken is a node on which every instance fails.
+	broken string
 	// describe, if it is set, adds to what a node says of itself.
 	describe func(node string, machine *link.Machine)
 
@@ -75,9 +78,9 @@ func (w *world) fault(format string, args ...any) {
 // elect replaces the leader at whatever point it has reached.
 func (w *world) elect() {
 	w.depose()
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
 	var running sync.WaitGroup
-	w.depose = func() { cancel(); running.Wait() }
+	w.term, w.depose = ctx, func() { cancel(store.ErrStopped); running.Wait() }
 	tables, err := store.Open(ctx, state.Schema, &w.backend)
 	w.must(err)
 	tables.Watch(func(v *store.View, _ store.Changes) { w.audit(v) })
@@ -144,7 +147,17 @@ func (w *world) audit(v *store.View) {
 	}
 	for _, service := range state.Services.All(v) {
 		for _, i := range service.Addresses() {
-			own(state.AddressKey(i), service.Key())
+			if i.Address.IsValid() {
+				own(state.AddressKey(i), service.Key())
+			}
+		}
+	}
+	for _, lease := range state.Leases.All(v) {
+		for _, leased := range lease.Instances {
+			own("the use of "+leased.ID, lease.ID)
+			if instance := state.Instances.Get(v, leased.ID); instance != nil && (instance.Lease != lease.ID || lease.State.Ended() && !instance.Stop) {
+				w.fault("%s is %s, and its instance is %+v", lease.ID, lease.State, instance)
+			}
 		}
 	}
 	for _, node := range state.Nodes.All(v) {
@@ -161,7 +174,7 @@ func (w *world) act() (acted bool) {
 		report := link.Report{Instances: map[string]link.Status{}}
 		w.store.Read(func(v *store.View) {
 			for _, instance := range state.InstancesByNode.Find(v, node) {
-				fails := slices.Contains(state.Templates.Get(v, instance.Template).Spec.Command, "false")
+				fails := slices.Contains(state.Templates.Get(v, instance.Template).Spec.Command, "false") || node == w.broken
 				if (instance.Stop || !instance.Heard()) && !instance.Withdrawing {
 					report.Instances[instance.ID] = link.Status{Generation: instance.Generation, State: api.StateRunning, Ready: !fails, Failing: fails, Reason: "it fails", Gone: instance.Stop}
 				}

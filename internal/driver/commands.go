@@ -12,11 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// EndCommands kills and removes the commands that an earlier agent left in the instance, other than its main process.
+// attachedPrefix marks the directory of a command that is the agent's own child.
+const attachedPrefix = "command"
+
+// EndCommands kills and removes the attached commands that an earlier agent left in the instance, other than its main process.
 func (i Instance) EndCommands(main int) {
 	entries, _ := os.ReadDir(i.Dir)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), "command") {
+		if !strings.HasPrefix(entry.Name(), attachedPrefix) {
 			continue
 		}
 		command := Command{Dir: filepath.Join(i.Dir, entry.Name())}

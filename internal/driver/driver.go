@@ -26,13 +26,21 @@ type Driver interface {
 	// command that starts it. It is called again for each restart.
 	Start(instance Instance, spec Spec, mode Mode) (Command, error)
 	// Exec returns a command that runs beside the main process, whose ID is given.
-	Exec(instance Instance, pid int, request api.SessionStart) (Command, error)
+	Exec(instance Instance, pid int, request api.SessionStart, mode Mode) (Command, error)
+	// Give adds files to a running instance, for all the commands that follow. They belong to its user.
+	Give(instance Instance, pid int, files map[string]api.File) error
 	// Root returns the directory that is the instance's root, and the user that it runs as. The pid may be 0.
 	Root(instance Instance, pid int) (string, User, error)
 	// Ended tidies up after a run whose processes are all gone, and keeps its files. Start and Release do so too.
 	Ended(instance Instance) error
 	// Release undoes what Start did outside the instance's directory, and its mounts inside it.
 	Release(instance Instance) error
+}
+
+// An Anticipator is a driver whose Exec is slow enough to be worth beginning before the command is known.
+type Anticipator interface {
+	// Standby returns a detached command whose process reads a Command's Line from its input, and becomes that command.
+	Standby(instance Instance, pid int) (Command, error)
 }
 
 // An Instance is the places that the agent has made for one.
@@ -84,11 +92,17 @@ type Command struct {
 	Dir string
 	// Failure returns why the command could not start the process, or "".
 	Failure func() string
+	// Line, unless it is empty, is a shell command that has the same effect when a standby runs it.
+	Line string
 }
 
 // NewCommand returns a command with a directory of its own and no arguments yet.
-func NewCommand(instance Instance) (Command, error) {
-	dir, err := os.MkdirTemp(instance.Dir, "command")
+func NewCommand(instance Instance, mode Mode) (Command, error) {
+	prefix := attachedPrefix
+	if mode == Detached {
+		prefix = "launch"
+	}
+	dir, err := os.MkdirTemp(instance.Dir, prefix)
 	return Command{Dir: dir}, err
 }
 
@@ -147,10 +161,18 @@ func WriteFiles(instance Instance, spec Spec) ([]Bind, error) {
 		files["/etc/hostname"] = api.File{Text: spec.Hostname + "\n", Mode: "0644"}
 	}
 	maps.Copy(files, spec.Files)
-	var binds []Bind
+	binds, err := StageFiles(dir, files)
+	for i, bind := range binds {
+		_, declared := spec.Files[bind.Target]
+		binds[i].Writable = !declared
+	}
+	return binds, err
+}
+
+// StageFiles writes files into dir, and says where each belongs.
+func StageFiles(dir string, files map[string]api.File) (binds []Bind, err error) {
 	for i, target := range slices.Sorted(maps.Keys(files)) {
-		_, declared := spec.Files[target]
-		bind := Bind{Source: filepath.Join(dir, fmt.Sprint(i)), Target: target, Writable: !declared}
+		bind := Bind{Source: filepath.Join(dir, fmt.Sprint(i)), Target: target}
 		mode, err := api.ParseFileMode(files[target].Mode)
 		if err == nil {
 			err = os.WriteFile(bind.Source, files[target].Content(), 0o600)

@@ -67,6 +67,12 @@ func (r Root) read(name string) io.Reader {
 	return &content
 }
 
+// IsDir reports whether there is a directory of that name.
+func (r Root) IsDir(name string) bool {
+	file, info, err := r.locate(name)
+	return err == nil && file.Close() == nil && info.IsDir()
+}
+
 // User resolves USER or USER:GROUP against the root's own /etc/passwd and /etc/group. The default is root.
 func (r Root) User(spec string) (User, error) {
 	found, err := user.GetExecUser(spec, &user.ExecUser{Home: "/"}, r.read("/etc/passwd"), r.read("/etc/group"))

@@ -106,6 +106,8 @@ type Assignment struct {
 	Stop bool `json:"stop,omitempty"`
 	// Attached marks an instance that starts when a client attaches, and runs once.
 	Attached bool `json:"attached,omitempty"`
+	// Pooled marks a pool's instance, which starts once, and is in no balancer.
+	Pooled bool `json:"pooled,omitempty"`
 	// Next is the image of the instance's successor, to fetch while this one still serves.
 	Next Prefetch `json:"next,omitzero"`
 }

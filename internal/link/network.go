@@ -70,6 +70,8 @@ func FirstAddress(interfaces []Interface) string {
 // A Service is a workload as the network sees it.
 type Service struct {
 	Workload
+	// Pool says that it has networks and no address on them, and that no rule holds between its own instances.
+	Pool bool `json:"pool,omitempty"`
 	// Interfaces holds its balanced addresses.
 	Interfaces []Interface `json:"interfaces"`
 	// Floating holds the floating address of each index.
@@ -91,6 +93,9 @@ type Endpoint struct {
 	Exclusive bool `json:"-"`
 	// Leaving says that another instance has its index too.
 	Leaving bool `json:"leaving,omitempty"`
+	// Pooled says that the others of its workload are strangers. Those with the same Lease are not; it is set only if there are any.
+	Pooled bool   `json:"pooled,omitempty"`
+	Lease  string `json:"lease,omitempty"`
 }
 
 // A Policy is the traffic rules of one blueprint.

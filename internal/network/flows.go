@@ -76,6 +76,10 @@ func (l *layout) staleInside(f flow) bool {
 		})
 	case !isInstance:
 		return true
+	case known && sender.Lease != "" && sender.Lease == target.Lease:
+		return false
+	case known && target.Pooled && sender.Workload == target.Workload:
+		return true
 	case l.Range.Contains(to):
 		return !known || l.rules.Between(sender.WorkloadKey(), target.WorkloadKey(), port) == nil
 	}

@@ -81,6 +81,8 @@ type layout struct {
 	// members is by workload key.
 	members   map[string][]endpoint
 	byAddress map[netip.Addr]endpoint
+	// leases holds the addresses of each lease that has several instances.
+	leases    map[string][]netip.Addr
 	published []publication
 	// floating holds the floating addresses of this node's instances.
 	floating map[netip.Addr]endpoint
@@ -173,7 +175,7 @@ func (f *facts) layouts() (all []*layout) {
 func (f *facts) layout(key string) *layout {
 	l := &layout{
 		key: key, Network: f.Networks[key], facts: f,
-		members: map[string][]endpoint{}, byAddress: map[netip.Addr]endpoint{}, floating: map[netip.Addr]endpoint{},
+		members: map[string][]endpoint{}, byAddress: map[netip.Addr]endpoint{}, floating: map[netip.Addr]endpoint{}, leases: map[string][]netip.Addr{},
 	}
 	serving := map[netip.Addr]bool{}
 	for _, s := range f.Services {
@@ -188,6 +190,9 @@ func (f *facts) layout(key string) *layout {
 		if address := link.AddressOn(e.Interfaces, key); address.IsValid() {
 			member := endpoint{Endpoint: e, address: address, local: e.Node == f.Self, serving: serving[address]}
 			l.endpoints, l.members[e.WorkloadKey()], l.byAddress[address] = append(l.endpoints, member), append(l.members[e.WorkloadKey()], member), member
+			if e.Lease != "" {
+				l.leases[e.Lease] = append(l.leases[e.Lease], address)
+			}
 		}
 	}
 	for _, s := range f.Services {

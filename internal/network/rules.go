@@ -190,6 +190,7 @@ func (l *layout) addFiltering(t *table) {
 	for workload, members := range l.members {
 		name := "from-" + policy.Hash(workload)
 		c := t.chain(name, nil)
+		l.addStrangers(t, c, members)
 		for _, r := range l.rules.From[workload] {
 			if c.add(jump("rule-" + r.ID)); t.chains["rule-"+r.ID] == nil {
 				l.addRule(t, r, serviceAddresses)
@@ -199,9 +200,41 @@ func (l *layout) addFiltering(t *table) {
 			c.add(jump(addDropCounter(t, workload)))
 		}
 		for _, e := range members {
-			sources.put(name, e.address.AsSlice())
+			sources.put(l.addMates(t, e, name), e.address.AsSlice())
 		}
 	}
+}
+
+// addStrangers keeps a pool's instances apart, if a rule has the pool on both sides.
+func (l *layout) addStrangers(t *table, c *chain, members []endpoint) {
+	workload := members[0].WorkloadKey()
+	if !slices.ContainsFunc(l.rules.From[workload], func(r *policy.Rule) bool { return slices.Contains(r.To.Workloads, workload) }) {
+		return
+	}
+	var strangers []netip.Addr
+	for _, e := range members {
+		if e.Pooled {
+			strangers = append(strangers, e.address)
+		}
+	}
+	if len(strangers) > 0 {
+		name := "pool-" + policy.Hash(workload)
+		t.addressSet(name, strangers)
+		c.add(inSet(name, destination), drop)
+	}
+}
+
+// addMates returns the chain for an instance's connections: its workload's, after one that lets it reach the others of its lease.
+func (l *layout) addMates(t *table, e endpoint, ofWorkload string) string {
+	if e.Lease == "" {
+		return ofWorkload
+	}
+	mates, name := "lease-"+policy.Hash(e.Lease), "lease-"+policy.Hash(e.Lease+ofWorkload)
+	if t.chains[name] == nil {
+		t.addressSet(mates, l.leases[e.Lease])
+		t.chain(name, nil).add(inSet(mates, destination), accept).add(jump(ofWorkload))
+	}
+	return name
 }
 
 func (l *layout) addRule(t *table, r *policy.Rule, serviceAddresses map[string]netip.Addr) {

@@ -36,7 +36,7 @@ func WorldOf(blueprints []api.Blueprint) World {
 			}
 		}
 		for name, spec := range b.Workloads() {
-			service := link.Service{Workload: link.Workload{Tenant: b.Tenant, Blueprint: b.Name, Workload: name}, Publish: spec.Publish}
+			service := link.Service{Workload: link.Workload{Tenant: b.Tenant, Blueprint: b.Name, Workload: name}, Publish: spec.Publish, Pool: spec.Stock != nil}
 			for _, network := range spec.NetworkNames() {
 				service.Interfaces = append(service.Interfaces, link.Interface{Network: link.NetworkKey(b.Tenant, network)})
 			}
@@ -177,6 +177,8 @@ func between(rules *Set, from, to link.Service, port Port, denied string) api.Re
 		return slices.ContainsFunc(to.Interfaces, func(j link.Interface) bool { return i.Network == j.Network })
 	})
 	switch {
+	case from.Pool && p.from == p.to:
+		return api.Reachability{Reason: "the instances of a pool reach each other only if they belong to one lease, whatever the rules say"}
 	case rule != nil && !shared:
 		return api.Reachability{Reason: "a rule allows it, but they are on no common network"}
 	case rule != nil && offer != nil:

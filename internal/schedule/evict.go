@@ -30,7 +30,7 @@ func (c *Cluster) offersAmong(tasks []*task, k *claim) []offer {
 	var gangs []*class
 	offers := c.offers[:0]
 	for _, t := range tasks {
-		if c.effort += 4; t.Leaving || slices.Contains(gangs, t.class) || k.seeks(t.class.workload) {
+		if c.effort += 4; t.Leaving || slices.Contains(gangs, t.class) || k.seeks(t.class.workload) || t.Request.Spare && t.class.workload == k.workload {
 			continue
 		}
 		if t.Request.Gang > 0 {

@@ -10,12 +10,17 @@ import (
 )
 
 func (c *Cluster) overLimit(cl *class) string {
-	demand := cl.demand()
-	a := cl.tenant.limiting(demand)
-	for r := 0; a != nil; r++ {
-		if demand[r] > 0 && a.charged[r]+demand[r] > a.limit[r] {
+	if a := cl.tenant.limiting(cl.demand()); a != nil {
+		return a.overLimit(a.charged, cl.demand())
+	}
+	return ""
+}
+
+func (a *tenant) overLimit(used, demand Resources) string {
+	for r, limit := range a.limit {
+		if demand[r] > 0 && used[r]+demand[r] > limit {
 			return fmt.Sprintf("the tenant %s is at its limit of %s %s (it uses %s, and this needs %s)",
-				a.name, api.SpellAmount(r, a.limit[r]), resourceNouns[r], api.SpellAmount(r, a.charged[r]), api.SpellAmount(r, demand[r]))
+				a.name, api.SpellAmount(r, limit), resourceNouns[r], api.SpellAmount(r, used[r]), api.SpellAmount(r, demand[r]))
 		}
 	}
 	return ""

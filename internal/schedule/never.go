@@ -20,17 +20,13 @@ func (c *Cluster) Never(request *Request) string {
 func (c *Cluster) never(cl *class) string {
 	return cl.never.of(cl.partition.layout, func() string {
 		size := max(cl.Gang, 1)
-		for a := cl.tenant; a.parent != nil; a = a.parent {
-			for r, limit := range a.limit {
-				if need := cl.Needs[r] * int64(size); need > limit {
-					return fmt.Sprintf("it needs %s %s, and the limit of the tenant %s is %s", api.SpellAmount(r, need), resourceNouns[r], a.name, api.SpellAmount(r, limit))
-				}
-			}
+		if why := cl.tenant.beyondLimit(Resources{}.plus(cl.Needs, int64(size))); why != "" {
+			return why
 		}
 		if room := cl.roomIfEmpty(size); room >= size {
 			return ""
 		} else if room > 0 {
-			return fmt.Sprintf("the gang has %d instances, and the nodes could hold only %d of them if they were empty", size, room)
+			return fmt.Sprintf("%d instances are needed together, and the nodes could hold only %d of them if they were empty", size, room)
 		}
 		var empty []*node
 		for _, n := range cl.partition.inOrder() {
@@ -43,6 +39,26 @@ func (c *Cluster) never(cl *class) string {
 		filters := slices.Concat(cl.suits, slices.DeleteFunc(slices.Clone(cl.needs), func(f filter) bool { return !isOfRoom(f) }))
 		return strings.ReplaceAll(surveyOf(&query{class: cl}, empty, filters).summary(), "most free is", "the largest has")
 	})
+}
+
+func (a *tenant) beyondLimit(demand Resources) string {
+	for ; a.parent != nil; a = a.parent {
+		for r, limit := range a.limit {
+			if demand[r] > limit {
+				return fmt.Sprintf("it needs %s %s, and the limit of the tenant %s is %s", api.SpellAmount(r, demand[r]), resourceNouns[r], a.name, api.SpellAmount(r, limit))
+			}
+		}
+	}
+	return ""
+}
+
+// CouldHold reports whether all the nodes of a partition, up or not, add up to an amount.
+func (c *Cluster) CouldHold(partition string, amount Resources) bool {
+	var all Resources
+	for n := range c.partition(partition).nodes {
+		all.add(n.Capacity, 1)
+	}
+	return all.covers(amount)
 }
 
 // roomIfEmpty counts how many of the class's tasks its partition could hold, but not much past enough.

@@ -61,3 +61,6 @@ func (r Resources) lack(need Resources) (parts float64) {
 	}
 	return parts
 }
+
+// Plus returns the sum with some of another amount.
+func (r Resources) Plus(each Resources, count int) Resources { return r.plus(each, int64(count)) }

@@ -53,6 +53,8 @@ type Request struct {
 	Preemptible bool
 	// Warm marks idle instances that are kept for later: they come last, and give way to anything.
 	Warm bool
+	// Spare says that a task will do for whoever is next in line for its workload, so that none of that evicts it.
+	Spare bool
 	// Pack fills nodes, where the default is to spread over them.
 	Pack bool
 	// Ends says that the tasks finish by themselves, and Duration, if it is set, by when.
@@ -69,6 +71,11 @@ type DeviceNeed struct {
 	Models []string
 }
 
+// NeedsOf returns what one instance reserves.
+func NeedsOf(template api.Template) Resources {
+	return Resources{api.MilliCPU(template.CPU), int64(template.ReservedMemory()), int64(template.Disk), api.MilliCPU(template.GPU)}
+}
+
 // NewRequest returns what a template and a placement ask for. Key gives a neighbour's Request.Workload.
 func NewRequest(workload, tenant string, template api.Template, placement api.Placement, key func(api.Neighbour) string) *Request {
 	keyed := func(neighbours []api.Neighbour) []api.Neighbour {
@@ -80,7 +87,7 @@ func NewRequest(workload, tenant string, template api.Template, placement api.Pl
 	}
 	r := &Request{
 		Workload: workload, Tenant: tenant, Partition: cmp.Or(template.Partition, api.DefaultPartition), On: template.On, Duration: template.Timeout.Std(),
-		Needs:    Resources{api.MilliCPU(template.CPU), int64(template.ReservedMemory()), int64(template.Disk), api.MilliCPU(template.GPU)},
+		Needs:    NeedsOf(template),
 		Priority: placement.PriorityOrDefault(), Spread: placement.Spread, Near: keyed(placement.Near), Apart: keyed(placement.Apart),
 	}
 	for _, device := range template.DeviceRequests() {

@@ -96,7 +96,7 @@ func (l *Leader) getBlueprint(_ context.Context, in *blueprintRequest) (api.Appl
 func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 	applied := api.AppliedBlueprint{
 		Name: b.Spec.Name, Tenant: b.Spec.Tenant, Version: b.Version, Updated: b.Updated, Deleting: b.Deleting,
-		Spec: b.Spec, Services: map[string]api.ServiceStatus{}, Jobs: map[string]api.JobStatus{},
+		Spec: b.Spec, Services: map[string]api.ServiceStatus{}, Jobs: map[string]api.JobStatus{}, Pools: map[string]api.PoolStatus{},
 	}
 	for name, spec := range b.Spec.Services {
 		key, status := b.Workload(name).WorkloadKey(), api.ServiceStatus{Count: spec.Replicas(), Digest: b.Images[name].Digest}
@@ -121,6 +121,11 @@ func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 			status = control.JobStatus(v, job)
 		}
 		applied.Jobs[name] = status
+	}
+	for name := range b.Spec.Pools {
+		if pool := state.Services.Get(v, b.Workload(name).WorkloadKey()); pool != nil && pool.Stock != nil {
+			applied.Pools[name], _ = control.PoolStatus(v, pool)
+		}
 	}
 	return applied
 }

@@ -118,9 +118,14 @@ func endpointOf(instance *state.Instance) *link.Endpoint {
 	if instance.Node == "" || instance.Lost {
 		return nil
 	}
-	return &link.Endpoint{
-		Workload: instance.Workload, Index: instance.Index, Node: instance.Node, Interfaces: instance.Interfaces, Ready: instance.Ready(), Leaving: instance.Leaving,
+	endpoint := &link.Endpoint{
+		Workload: instance.Workload, Index: instance.Index, Node: instance.Node, Interfaces: instance.Interfaces,
+		Ready: instance.IsBalanced(), Leaving: instance.Leaving, Pooled: instance.Pooled,
 	}
+	if instance.Mated {
+		endpoint.Lease = instance.Lease
+	}
+	return endpoint
 }
 
 func peerOf(node *state.Node) *link.Peer {

@@ -50,7 +50,7 @@ func (l *Leader) addImageRoutes() {
 	stream(l, streaming[api.PullProgress](l, eventStreamType, route("POST /v1/images/pull", "pull-image", "Pull an image from its registry")), l.pullImage)
 	importing := route("POST /v1/images/import", "import-image", "Store an OCI or Docker archive, or a tar of a root directory")
 	answer(l, importing, l.importImage)
-	l.api.OpenAPI().Paths[importing.Path].Post.RequestBody = &huma.RequestBody{Required: true, Content: tarContent()}
+	l.api.OpenAPI().Paths[importing.Path].Post.RequestBody = &huma.RequestBody{Required: true, Content: binaryContent(tarType)}
 }
 
 func imageOf(v *store.View, image *state.Image, users map[string][]string) api.Image {

@@ -51,7 +51,7 @@ func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Pag
 	shown, err := read(l, func(v *store.View) (api.Page[api.Instance], error) {
 		var instances []*state.Instance
 		if in.Ref == "" {
-			instances = state.ByName(owned(in.Scope, state.Instances.All(v), func(i *state.Instance) string { return i.Tenant }))
+			instances = state.ByName(slices.DeleteFunc(state.Instances.All(v), func(i *state.Instance) bool { return i.Tenant != in.Tenant && i.Holder != in.Tenant }))
 		} else if target, err := state.Resolve(v, in.Tenant, in.Ref); err == nil {
 			instances = target.Instances(v)
 		} else {
@@ -114,7 +114,7 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 		ID: i.ID, Name: i.Name(), Tenant: i.Tenant, Blueprint: i.Blueprint, Workload: i.Workload.Workload, Index: i.Index,
 		Kind: template.Spec.Kind, Image: template.Spec.Image, Digest: template.Image.Digest, Node: i.Node,
 		State: status.State, Ready: i.Ready(), PID: status.PID, Restarts: status.Restarts, Reason: status.Reason,
-		LastExit: status.LastExit, Created: i.Created, Started: status.Started, Devices: i.Devices, Try: i.Try,
+		LastExit: status.LastExit, Created: i.Created, Started: status.Started, Devices: i.Devices, Try: i.Try, Lease: i.Lease,
 	}
 	shown.Address = link.FirstAddress(i.Interfaces)
 	for _, face := range i.Interfaces {

@@ -64,6 +64,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	l := newLeader(ctx, config)
 	go l.keepCopies()
 	go l.tendMembers()
+	go l.bindImages()
 	return l
 }
 
@@ -83,6 +84,8 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addNetworkRoutes()
 	l.addBlueprintRoutes()
 	l.addInstanceRoutes()
+	l.addPoolRoutes()
+	l.addLeaseRoutes()
 	l.addSessionRoutes()
 	l.addHistoryRoutes()
 	l.addImageRoutes()

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -41,13 +40,9 @@ type resolutions map[string]resolution
 // A tenant that has none gets what the nearest one above it has imported, or else the default tenant.
 func (l *Leader) knownImage(tenant, name string) (known *state.Image) {
 	l.Store.Read(func(v *store.View) {
-		known = state.Images.Get(v, state.ImageKey(tenant, name))
-		for above := tenant; known == nil && above != api.DefaultTenant; {
-			if above = path.Dir(above); above == "." {
-				above = api.DefaultTenant
-			}
-			if shared := state.Images.Get(v, state.ImageKey(above, name)); shared != nil && shared.Repository == "" {
-				known = shared
+		for _, owner := range state.Lineage(tenant) {
+			if image := state.Images.Get(v, state.ImageKey(owner, name)); known == nil && image != nil && (owner == tenant || image.Repository == "") {
+				known = image
 			}
 		}
 		if _, digest, pinned := strings.Cut(name, "@"); pinned && known == nil {
@@ -102,11 +97,11 @@ func (l *Leader) askRegistry(ctx context.Context, name string) (link.ResolvedIma
 	return link.ResolvedImage{}, nil, cmp.Or[error](first, errNoNode)
 }
 
-// resolveImages resolves all of a blueprint's images side by side, and names every one that fails.
+// resolveImages resolves all of a blueprint's images side by side, and names every one that fails. A pool can wait for its image.
 func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint) (resolutions, error) {
-	found := resolutions{}
+	found, needed := resolutions{}, map[string]bool{}
 	for _, service := range spec.Workloads() {
-		found[service.Image] = resolution{}
+		found[service.Image], needed[service.Image] = resolution{}, needed[service.Image] || service.Stock == nil
 	}
 	delete(found, "")
 	names := slices.Sorted(maps.Keys(found))
@@ -115,7 +110,9 @@ func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint) (resolut
 	group.SetLimit(8)
 	for i, name := range names {
 		group.Go(func() error {
-			results[i], failures[i] = l.resolveImage(ctx, spec.Tenant, name)
+			if results[i], failures[i] = l.resolveImage(ctx, spec.Tenant, name); failures[i] != nil && !needed[name] {
+				results[i].warning, failures[i] = failures[i].Error()+"; its pools wait for it", nil
+			}
 			return failures[i]
 		})
 	}

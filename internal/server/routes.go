@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -89,8 +90,30 @@ func streaming[T any](l *Leader, mediaType string, operation huma.Operation) hum
 	return operation
 }
 
-func tarContent() map[string]*huma.MediaType {
-	return map[string]*huma.MediaType{"application/x-tar": {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}}
+// answering documents an answer that is one T, for a route that takes the connection.
+func answering[T any](l *Leader, operation huma.Operation) huma.Operation {
+	operation = streaming[T](l, "application/json", operation)
+	operation.Responses["200"].Description = "OK"
+	return operation
+}
+
+const tarType, rawType = "application/x-tar", "application/octet-stream"
+
+func binaryContent(mediaType string) map[string]*huma.MediaType {
+	return map[string]*huma.MediaType{mediaType: {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}}
+}
+
+// sending documents an answer that is bytes.
+func sending(mediaType, description string, operation huma.Operation) huma.Operation {
+	operation.Responses = map[string]*huma.Response{"200": {Description: description, Content: binaryContent(mediaType)}}
+	return operation
+}
+
+// receive is stream for a PUT or a POST of bytes. They are documented afterwards, or the library would read them.
+func receive[In any](l *Leader, mediaType string, operation huma.Operation, handler func(context.Context, *In) (http.HandlerFunc, error)) {
+	stream(l, withStatus(http.StatusNoContent, operation), handler)
+	item := l.api.OpenAPI().Paths[operation.Path]
+	cmp.Or(item.Put, item.Post).RequestBody = &huma.RequestBody{Required: true, Content: binaryContent(mediaType)}
 }
 
 // Scope is the parameter that picks a tenant. The library reads only exported structs.

@@ -3,10 +3,12 @@ package server
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -28,41 +30,40 @@ type (
 		ByID
 		Port int `query:"port" required:"true" minimum:"1" maximum:"65535"`
 	}
-	filesRequest struct {
-		ByID
-		Path string `query:"path" required:"true"`
-	}
 )
+
+// ByPath is the parameters that pick a file of an instance.
+type ByPath struct {
+	ByID
+	Path string `query:"path" required:"true"`
+}
+
+func socket(operation huma.Operation) huma.Operation {
+	operation.Description = "A WebSocket. The manual's page on the API describes its messages."
+	return withStatus(http.StatusSwitchingProtocols, operation)
+}
 
 // addSessionRoutes adds the routes that an instance's node answers.
 func (l *Leader) addSessionRoutes() {
-	socket := func(pattern, id, summary string) huma.Operation {
-		operation := route(pattern, id, summary)
-		operation.Description = "A WebSocket. The manual's page on the API describes its messages."
-		return withStatus(http.StatusSwitchingProtocols, operation)
-	}
-	stream(l, streaming[api.LogLine](l, "application/x-ndjson", route("GET /v1/instances/{id}/logs", "read-logs", "An instance's output")),
-		func(ctx context.Context, in *logsRequest) (http.HandlerFunc, error) {
-			return l.relay(ctx, in.ID, "logs", url.Values{
-				"tail": {strconv.Itoa(in.Tail)}, "since": {in.Since.Format(time.RFC3339Nano)}, "follow": {strconv.FormatBool(in.Follow)},
+	stream(l, socket(route("GET /v1/runs/{id}/attach", "attach", "Wait until a run has a node, and start its instance, which is removed when the client leaves")), l.attach)
+	for _, s := range []sandbox{{"/v1/instances/{id}", ""}, {"/v1/leases/{id}", "-in-lease"}} {
+		stream(l, streaming[api.LogLine](l, "application/x-ndjson", s.route("GET /logs", "read-logs", "An instance's output")),
+			func(ctx context.Context, in *logsRequest) (http.HandlerFunc, error) {
+				return l.relay(ctx, in.ID, "logs", url.Values{
+					"tail": {strconv.Itoa(in.Tail)}, "since": {in.Since.Format(time.RFC3339Nano)}, "follow": {strconv.FormatBool(in.Follow)},
+				}, looks)
 			})
-		})
-	stream(l, socket("GET /v1/instances/{id}/exec", "exec", "Run a command in an instance"),
-		func(ctx context.Context, in *ByID) (http.HandlerFunc, error) { return l.relay(ctx, in.ID, "exec", nil) })
-	stream(l, socket("GET /v1/runs/{id}/attach", "attach", "Wait until a run has a node, and start its instance, which is removed when the client leaves"), l.attach)
-	stream(l, socket("GET /v1/instances/{id}/forward", "forward", "Connect to a TCP port of an instance"),
-		func(ctx context.Context, in *forwardRequest) (http.HandlerFunc, error) {
-			return l.relay(ctx, in.ID, "forward", url.Values{"port": {strconv.Itoa(in.Port)}})
-		})
-	files := func(ctx context.Context, in *filesRequest) (http.HandlerFunc, error) {
-		return l.relay(ctx, in.ID, "files", url.Values{"path": {in.Path}})
+		stream(l, socket(s.route("GET /exec", "exec", "Run a command in an instance")),
+			func(ctx context.Context, in *ByID) (http.HandlerFunc, error) {
+				return l.relay(ctx, in.ID, "exec", nil, touches)
+			})
+		stream(l, socket(s.route("GET /forward", "forward", "Connect to a TCP port of an instance")),
+			func(ctx context.Context, in *forwardRequest) (http.HandlerFunc, error) {
+				return l.relay(ctx, in.ID, "forward", url.Values{"port": {strconv.Itoa(in.Port)}}, touches)
+			})
+		l.addFileRoutes(s)
+		l.addCommandRoutes(s)
 	}
-	download := route("GET /v1/instances/{id}/files", "download", "Copy a file or a directory out of an instance")
-	download.Responses = map[string]*huma.Response{"200": {Description: "A tar whose first entry is the thing itself.", Content: tarContent()}}
-	stream(l, download, files)
-	upload := withStatus(http.StatusNoContent, route("PUT /v1/instances/{id}/files", "upload", "Copy a file or a directory into an instance"))
-	stream(l, upload, files)
-	l.api.OpenAPI().Paths[upload.Path].Put.RequestBody = &huma.RequestBody{Required: true, Content: tarContent()}
 }
 
 func (l *Leader) attach(ctx context.Context, in *ByID) (http.HandlerFunc, error) {
@@ -75,16 +76,26 @@ func (l *Leader) attach(ctx context.Context, in *ByID) (http.HandlerFunc, error)
 	}); err != nil {
 		return nil, cmp.Or(l.Control.EndRun(l.term, in.ID), err)
 	}
-	serve, err := l.relay(ctx, in.ID, "attach", nil)
+	serve, err := l.relay(ctx, in.ID, "attach", nil, looks)
 	return func(w http.ResponseWriter, r *http.Request) {
 		defer func() { _ = l.Control.EndRun(l.term, in.ID) }() // if this fails, the next leader ends all runs
 		serve(w, r)
 	}, err
 }
 
+// An access says whether a request can change an instance.
+type access bool
+
+const looks, touches access = false, true
+
 // relay returns a handler that passes its request on to an instance's node, with only the given parameters.
-func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values) (http.HandlerFunc, error) {
-	instance, err := read(l, func(v *store.View) (*state.Instance, error) { return findInstance(v, id) })
+func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values, use access) (http.HandlerFunc, error) {
+	passed := url.Values{}
+	maps.Copy(passed, query)
+	instance, err := read(l, func(v *store.View) (instance *state.Instance, err error) {
+		instance, passed["env"], err = findUsable(v, id, use)
+		return instance, err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -98,10 +109,37 @@ func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values) (
 	proxy := &httputil.ReverseProxy{
 		Transport: node.Transport, FlushInterval: -1, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL = &url.URL{Scheme: "http", Host: "node", Path: "/instances/" + instance.ID + "/" + verb, RawQuery: query.Encode()}
+			r.Out.URL = &url.URL{Scheme: "http", Host: "node", Path: "/instances/" + instance.ID + "/" + verb, RawQuery: passed.Encode()}
 			r.Out.Header.Del("Authorization") // a node must not learn a user's token
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.NoAnswer(err)) },
 	}
 	return proxy.ServeHTTP, nil
+}
+
+// findUsable returns the instance that a session's ID names, which may be a lease's, and the variables that tell it of that lease.
+// It refuses to touch a pool's instance that no lease has, for the next lease must find it unused.
+func findUsable(v *store.View, id string, use access) (instance *state.Instance, env []string, err error) {
+	if api.IsLeaseID(id) {
+		lease, err := state.FindLeaseInForce(v, id)
+		if err != nil {
+			return nil, nil, err
+		}
+		id = lease.Instances[0].ID
+	}
+	if instance, err = findInstance(v, id); err != nil || !instance.Pooled || use == looks {
+		return instance, nil, err
+	}
+	if instance.Lease == "" {
+		return nil, nil, api.Problemf(http.StatusConflict, "%s is kept unused for the next lease; take one with `hostler lease %s`", instance.Name(), instance.Workload.Name())
+	}
+	lease, err := state.FindLeaseInForce(v, instance.Lease)
+	if err != nil {
+		return nil, nil, err
+	}
+	var addresses []string
+	for _, leased := range lease.Instances {
+		addresses = append(addresses, leased.Address)
+	}
+	return instance, []string{"HOSTLER_LEASE=" + lease.ID, "HOSTLER_LEASE_ADDRESSES=" + strings.Join(addresses, " ")}, nil
 }

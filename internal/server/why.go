@@ -28,6 +28,9 @@ const (
 )
 
 func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, error) {
+	if api.IsLeaseID(in.Ref) {
+		return l.whyLease(in.Ref)
+	}
 	var instances []api.Instance
 	hosts := map[string]bool{}
 	target, err := read(l, func(v *store.View) (state.Target, error) {
@@ -125,7 +128,7 @@ func explain(v *store.View, target state.Target, instances []api.Instance, expla
 	var details []string
 	if instance := target.Instance; instance != nil {
 		explanation.Summary, details = explainInstance(instances[0])
-		if node := state.Nodes.Get(v, instance.Node); node != nil && node.State != api.NodeUp && instance.HoldsRoom() && !instance.Lost && instance.Pinned == "" {
+		if node := state.Nodes.Get(v, instance.Node); node != nil && node.State != api.NodeUp && instance.HoldsRoom() && !instance.Lost && instance.Pinned == "" && !instance.Pooled {
 			grace := api.Duration(cmp.Or(state.Templates.Get(v, instance.Template), &state.Template{}).Spec.Grace())
 			details = append(details, fmt.Sprintf(
 				"it is placed elsewhere once %s has been silent for %s, if there is room; if that machine is off for good, `hostler node rm --powered-off %[1]s` ends the wait", node.Name, grace))
@@ -169,6 +172,9 @@ func explainInstance(instance api.Instance) (summary string, details []string) {
 	if instance.Node != "" {
 		details = append(details, fmt.Sprintf("it is on %s, at %s", instance.Node, instance.Address))
 	}
+	if instance.Lease != "" {
+		details = append(details, "it belongs to "+instance.Lease)
+	}
 	if instance.Restarts > 0 {
 		details = append(details, fmt.Sprintf("restarts: %d", instance.Restarts))
 	}
@@ -179,10 +185,17 @@ func explainInstance(instance api.Instance) (summary string, details []string) {
 }
 
 func explainGroup(v *store.View, target state.Target, instances []api.Instance) (summary string, details []string) {
+	// Jobs and pools have a line of their own.
 	jobs := map[string]string{}
 	for _, job := range state.ServicesByBlueprint.Find(v, target.BlueprintKey()) {
-		if name := job.Workload.Workload; job.Batch != nil && cmp.Or(target.Workload.Workload, name) == name {
+		switch name := job.Workload.Workload; {
+		case cmp.Or(target.Workload.Workload, name) != name:
+		case job.Batch != nil:
 			jobs[name] = describeJob(job.Name(), control.JobStatus(v, job))
+			details = append(details, jobs[name])
+		case job.Stock != nil:
+			pool, _ := control.PoolStatus(v, job)
+			jobs[name] = describePool(pool)
 			details = append(details, jobs[name])
 		}
 	}
@@ -210,7 +223,7 @@ func explainGroup(v *store.View, target state.Target, instances []api.Instance) 
 	case serving == 0 && len(jobs) == 1:
 		return details[0], details[1:]
 	case serving == 0 && len(jobs) > 1:
-		return fmt.Sprintf("%s has %d jobs", target.Name(), len(jobs)), details
+		return fmt.Sprintf("%s has %d jobs or pools", target.Name(), len(jobs)), details
 	case serving == 0:
 		return target.Name() + " has no instances, because its count is 0 or no node suits it", nil
 	}

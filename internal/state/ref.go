@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 
@@ -17,6 +18,16 @@ type Target struct {
 	// Workload.Workload is empty for a whole blueprint.
 	link.Workload
 	Instance *Instance
+	// Lease is set if the reference is its ID. The rest is then that of its first instance, if it has one.
+	Lease *Lease
+}
+
+// Lineage returns a tenant, those above it and the default one, which is where it looks for what is shared.
+func Lineage(tenant string) (names []string) {
+	for ; tenant != "." && tenant != "/" && tenant != api.DefaultTenant; tenant = path.Dir(tenant) {
+		names = append(names, tenant)
+	}
+	return append(names, api.DefaultTenant)
 }
 
 // CheckTenant refuses a tenant that does not exist.
@@ -27,7 +38,7 @@ func CheckTenant(v *store.View, tenant string) error {
 	return nil
 }
 
-// Resolve finds what ref names: shop, shop/web, shop/web-0 or an instance's ID,
+// Resolve finds what ref names: shop, shop/web, shop/web-0 or the ID of an instance or a lease,
 // each in the given tenant unless ref starts with another and a colon.
 func Resolve(v *store.View, tenant, ref string) (Target, error) {
 	if other, rest, ok := strings.Cut(ref, ":"); ok {
@@ -35,6 +46,9 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 	}
 	if err := CheckTenant(v, tenant); err != nil {
 		return Target{}, err
+	}
+	if api.IsLeaseID(ref) {
+		return resolveLease(v, ref)
 	}
 	name, member, _ := strings.Cut(ref, "/")
 	target := Target{Workload: link.Workload{Tenant: tenant, Blueprint: name}}
@@ -50,7 +64,7 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 	}
 	var known []string
 	if blueprint != nil {
-		known = slices.AppendSeq(slices.Collect(maps.Keys(blueprint.Spec.Services)), maps.Keys(blueprint.Spec.Jobs))
+		known = slices.Collect(maps.Keys(blueprint.Spec.Workloads()))
 	}
 	target.Workload = target.Sibling(member)
 	if slices.Contains(known, member) || InstancesByWorkload.Count(v, target.WorkloadKey()) > 0 {
@@ -68,6 +82,15 @@ func Resolve(v *store.View, tenant, ref string) (Target, error) {
 	}
 	slices.Sort(known)
 	return Target{}, api.Problemf(http.StatusNotFound, "blueprint %s has no workload or instance %q; %s", name, member, api.Suggest(member, known))
+}
+
+func resolveLease(v *store.View, id string) (Target, error) {
+	lease, err := FindLeaseInForce(v, id)
+	target := Target{Lease: lease}
+	if err == nil {
+		target.Workload = cmp.Or(Instances.Get(v, lease.Instances[0].ID), &Instance{}).Workload
+	}
+	return target, err
 }
 
 // NoBlueprint returns the error for a blueprint that does not exist, with what may have been meant.
@@ -91,6 +114,8 @@ func NoBlueprint(v *store.View, tenant, name string) error {
 // Name spells the target as users do.
 func (t Target) Name() string {
 	switch {
+	case t.Lease != nil:
+		return t.Lease.ID
 	case t.Instance != nil:
 		return t.Instance.Name()
 	case t.Workload.Workload != "":
@@ -99,9 +124,16 @@ func (t Target) Name() string {
 	return t.Blueprint
 }
 
-// Instances returns the target's instances, by workload and index.
-func (t Target) Instances(v *store.View) []*Instance {
+// Instances returns the target's instances, by workload and index, or in the order of their lease.
+func (t Target) Instances(v *store.View) (instances []*Instance) {
 	switch {
+	case t.Lease != nil:
+		for _, leased := range t.Lease.Instances {
+			if instance := Instances.Get(v, leased.ID); instance != nil {
+				instances = append(instances, instance)
+			}
+		}
+		return instances
 	case t.Instance != nil:
 		return []*Instance{t.Instance}
 	case t.Workload.Workload != "":

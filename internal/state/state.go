@@ -25,6 +25,7 @@ var (
 	Services    = store.NewTable[Service](Schema, "services")
 	Templates   = store.NewTable[Template](Schema, "templates")
 	Instances   = store.NewTable[Instance](Schema, "instances")
+	Leases      = store.NewTable[Lease](Schema, "leases")
 	Nodes       = store.NewTable[Node](Schema, "nodes")
 	Networks    = store.NewTable[Network](Schema, "networks")
 	Images      = store.NewTable[Image](Schema, "images")
@@ -77,9 +78,9 @@ var (
 	InstancesToPlace     = Instances.Index(func(i *Instance) string { return when(i.Node == "" && !i.Held, Yes) })
 	InstancesStopping    = Instances.Index(func(i *Instance) string { return when(i.Stop && !i.Lost, Yes) })
 	InstancesWithdrawing = Instances.Index(func(i *Instance) string { return when(i.Withdrawing, Yes) })
-	// InstancesWorking holds those of jobs and runs that have room and will give it back, by workload and under Yes.
+	// InstancesWorking holds those of jobs, runs and leases that have room and will give it back, by workload and under Yes.
 	InstancesWorking = Instances.IndexEach(func(i *Instance) []string {
-		if (i.Job || i.Attached) && i.HoldsRoom() && !i.Stop {
+		if (i.Job || i.Attached || i.Lease != "") && i.HoldsRoom() && !i.Stop {
 			return []string{i.WorkloadKey(), Yes}
 		}
 		return nil
@@ -160,7 +161,7 @@ type Policy struct {
 // Key implements store.Row.
 func (p Policy) Key() string { return link.BlueprintKey(p.Tenant, p.Blueprint) }
 
-// A Service keeps Count instances of a template, or if it has a Batch is a job that runs them to their end.
+// A Service keeps Count instances of a template, or if it has a Batch is a job that runs them to their end, or if it has a Stock is a pool.
 type Service struct {
 	link.Service
 	Template  string        `json:"template"`
@@ -174,6 +175,11 @@ type Service struct {
 	Pins     []string   `json:"pins,omitempty"`
 	Batch    *api.Batch `json:"batch,omitempty"`
 	Progress Progress   `json:"progress,omitzero"`
+	Stock    *api.Stock `json:"stock,omitempty"`
+	// Demand is a pool's largest recent burst, and Awaited the name of an image that it does not have yet.
+	Demand  int     `json:"demand,omitempty"`
+	Awaited string  `json:"awaited,omitempty"`
+	Trouble Trouble `json:"trouble,omitzero"`
 	// Dependents holds the services that name this one in their after.
 	Dependents []string `json:"dependents,omitempty"`
 	Deleting   bool     `json:"deleting,omitempty"`
@@ -200,7 +206,7 @@ func (s Service) Wants(index int) (pinned string, wanted bool) {
 // Keeps reports whether an instance is at an index that the service wants, and is pinned as that index is.
 func (s Service) Keeps(instance *Instance) bool {
 	pinned, wanted := s.Wants(instance.Index)
-	return wanted && pinned == instance.Pinned && instance.Job == (s.Batch != nil)
+	return wanted && pinned == instance.Pinned && instance.Job == (s.Batch != nil) && !instance.Pooled
 }
 
 // Addresses returns the service's balanced and floating addresses.
@@ -264,6 +270,9 @@ type Instance struct {
 	Run   int       `json:"run,omitempty"`
 	Try   int       `json:"try,omitempty"`
 	Ended time.Time `json:"ended,omitzero"`
+	// Readied is when a pool's instance was first ready.
+	Readied time.Time `json:"readied,omitzero"`
+	Holding
 	// Leaving says that it has given up its index, and Lost that it did so on a silent node.
 	Leaving bool `json:"leaving,omitempty"`
 	Lost    bool `json:"lost,omitempty"`
@@ -292,8 +301,11 @@ func (i Instance) HoldsRoom() bool { return i.Node != "" && i.Ended.IsZero() }
 // Heard reports whether Status answers the instance's present assignment.
 func (i Instance) Heard() bool { return !i.Stop && i.Status.Generation == i.Generation }
 
-// Ready reports whether the instance should get traffic.
+// Ready reports whether the instance can be used.
 func (i Instance) Ready() bool { return i.Heard() && i.Status.Ready }
+
+// IsBalanced reports whether the instance should get its service's traffic.
+func (i Instance) IsBalanced() bool { return i.Ready() && !i.Pooled }
 
 // Settled reports whether the instance has done what was asked: it is ready, or ran to success.
 func (i Instance) Settled() bool {

@@ -33,6 +33,9 @@ type Tx struct {
 // Full reports whether a loop should stop writing and go on in a later transaction.
 func (tx *Tx) Full() bool { return len(tx.changes) >= fullTxRows }
 
+// Fits reports whether so many more rows can be written.
+func (tx *Tx) Fits(rows int) bool { return len(tx.changes)+rows <= maxTxRows }
+
 // HalfFull is Full for a step that has a good deal more to write after its loop.
 func (tx *Tx) HalfFull() bool { return len(tx.changes) >= fullTxRows/2 }
 

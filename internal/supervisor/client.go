@@ -36,10 +36,14 @@ type Client struct {
 type Instance struct {
 	Dir     string
 	LogSize int64
+	// OpenInput gives it an input that never ends, on which a shell or an interpreter waits instead of exiting.
+	OpenInput bool
+	// Command is set to start one in Dir, which then is its own.
+	Command *Command
 }
 
 func (i Instance) request(v verb) request {
-	return request{Verb: v, Dir: i.Dir, Launch: Launch{LogSize: i.LogSize}}
+	return request{Verb: v, Dir: i.Dir, Launch: Launch{LogSize: i.LogSize, OpenInput: i.OpenInput, Command: i.Command}}
 }
 
 // Start launches an instance's main process, unless it is running.
@@ -48,6 +52,12 @@ func (c *Client) Start(ctx context.Context, instance Instance, args []string, pi
 	r.Launch.Args, r.Launch.PIDFile, r.Launch.Fence = args, pidFile, fence
 	answer, err := c.call(ctx, r)
 	return answer.Process, err
+}
+
+// StartStandby launches a shell that a later Command can name, by its directory, to start sooner.
+func (c *Client) StartStandby(ctx context.Context, dir string, args []string, pidFile string) error {
+	_, err := c.call(ctx, request{Verb: verbStandby, Dir: dir, Launch: Launch{Args: args, PIDFile: pidFile}})
+	return err
 }
 
 // Inspect returns an instance's latest main process.
@@ -73,6 +83,18 @@ func (c *Client) Signal(ctx context.Context, instance Instance, signal int) erro
 	r := instance.request(verbSignal)
 	r.Signal = signal
 	_, err := c.call(ctx, r)
+	return err
+}
+
+// AwaitOutput returns a command's process once it has written beyond an offset, or is not running. Its reader has all before taken.
+func (c *Client) AwaitOutput(ctx context.Context, command Instance, taken, offset int64) (Process, error) {
+	answer, err := c.call(ctx, request{Verb: verbOutput, Dir: command.Dir, Taken: taken, Offset: offset})
+	return answer.Process, err
+}
+
+// Feed returns once a command has taken a piece of input. A negative offset is the end of what it has had.
+func (c *Client) Feed(ctx context.Context, command Instance, piece Input) error {
+	_, err := c.call(ctx, request{Verb: verbFeed, Dir: command.Dir, Input: piece})
 	return err
 }
 

@@ -4,6 +4,7 @@ package supervisor
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
@@ -21,10 +22,14 @@ var pipes = []struct {
 
 // openPipes makes an instance's named pipes and returns the ends that it
 // writes to. They are open for reading too, so that a write without a supervisor
-// waits instead of raising SIGPIPE.
-func openPipes(dir string) (ends []int, err error) {
-	for _, pipe := range pipes {
-		path := filepath.Join(dir, pipe.name)
+// waits instead of raising SIGPIPE. With input there is a third, which for the same reason never ends.
+func openPipes(dir string, input bool) (ends []int, err error) {
+	names := []string{pipes[0].name, pipes[1].name}
+	if input {
+		names = append(names, "stdin")
+	}
+	for _, name := range names {
+		path := filepath.Join(dir, name)
 		_ = os.Remove(path)
 		// An instance may reopen /dev/stdout as any user. Others cannot enter dir.
 		fd := -1
@@ -42,21 +47,42 @@ func openPipes(dir string) (ends []int, err error) {
 	return ends, nil
 }
 
+// OpenLog returns writers into the log of a running instance. If it has none, what they are given is lost.
+func OpenLog(dir string) (stdout, stderr io.Writer, closeBoth func()) {
+	var files [2]*os.File
+	for at, pipe := range pipes {
+		files[at], _ = os.OpenFile(filepath.Join(dir, pipe.name), os.O_WRONLY|unix.O_NONBLOCK, 0) // a nil file fails every write
+	}
+	return files[0], files[1], func() { _, _ = files[0].Close(), files[1].Close() }
+}
+
 func closeAll(fds []int) {
 	for _, fd := range fds {
 		_ = unix.Close(fd)
 	}
 }
 
-// An output copies an instance's pipes to its log.
+// A sink is an instance's log, or a command's spool.
+type sink interface {
+	Write(stream logs.Stream, data []byte) error
+	Close()
+}
+
+// An output copies a process's pipes to its sink.
 type output struct {
-	log     *logs.Writer
+	sink    sink
 	files   []*os.File
 	copying sync.WaitGroup
 }
 
-func copyOutput(dir string, logSize int64) *output {
-	o := &output{log: logs.NewWriter(LogDir(dir), logSize)}
+func (t *tracked) copyOutput(dir string, logSize int64, spec *Command) *output {
+	o := &output{}
+	if spec != nil {
+		t.command = newCommand(dir, *spec)
+		o.sink = t.command
+	} else {
+		o.sink = logs.NewWriter(LogDir(dir), logSize)
+	}
 	for _, pipe := range pipes {
 		if file, err := os.OpenFile(filepath.Join(dir, pipe.name), os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
 			o.files = append(o.files, file)
@@ -68,33 +94,55 @@ func copyOutput(dir string, logSize int64) *output {
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// copy borrows a buffer only while there is something to read, so a quiet instance holds none.
+// copy goes on until the pipe ends, or its deadline has come and what it held then is read.
 func (o *output) copy(pipe *os.File, stream logs.Stream) {
 	raw, err := pipe.SyscallConn()
 	for ended := false; err == nil && !ended; {
 		err = raw.Read(func(fd uintptr) bool {
-			buffer, _ := buffers.Get().(*[64 << 10]byte)
-			defer buffers.Put(buffer)
-			count, err := unix.Read(int(fd), buffer[:])
-			if errors.Is(err, unix.EAGAIN) {
-				return false
+			count, err := o.move(fd, stream)
+			ended = count <= 0
+			return !errors.Is(err, unix.EAGAIN)
+		})
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = raw.Control(func(fd uintptr) {
+			left, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
+			for count := 1; left > 0 && count > 0; left -= count {
+				count, _ = o.move(fd, stream)
 			}
-			if ended = count <= 0; !ended {
-				_ = o.log.Write(stream, buffer[:count]) // a full disk loses output, and never stalls the instance
-			}
-			return true
 		})
 	}
 }
 
-// finish waits for the last output. Children that outlive the main process get a moment only.
+// move borrows a buffer only while there is something to read, so a quiet instance holds none.
+func (o *output) move(fd uintptr, stream logs.Stream) (int, error) {
+	buffer, _ := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buffer)
+	count, err := unix.Read(int(fd), buffer[:])
+	if count > 0 {
+		_ = o.sink.Write(stream, buffer[:count]) // a full disk loses output, and never stalls the instance
+	}
+	return count, err
+}
+
+// finish waits for the last output. Children that outlive the process get a moment only.
+// What they write later is discarded, so that one which was sent to the background does not stall.
 func (o *output) finish() {
+	moment := time.Second
+	if c, isCommand := o.sink.(*command); isCommand {
+		moment = 100 * time.Millisecond
+		c.Hurry()
+	}
 	for _, file := range o.files {
-		_ = file.SetReadDeadline(time.Now().Add(time.Second))
+		_ = file.SetReadDeadline(time.Now().Add(moment))
 	}
 	o.copying.Wait()
+	o.sink.Close()
 	for _, file := range o.files {
-		_ = file.Close()
+		go func() {
+			defer file.Close()
+			_ = file.SetReadDeadline(time.Time{})
+			_, _ = io.Copy(io.Discard, file)
+		}()
 	}
-	o.log.Close()
 }

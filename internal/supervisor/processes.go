@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hostler/hostler/internal/spool"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
@@ -26,25 +28,27 @@ var BootID = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(id))
 })
 
-// processes tracks main processes by their instance's directory.
+// processes tracks main processes and commands by their directories.
 type processes struct {
 	reaper *reaper
 
-	mu      sync.Mutex
-	tracked map[string]*tracked
+	mu       sync.Mutex
+	tracked  map[string]*tracked
+	standbys map[string]*standby
 }
 
 // A tracked process is being launched, or runs. One that has exited is known by its file alone.
 type tracked struct {
-	// launched is closed once process is set, and exited once exit is.
+	// launched is closed once process is set, and exited once ended is.
 	launched, exited chan struct{}
-	process          Process
-	exit             api.Exit
+	process, ended   Process
 	fenced           atomic.Bool
+	// command is nil for a main process.
+	command *command
 }
 
 func newProcesses() *processes {
-	return &processes{reaper: newReaper(), tracked: map[string]*tracked{}}
+	return &processes{reaper: newReaper(), tracked: map[string]*tracked{}, standbys: map[string]*standby{}}
 }
 
 func newTracked() *tracked {
@@ -88,13 +92,13 @@ func (p *processes) inspect(dir string, logSize int64) (Process, *tracked) {
 		if err == nil {
 			_ = unix.Close(pidfd)
 		}
-		process.Exit = &api.Exit{Code: -1, Time: time.Now().UTC()}
+		process.Exit, process.Output = &api.Exit{Code: -1, Time: time.Now().UTC()}, spool.Size(dir)
 		_ = atomicfile.Save(recordPath(dir), process, atomicfile.SurviveCrash)
 		return process, nil
 	}
 	close(t.launched)
 	p.tracked[dir] = t
-	output := copyOutput(dir, logSize)
+	output := t.copyOutput(dir, logSize, process.Command)
 	go p.follow(dir, t, func() api.Exit { return awaitOrphan(pidfd) }, output)
 	return process, t
 }
@@ -123,44 +127,80 @@ func (p *processes) launch(dir string, launch Launch, t *tracked) error {
 	if launch.Fence != nil && launch.Fence.Left() <= 0 {
 		return errors.New("the node's lease has run out")
 	}
-	defer p.reaper.beginLaunch()()
-	ends, err := openPipes(dir)
-	if err != nil {
-		return err
+	pid, await, output := p.useStandby(dir, launch, t)
+	if await == nil {
+		var err error
+		if pid, await, output, err = p.launchAfresh(dir, launch, t); err != nil {
+			return err
+		}
 	}
-	output := copyOutput(dir, launch.LogSize)
-	status, err := p.reaper.run(launch.Args, []uintptr{0, uintptr(ends[0]), uintptr(ends[1])})
-	closeAll(ends)
+	if launch.Command != nil {
+		launch.Command.Line = "" // it may hold secrets
+	}
+	t.process = Process{PID: pid, Started: time.Now().UTC(), Boot: BootID(), StartTicks: startTicks(pid), Fence: launch.Fence, Command: launch.Command}
+	// Without the record only a later supervisor is at a loss, and its agent then starts the instance afresh.
+	_ = atomicfile.Save(recordPath(dir), t.process, atomicfile.SurviveCrash)
+	go p.follow(dir, t, await, output)
+	return nil
+}
+
+func (p *processes) launchAfresh(dir string, launch Launch, t *tracked) (pid int, await func() api.Exit, o *output, err error) {
+	defer p.reaper.beginLaunch()()
+	ends, err := openPipes(dir, launch.OpenInput)
+	if err != nil {
+		return 0, nil, nil, err
+	}
+	o = t.copyOutput(dir, launch.LogSize, launch.Command)
+	if launch.Command != nil && launch.Command.Input {
+		var input int
+		if input, t.command.input, err = openInput(); err == nil {
+			ends = append(ends, input)
+		}
+	}
+	files := []uintptr{0, uintptr(ends[0]), uintptr(ends[1])}
+	if len(ends) > 2 {
+		files[0] = uintptr(ends[2])
+	}
+	if err == nil {
+		pid, err = p.runLauncher(launch, files)
+	}
+	if closeAll(ends); err != nil {
+		o.finish()
+		return 0, nil, nil, err
+	}
+	exited := p.reaper.claim(pid)
+	return pid, func() api.Exit { return ExitOf(<-exited) }, o, nil
+}
+
+// runLauncher returns the ID of the process that it has left to us.
+func (p *processes) runLauncher(launch Launch, files []uintptr) (int, error) {
+	status, err := p.reaper.run(launch.Args, files)
 	pid := ReadPID(launch.PIDFile)
 	if err == nil && (status != 0 || pid == 0) {
 		err = fmt.Errorf("%s %s", filepath.Base(launch.Args[0]), ExitOf(status))
 	}
-	if err != nil {
-		output.finish()
-		return err
-	}
-	t.process = Process{PID: pid, Started: time.Now().UTC(), Boot: BootID(), StartTicks: startTicks(pid), Fence: launch.Fence}
-	// Without the record only a later supervisor is at a loss, and its agent then starts the instance afresh.
-	_ = atomicfile.Save(recordPath(dir), t.process, atomicfile.SurviveCrash)
-	exited := p.reaper.claim(pid)
-	go p.follow(dir, t, func() api.Exit { return ExitOf(<-exited) }, output)
-	return nil
+	return pid, err
 }
 
-// follow holds a process to its fence, and stores its exit once the output before it is in the log.
+// follow holds a process to its fence or its timeout, and stores its exit once the output before it is in the log.
 func (p *processes) follow(dir string, t *tracked, await func() api.Exit, output *output) {
 	var fencing sync.WaitGroup
 	gone := make(chan struct{})
 	if fence := t.process.Fence; fence != nil {
 		fencing.Go(func() { fence.enforce(gone, func() { t.fenced.Store(true) }, t.process.signal) })
 	}
+	if t.command != nil {
+		fencing.Go(func() { t.command.limit(t.process, gone) })
+	}
 	exit := await()
 	close(gone)
 	fencing.Wait()
 	output.finish()
-	ended := t.process
-	t.exit, ended.Exit, ended.Fenced = exit, &exit, t.fenced.Load()
-	_ = atomicfile.Save(recordPath(dir), ended, atomicfile.SurviveCrash)
+	t.ended = t.process
+	if t.ended.Exit, t.ended.Fenced = &exit, t.fenced.Load(); t.command != nil {
+		t.ended.Output, t.ended.TimedOut = t.command.Size(), t.command.timedOut
+	}
+	_ = atomicfile.Save(recordPath(dir), t.ended, atomicfile.SurviveCrash)
 	p.untrack(dir)
 	close(t.exited)
 }
@@ -172,8 +212,7 @@ func (p *processes) wait(ctx context.Context, dir string, logSize int64) (Proces
 	}
 	select {
 	case <-t.exited:
-		process.Exit, process.Fenced = &t.exit, t.fenced.Load()
-		return process, nil
+		return t.ended, nil
 	case <-ctx.Done():
 		return process, context.Cause(ctx)
 	}
@@ -186,7 +225,7 @@ func (p *processes) signal(dir string, logSize int64, signal unix.Signal) {
 }
 
 func (p Process) signal(signal unix.Signal) {
-	if startTicks(p.PID) == p.StartTicks {
+	if startTicks(p.PID) == p.StartTicks && (p.Command == nil || unix.Kill(-p.PID, signal) != nil) {
 		_ = unix.Kill(p.PID, signal) // it may have exited just now
 	}
 }

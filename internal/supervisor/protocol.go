@@ -3,9 +3,9 @@
 // Package supervisor is the one small process on a node that outlives the agent.
 //
 // It is the parent of every instance, so it learns their exit codes; it copies
-// their output to their logs, answers their DNS queries, and holds the published
-// ports. It decides nothing. If it is killed, instances still run: their output
-// waits in named pipes, which the next supervisor opens again.
+// their output to their logs, does the same for the commands of leases, answers DNS
+// queries, and holds the published ports. It decides nothing. If it is killed,
+// instances still run: their output waits in named pipes, which the next one opens again.
 package supervisor
 
 import (
@@ -26,10 +26,12 @@ const Subcommand = "internal-supervise"
 // A Launch starts an instance's main process through a launcher, such as runc,
 // which writes the process's ID to PIDFile and exits 0, leaving it to the supervisor.
 type Launch struct {
-	Args    []string `json:"args"`
-	PIDFile string   `json:"pid_file"`
-	LogSize int64    `json:"log_size"`
-	Fence   *Fence   `json:"fence,omitempty"`
+	Args      []string `json:"args"`
+	PIDFile   string   `json:"pid_file"`
+	LogSize   int64    `json:"log_size"`
+	OpenInput bool     `json:"open_input,omitempty"`
+	Fence     *Fence   `json:"fence,omitempty"`
+	Command   *Command `json:"command,omitempty"`
 }
 
 // A Process is the latest main process of an instance. The zero value says there has been none.
@@ -42,6 +44,10 @@ type Process struct {
 	// Fenced says that its Fence has ended it.
 	Fence  *Fence `json:"fence,omitempty"`
 	Fenced bool   `json:"fenced,omitempty"`
+	// The next three are set only for a command. Output is the size of its spool.
+	Command  *Command `json:"command,omitempty"`
+	Output   int64    `json:"output,omitempty"`
+	TimedOut bool     `json:"timed_out,omitempty"`
 	// Exit is nil while the process runs.
 	Exit *api.Exit `json:"exit,omitempty"`
 }
@@ -66,9 +72,12 @@ type verb string
 
 const (
 	verbStart   verb = "start"
+	verbStandby verb = "standby"
 	verbInspect verb = "inspect"
 	verbWait    verb = "wait"
 	verbSignal  verb = "signal"
+	verbOutput  verb = "output"
+	verbFeed    verb = "feed"
 	verbZones   verb = "zones"
 	verbHold    verb = "hold"
 	verbProbe   verb = "probe"
@@ -84,6 +93,9 @@ type request struct {
 	Signal int        `json:"signal,omitempty"`
 	Zones  []dns.Zone `json:"zones,omitempty"`
 	Ports  []Port     `json:"ports,omitempty"`
+	Input  Input      `json:"input,omitzero"`
+	Taken  int64      `json:"taken,omitempty"`
+	Offset int64      `json:"offset,omitempty"`
 }
 
 type response struct {

@@ -88,16 +88,16 @@ func (s *server) handle(conn net.Conn, r request) (answer response, err error) {
 	switch r.Verb {
 	case verbStart:
 		answer.Process, err = s.processes.start(r.Dir, r.Launch)
+	case verbStandby:
+		err = s.processes.startStandby(r.Dir, r.Launch)
 	case verbInspect:
 		answer.Process, _ = s.processes.inspect(r.Dir, r.Launch.LogSize)
 	case verbWait:
-		ctx, cancel := context.WithCancel(context.Background())
-		defer cancel()
-		go func() {
-			_, _ = io.Copy(io.Discard, conn)
-			cancel()
-		}()
-		answer.Process, err = s.processes.wait(ctx, r.Dir, r.Launch.LogSize)
+		answer.Process, err = s.processes.wait(whileOpen(conn), r.Dir, r.Launch.LogSize)
+	case verbOutput:
+		answer.Process, err = s.processes.awaitOutput(whileOpen(conn), r.Dir, r.Taken, r.Offset)
+	case verbFeed:
+		err = s.processes.feed(r.Dir, r.Input)
 	case verbSignal:
 		s.processes.signal(r.Dir, r.Launch.LogSize, unix.Signal(r.Signal))
 	case verbZones:
@@ -110,6 +110,16 @@ func (s *server) handle(conn net.Conn, r request) (answer response, err error) {
 		err = fmt.Errorf("the supervisor does not know %q; it is of an older release", r.Verb)
 	}
 	return answer, err
+}
+
+// whileOpen returns a context that ends when either side closes the connection.
+func whileOpen(conn net.Conn) context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, conn)
+	}()
+	return ctx
 }
 
 func (s *server) setZones(zones []dns.Zone) (err error) {

@@ -178,6 +178,8 @@ func cause(err error) error {
 type unpacker struct {
 	root  *os.Root
 	owner *Owner
+	// imposes gives a file that exists the entry's mode.
+	imposes bool
 }
 
 func unpackInto(dir string, owner *Owner, unpack func(unpacker) error) error {
@@ -186,7 +188,7 @@ func unpackInto(dir string, owner *Owner, unpack func(unpacker) error) error {
 		return err
 	}
 	defer root.Close()
-	return unpack(unpacker{root, owner})
+	return unpack(unpacker{root: root, owner: owner})
 }
 
 func (u unpacker) rest(reader *tar.Reader, top string) error {
@@ -233,7 +235,7 @@ func (u unpacker) entry(name string, header *tar.Header, content io.Reader) (err
 	if statErr == nil && !existing.Mode().IsRegular() && header.Typeflag == tar.TypeReg {
 		return fmt.Errorf("%s exists and is not a regular file", filepath.Join(u.root.Name(), name))
 	}
-	if statErr == nil {
+	if statErr == nil && !u.imposes {
 		mode = existing.Mode().Perm() // a private file stays private
 	}
 	temporary := filepath.Join(filepath.Dir(name), ".hostler-"+rand.Text())

@@ -4,6 +4,7 @@
 package container
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/hostler/hostler/internal/tarcopy"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
@@ -72,7 +75,7 @@ func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mo
 	if mode == driver.Detached {
 		lifetime = "--detach"
 	}
-	command, err := d.command(instance, "run")
+	command, err := d.command(instance, "run", mode)
 	command.Args = append(command.Args, lifetime, "--bundle", instance.Dir, instance.ID)
 	return command, err
 }
@@ -115,12 +118,12 @@ func specUser(user driver.User) specs.User {
 }
 
 // Exec implements driver.Driver.
-func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart) (driver.Command, error) {
+func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart, mode driver.Mode) (driver.Command, error) {
 	process, err := readProcess(instance)
 	if err != nil {
 		return driver.Command{}, err
 	}
-	root, mode := driver.RootOf(pid), driver.ModeOf(request)
+	root := driver.RootOf(pid)
 	if request.User != "" {
 		user, err := root.User(request.User)
 		if err != nil {
@@ -136,13 +139,19 @@ func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart
 	if _, err := root.Program(request.Command[0], process.Cwd, process.Env); err != nil {
 		return driver.Command{}, err
 	}
-	command, err := d.command(instance, "exec")
+	command, err := d.command(instance, "exec", mode)
 	if err != nil {
 		return command, err
 	}
+	if mode == driver.Detached {
+		command.Line = standbyLine(root, process, request)
+	}
 	processFile := filepath.Join(command.Dir, "process.json")
 	if mode == driver.Attached {
-		command.Args = slices.Concat([]string{"/proc/self/exe", Subcommand, command.PIDFile()}, command.Args, []string{"--detach"})
+		command.Args = slices.Concat([]string{"/proc/self/exe", Subcommand, command.PIDFile()}, command.Args)
+	}
+	if mode != driver.Terminal {
+		command.Args = append(command.Args, "--detach")
 	}
 	command.Args = append(command.Args, "--process", processFile, instance.ID)
 	if err := writeJSON(processFile, process); err != nil {
@@ -150,6 +159,26 @@ func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart
 		return driver.Command{}, err
 	}
 	return command, nil
+}
+
+// Give implements driver.Driver.
+func (d Driver) Give(instance driver.Instance, pid int, files map[string]api.File) error {
+	root, user, err := d.Root(instance, pid)
+	if err != nil {
+		return err
+	}
+	return namespace.InRoot(root, func() error {
+		for path, file := range files {
+			mode, err := api.ParseFileMode(file.Mode)
+			if err == nil {
+				err = tarcopy.WriteFile(path, new(os.FileMode(mode)), bytes.NewReader(file.Content()), &tarcopy.Owner{UID: int(user.UID), GID: int(user.GID)})
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // Root implements driver.Driver.
@@ -170,12 +199,12 @@ func (d Driver) Release(instance driver.Instance) error {
 	return errors.Join(d.Ended(instance), namespace.Unmount(rootPath(instance)))
 }
 
-func (d Driver) command(instance driver.Instance, verb string) (driver.Command, error) {
+func (d Driver) command(instance driver.Instance, verb string, mode driver.Mode) (driver.Command, error) {
 	runtime, err := d.FindRuntime()
 	if err != nil {
 		return driver.Command{}, err
 	}
-	command, err := driver.NewCommand(instance)
+	command, err := driver.NewCommand(instance, mode)
 	log := filepath.Join(command.Dir, "log")
 	command.Args = []string{runtime, "--root", statePath(instance), "--log", log, "--log-format", "json", verb, "--pid-file", command.PIDFile()}
 	command.Failure = func() string { return lastError(log) }

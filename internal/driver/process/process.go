@@ -56,7 +56,7 @@ func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mo
 }
 
 // Exec implements driver.Driver. The new process gets namespaces like the main one's.
-func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart) (driver.Command, error) {
+func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart, mode driver.Mode) (driver.Command, error) {
 	p, err := atomicfile.Load[plan](planPath(instance))
 	if err != nil {
 		return driver.Command{}, err
@@ -67,16 +67,39 @@ func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart
 		}
 		p.Env = append(p.Env, "HOME="+p.User.Home)
 	}
-	p.Args, p.Mode, p.Workdir = request.Command, driver.ModeOf(request), cmp.Or(request.Workdir, p.Workdir)
+	p.Args, p.Mode, p.Workdir = request.Command, mode, cmp.Or(request.Workdir, p.Workdir)
 	p.Env = driver.Environment(request.Env, driver.TerminalEnvironment(p.Mode), p.Env)
-	if _, err := driver.RootOf(pid).Program(p.Args[0], p.Workdir, p.Env); err != nil {
+	// The program may be a file that was given after the main process had started.
+	given := slices.ContainsFunc(p.Binds, func(bind driver.Bind) bool { return filepath.Base(bind.Target) == filepath.Base(p.Args[0]) })
+	if _, err := driver.RootOf(pid).Program(p.Args[0], p.Workdir, p.Env); err != nil && !given {
 		return driver.Command{}, err
 	}
 	return p.command(instance)
 }
 
+// Give implements driver.Driver. The files are mounted for each command, so the host's own stay as they are.
+func (d Driver) Give(instance driver.Instance, _ int, files map[string]api.File) error {
+	p, err := atomicfile.Load[plan](planPath(instance))
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp(instance.Dir, "given")
+	if err != nil {
+		return err
+	}
+	binds, err := driver.StageFiles(dir, files)
+	if err == nil {
+		err = errors.Join(driver.GiveFiles(binds, p.User), d.mountPoints.claim(instance.ID, binds))
+	}
+	if err != nil {
+		return err
+	}
+	p.Binds = append(p.Binds, binds...)
+	return atomicfile.Save(planPath(instance), p, atomicfile.SurviveCrash)
+}
+
 func (p plan) command(instance driver.Instance) (driver.Command, error) {
-	command, err := driver.NewCommand(instance)
+	command, err := driver.NewCommand(instance, p.Mode)
 	if err != nil {
 		return command, err
 	}

@@ -1,0 +1,121 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/driver"
+)
+
+func (w *worker) endowmentPath() string { return filepath.Join(w.instance.Dir, "endowment.json") }
+
+// endow gives an instance its lease's files and variables. A retry changes nothing, for the holder may be at work.
+func (t target) endow(_ http.ResponseWriter, r *http.Request) error {
+	var endowment api.Endowment
+	if err := json.NewDecoder(r.Body).Decode(&endowment); err != nil {
+		return err
+	}
+	w := t.worker
+	w.giving.Lock()
+	defer w.giving.Unlock()
+	if _, err := os.Stat(w.endowmentPath()); err == nil {
+		return nil
+	}
+	if err := errors.Join(t.requireRunning(), t.requireKept()); err != nil {
+		return err
+	}
+	if len(endowment.Files) > 0 {
+		if err := t.driver().Give(w.instance, t.status.PID, endowment.Files); err != nil {
+			return api.Problemf(http.StatusConflict, "%v", err)
+		}
+	}
+	return atomicfile.Save(w.endowmentPath(), endowment.Env, atomicfile.SurviveCrash)
+}
+
+// command prepares what a client has asked to run, with the variables of the instance's lease below its own.
+func (t target) command(r *http.Request, start api.SessionStart, mode driver.Mode) (driver.Command, error) {
+	endowed, err := atomicfile.Load[map[string]string](t.worker.endowmentPath())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return driver.Command{}, err
+	}
+	env := map[string]string{}
+	for _, entry := range r.URL.Query()["env"] {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	maps.Copy(env, endowed)
+	maps.Copy(env, start.Env)
+	start.Env = env
+	return t.driver().Exec(t.worker.instance, t.status.PID, start, mode)
+}
+
+func startOf(invocation api.Invocation) api.SessionStart {
+	return api.SessionStart{Command: invocation.Command, Env: invocation.Env, User: invocation.User, Workdir: invocation.Workdir}
+}
+
+func (t target) exec(w http.ResponseWriter, r *http.Request) error {
+	if err := t.requireRunning(); err != nil {
+		return err
+	}
+	s, err := acceptSession(w, r)
+	if err != nil {
+		return nil //nolint:nilerr // the handshake has answered already
+	}
+	if len(s.start.Command) == 0 {
+		s.end(failedEnd(errors.New("no command was given")))
+		return nil
+	}
+	command, err := t.command(r, s.start, driver.ModeOf(s.start))
+	if err != nil {
+		s.end(failedEnd(err))
+		return nil
+	}
+	s.end(s.run(r.Context(), command, nil))
+	return nil
+}
+
+// execWhole runs a command within one request.
+func (t target) execWhole(w http.ResponseWriter, r *http.Request) error {
+	content, err := io.ReadAll(r.Body) // to its end, or a client that leaves would go unnoticed
+	var request api.ExecRequest
+	if err := errors.Join(err, json.Unmarshal(content, &request), t.requireRunning()); err != nil {
+		return err
+	}
+	stdout, stderr := &head{most: int(api.MaxExecOutput)}, &head{most: int(api.MaxExecOutput)}
+	var c *child
+	command, err := t.command(r, startOf(request.Invocation), driver.Attached)
+	if err == nil {
+		defer command.Remove()
+		c, err = startChild(command, nil, stdout, stderr)
+	}
+	if err != nil {
+		return answerJSON(w, api.ExecResult{SessionEnd: failedEnd(err)})
+	}
+	go func() {
+		_, _ = c.input.WriteString(request.Stdin) // a command need not read all its input
+		c.closeInput()
+	}()
+	ctx := r.Context()
+	if request.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, request.Timeout.Std())
+		defer cancel()
+	}
+	end := c.wait(ctx)
+	if end.Code == 128+sigKill && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		end = timedOutEnd(request.Timeout)
+	}
+	return answerJSON(w, api.ExecResult{SessionEnd: end, Stdout: string(stdout.kept), Stderr: string(stderr.kept), Truncated: stdout.cut || stderr.cut})
+}

@@ -1,4 +1,0 @@
-name: nightly
-pools:
-  backup: {image: shop:7}
-allow: [{from: backup, to: outside, ports: 443}]

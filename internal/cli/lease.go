@@ -1,0 +1,247 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+)
+
+type leaseFlags struct {
+	sessionFlags
+	count, priority                   int
+	ttl, holdFor                      positiveDuration
+	wait                              time.Duration
+	key                               string
+	fallbacks, secrets, files, labels []string
+	holdOnFailure                     bool
+}
+
+func (a *app) lease() *cobra.Command {
+	var f leaseFlags
+	command := &cobra.Command{
+		Use: "lease BLUEPRINT/POOL[=COUNT]... [-- COMMAND [ARG...]]", Short: "Take unused instances of pools, all or none",
+		Long: "Take unused instances of pools, all or none, and print the lease's ID. With a command, run that in the first\n" +
+			"instance, keep the lease alive meanwhile, release it, and exit with the command's status.",
+		Example: "  hostler lease ci/linux -- make test\n  hostler lease ci/linux --secret NPM_TOKEN --hold-on-failure -- ./release\n" +
+			"  id=$(hostler lease ci/linux=2 ci/postgres --ttl 2h) && hostler exec $id -- ./test; hostler release $id",
+		Args: arity(1, math.MaxInt), ValidArgsFunction: completeNames(a, (*client.Client).Pools, func(p api.PoolStatus) string { return p.Name }),
+	}
+	f.add(command)
+	flags := command.Flags()
+	flags.IntVar(&f.count, "count", 1, "how many instances of each pool that has no =COUNT")
+	flags.Var(&f.ttl, "ttl", "how long it lasts unless it is renewed (default 1h, or 1m with a command)")
+	flags.DurationVar(&f.wait, "wait", api.DefaultLeaseWait.Std(), "how long to wait for the instances; 0 takes only those that are ready")
+	flags.IntVar(&f.priority, "priority", api.DefaultPriority, "its place among the tenant's work; higher goes first")
+	flags.StringArrayVar(&f.fallbacks, "fallback", nil, "a pool to use if the first is full, failing or without room; may be repeated")
+	flags.StringArrayVar(&f.secrets, "secret", nil, "pass on your own variable of this NAME, which no command line then shows; may be repeated")
+	flags.StringArrayVar(&f.files, "file", nil, "give each instance a local file, as /PATH=LOCAL; may be repeated")
+	flags.StringArrayVar(&f.labels, "label", nil, "a NAME=VALUE by which to find it; may be repeated")
+	flags.StringVar(&f.key, "idempotency-key", "", "a second command with the same key gets the same lease")
+	flags.BoolVar(&f.holdOnFailure, "hold-on-failure", false, "keep the instances for debugging if the command fails")
+	flags.Var(&f.holdFor, "hold-for", "for how long (default 1h)")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		pools, program := args, []string(nil)
+		if dash := command.ArgsLenAtDash(); dash >= 0 {
+			pools, program = args[:dash], args[dash:]
+		}
+		request, err := f.request(pools, program, command.ArgsLenAtDash() >= 0)
+		if err != nil {
+			return badInput(err)
+		}
+		return a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+			signals := make(chan os.Signal, 2)
+			signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+			signal.Ignore(syscall.SIGPIPE) // output that nobody reads is an error then, and the lease is still released
+			defer signal.Stop(signals)
+			lease, err := f.take(ctx, c, request, signals)
+			switch {
+			case err != nil:
+				return err
+			case len(program) == 0:
+				return show(a, lease, func() { say("%s", lease.ID) })
+			}
+			return f.use(ctx, c, lease, program, signals)
+		})(command, nil)
+	}
+	command.AddCommand(a.listLeases())
+	return command
+}
+
+func (f *leaseFlags) request(pools, program []string, dashed bool) (r api.LeaseRequest, err error) {
+	switch {
+	case len(pools) == 0:
+		return r, errors.New("name a pool before the --, like ci/linux")
+	case dashed && len(program) == 0:
+		return r, errors.New("no command follows the --")
+	case !dashed && (f.holdOnFailure || f.input || f.terminal || f.user != "" || f.workdir != ""):
+		return r, errors.New("--hold-on-failure, -i, -t, -u and -w are for a command; put one after --")
+	case f.holdFor != 0 && !f.holdOnFailure:
+		return r, errors.New("--hold-for goes with --hold-on-failure")
+	case f.wait < 0:
+		return r, errors.New("--wait is negative; use 0 not to wait")
+	}
+	r = api.LeaseRequest{TTL: api.Duration(f.ttl), Attended: dashed, Priority: &f.priority}
+	for _, text := range pools {
+		name, number, counted := strings.Cut(text, "=")
+		want := api.Want{Pool: name, Count: f.count}
+		if counted {
+			want.Count, _ = strconv.Atoi(number)
+		}
+		if want.Count < 1 {
+			return r, fmt.Errorf("the count of %.80q must be a whole number from 1", text)
+		}
+		r.Pools = append(r.Pools, want)
+	}
+	r.Pools[0].Fallback = f.fallbacks
+	if r.Labels, err = pairs("label", f.labels); err == nil {
+		r.Endowment, err = f.endowment()
+	}
+	if faults := r.WithDefaults().Validate(); err == nil && len(faults) > 0 {
+		err = api.Invalid("the lease", faults)
+	}
+	return r, err
+}
+
+func (f *leaseFlags) endowment() (e api.Endowment, err error) {
+	env := f.env
+	for _, name := range f.secrets {
+		value, set := os.LookupEnv(name)
+		if !set {
+			return e, fmt.Errorf("--secret takes the name of one of your variables, and %.80q is not set", strings.Split(name, "=")[0])
+		}
+		env = append(env, name+"="+value)
+	}
+	if e.Env, err = pairs("env", env); err != nil {
+		return e, err
+	}
+	e.Files = map[string]api.File{}
+	for _, text := range f.files {
+		inside, local, paired := strings.Cut(text, "=")
+		if !paired {
+			return e, fmt.Errorf("--file %q: write it as /PATH=LOCAL, like /root/.npmrc=./npmrc", text)
+		}
+		if e.Files[inside], err = readGift(local); err != nil {
+			return e, fmt.Errorf("--file %s: %w", inside, err)
+		}
+	}
+	return e, nil
+}
+
+// readGift reads a file, or a pipe such as a shell's <(…). Whether it is executable carries over.
+func readGift(path string) (api.File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return api.File{}, err
+	}
+	defer file.Close()
+	var gift api.File
+	if info, err := file.Stat(); err == nil && info.Mode()&0o100 != 0 {
+		gift.Mode = "0700"
+	}
+	gift.Base64, err = io.ReadAll(io.LimitReader(file, int64(api.MaxEndowment)+1))
+	return gift, err
+}
+
+// take waits for the lease, until a signal comes.
+func (f *leaseFlags) take(ctx context.Context, c *client.Client, request api.LeaseRequest, signals <-chan os.Signal) (api.Lease, error) {
+	ctx, leave := context.WithCancelCause(ctx)
+	watched := make(chan struct{})
+	defer func() { leave(nil); <-watched }()
+	go func() {
+		defer close(watched)
+		select {
+		case received := <-signals:
+			leave(exitBy(received))
+		case <-ctx.Done():
+		}
+	}()
+	lease, err := c.Lease(ctx, request, client.LeaseOptions{Wait: cmp.Or(f.wait, client.NoWait), IdempotencyKey: f.key, Waiting: func(lease api.Lease) {
+		note("waiting: %s", lease.Standing())
+	}})
+	if err == nil && ctx.Err() != nil && f.key == "" {
+		_, _ = c.Release(context.WithoutCancel(ctx), lease.ID) // or else it expires
+	}
+	return lease, cmp.Or(context.Cause(ctx), err)
+}
+
+// use runs a command in a lease, and ends that however the command does.
+func (f *leaseFlags) use(ctx context.Context, c *client.Client, lease api.Lease, program []string, signals <-chan os.Signal) error {
+	running, leave := context.WithCancelCause(ctx)
+	defer leave(nil)
+	go func() { leave(c.KeepAlive(running, lease)) }()
+	interrupted, failure := f.run(running, c, lease.ID, program, signals, leave)
+	leave(nil)
+
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	if status, exited := errors.AsType[*exit](failure); exited && f.holdOnFailure && !interrupted {
+		reason := fmt.Sprintf("%.200s exited with code %d", program[0], status.status)
+		if _, err := c.Hold(ctx, lease.ID, api.HoldRequest{For: api.Duration(f.holdFor), Reason: reason}); err != nil {
+			note("hostler: cannot hold it: %v", err)
+		}
+	}
+	switch after, err := c.Finish(ctx, lease.ID); {
+	case err != nil:
+		note("hostler: cannot release %s, which expires by itself: %v", lease.ID, err)
+	case after.State == api.LeaseHeld:
+		note("hostler: %s; look with `hostler exec -it %s -- sh`, and end it with `hostler release %[2]s`", standingOf(after), lease.ID)
+	case after.State != api.LeaseReleased && failure != nil:
+		return errors.New(after.Outcome()) // that is why the command ended as it did
+	}
+	return failure
+}
+
+// run gives the command the first signal, and a moment to act on it. Without a terminal it outlives leaders and agents.
+func (f *leaseFlags) run(ctx context.Context, c *client.Client, id string, program []string, signals <-chan os.Signal, leave context.CancelCauseFunc) (interrupted bool, err error) {
+	if f.terminal {
+		session, err := c.Exec(ctx, id, api.SessionStart{Command: program, User: f.user, Workdir: f.workdir, Terminal: f.size()})
+		if err != nil {
+			return false, err
+		}
+		return false, f.join(ctx, session)
+	}
+	var stdin io.Reader
+	if f.input || !stdinIsTerminal() {
+		stdin = os.Stdin
+	}
+	spec := api.CommandSpec{Name: client.NewCommandName(), Invocation: api.Invocation{Command: program, User: f.user, Workdir: f.workdir}}
+	var signalled atomic.Bool
+	go func() {
+		const grace = 5 * time.Second
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case received := <-signals:
+				number, _ := received.(syscall.Signal)
+				time.AfterFunc(grace, func() { leave(exitBy(received)) })
+				if signalled.Swap(true) || c.SignalCommand(ctx, id, spec.Name, api.SignalName(int(number))) != nil {
+					leave(exitBy(received))
+				}
+			}
+		}
+	}()
+	end, err := c.RunCommand(ctx, id, spec, stdin, os.Stdout, os.Stderr)
+	if _, local := errors.AsType[*fs.PathError](err); local && errors.Is(err, syscall.EPIPE) {
+		return true, exitBy(syscall.SIGPIPE)
+	} else if err != nil {
+		return signalled.Load(), cmp.Or(context.Cause(ctx), err)
+	}
+	return signalled.Load(), exitOf(end)
+}

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+)
+
+func (a *app) pool() *cobra.Command {
+	return group("pool", "See the pools that keep instances warm for leases",
+		lister(a, "List the tenant's pools, and those above it", (*client.Client).Pools, "NAME TENANT READY STARTING LEASED WAITING MAX REASON", func(p api.PoolStatus) []string {
+			return []string{
+				p.Name, p.Tenant, strconv.Itoa(p.Ready) + "/" + strconv.Itoa(p.Target),
+				strconv.Itoa(p.Starting), strconv.Itoa(p.Leased), strconv.Itoa(p.Waiting), strconv.Itoa(p.Max), p.Reason,
+			}
+		}))
+}
+
+func (a *app) listLeases() *cobra.Command {
+	var filter client.LeaseFilter
+	list := func(c *client.Client, ctx context.Context) ([]api.Lease, error) { return c.Leases(ctx, filter) }
+	command := lister(a, "List leases, oldest first", list, "ID STATE PLACE INSTANCES AGE LEFT REASON", func(l api.Lease) []string {
+		var names []string
+		for _, leased := range l.Instances {
+			names = append(names, leased.Name)
+		}
+		for at := 0; len(l.Instances) == 0 && at < len(l.Pools); at++ {
+			names = append(names, l.Pools[at].Pool+"="+strconv.Itoa(l.Pools[at].Count))
+		}
+		var place, left string
+		if l.Place > 0 {
+			place = strconv.Itoa(l.Place)
+		}
+		if l.State.InForce() {
+			left = age(time.Now().Add(-time.Until(l.Expires)))
+		}
+		return []string{l.ID, string(l.State), place, strings.Join(names, ","), age(l.Created), left, l.Reason}
+	})
+	command.Flags().BoolVarP(&filter.Ended, "all", "a", false, "also the latest of those that have ended")
+	command.Flags().StringToStringVar(&filter.Labels, "label", nil, "only those with this NAME=VALUE")
+	return command
+}
+
+// changeLease returns a command that changes one lease, and says how it then stands.
+func (a *app) changeLease(use, short string, change func(context.Context, *client.Client, string) (api.Lease, error)) *cobra.Command {
+	open := func(c *client.Client, ctx context.Context) ([]api.Lease, error) {
+		return c.Leases(ctx, client.LeaseFilter{})
+	}
+	return &cobra.Command{
+		Use: use, Short: short, Args: arity(1, 1), ValidArgsFunction: completeNames(a, open, func(l api.Lease) string { return l.ID }),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			lease, err := change(ctx, c, args[0])
+			if err != nil {
+				return err
+			}
+			return show(a, lease, func() { note("%s", standingOf(lease)) })
+		}),
+	}
+}
+
+func standingOf(lease api.Lease) string {
+	if lease.State.Ended() {
+		return lease.Outcome()
+	}
+	return lease.ID + " is " + string(lease.State) + " until " + lease.Expires.Local().Format("2006-01-02 15:04:05 MST")
+}
+
+func (a *app) renew() *cobra.Command {
+	var ttl positiveDuration
+	command := a.changeLease("renew LEASE", "Have a lease last from now on", func(ctx context.Context, c *client.Client, id string) (api.Lease, error) {
+		return c.Renew(ctx, id, time.Duration(ttl))
+	})
+	command.Flags().Var(&ttl, "ttl", "for how long (default: the lease's own TTL)")
+	return command
+}
+
+func (a *app) hold() *cobra.Command {
+	var length positiveDuration
+	var reason string
+	command := a.changeLease("hold LEASE", "Keep a lease's instances for debugging, even after its command has ended", func(ctx context.Context, c *client.Client, id string) (api.Lease, error) {
+		return c.Hold(ctx, id, api.HoldRequest{For: api.Duration(length), Reason: reason})
+	})
+	command.Example = "  hostler hold lease-19b5c3a41f0c2d4e6f8 --for 2h --reason 'a flaky test'"
+	command.Flags().Var(&length, "for", "for how long (default 1h)")
+	command.Flags().StringVar(&reason, "reason", "", "why, for the list of leases")
+	return command
+}
+
+func (a *app) release() *cobra.Command {
+	return a.changeLease("release LEASE", "End a lease, and destroy its instances", func(ctx context.Context, c *client.Client, id string) (api.Lease, error) {
+		return c.Release(ctx, id)
+	})
+}
+
+// A positiveDuration is a flag for which the API would take zero to mean the default.
+type positiveDuration time.Duration
+
+func (d *positiveDuration) Type() string { return "duration" }
+
+func (d *positiveDuration) String() string {
+	if *d == 0 {
+		return ""
+	}
+	return api.Duration(*d).String()
+}
+
+func (d *positiveDuration) Set(text string) error {
+	parsed, err := api.ParseDuration(text)
+	if *d = positiveDuration(parsed); err == nil && parsed == 0 {
+		return errors.New("use more than zero, like 30s or 2h")
+	}
+	return err
+}

@@ -1,0 +1,328 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/schedule"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// maxWaiting bounds the leases that wait, each of which has a connection and is looked at in every round.
+const maxWaiting = 10_000
+
+// callers holds, for each lease that waits, the requests that are there to be answered. A lease without one takes nothing.
+type callers struct {
+	mu    sync.Mutex
+	bells map[string][]wake.Bell
+	// departed holds the arrival of each lease whose caller has just hung up, by its key.
+	departed map[string]time.Time
+}
+
+// placeKeptFor is how long a caller whose connection has broken can come back to its place in the queue.
+const placeKeptFor = 30 * time.Second
+
+func (c *callers) depart(key string, arrival time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.departed[key] = arrival
+	time.AfterFunc(placeKeptFor, func() { c.comeBack(key) })
+}
+
+func (c *callers) comeBack(key string) (arrival time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	arrival = c.departed[key]
+	delete(c.departed, key)
+	return arrival
+}
+
+func (c *callers) add(id string, bell wake.Bell) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.bells[id] = append(c.bells[id], bell)
+}
+
+func (c *callers) remove(id string, bell wake.Bell) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bells[id] = slices.DeleteFunc(c.bells[id], func(other wake.Bell) bool { return other == bell }); len(c.bells[id]) == 0 {
+		delete(c.bells, id)
+	}
+}
+
+func (c *callers) has(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.bells[id]) > 0
+}
+
+func (c *callers) ring(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, bell := range c.bells[id] {
+		bell.Ring()
+	}
+}
+
+// Lease returns a lease that is in force and durable. The request is valid and has its defaults; its Timeout is how long to wait.
+// If ctx ends first, the caller has gone away, unless the cause is store.ErrStopped.
+func (c *Controller) Lease(ctx context.Context, request Request, wanted api.LeaseRequest) (lease state.Lease, err error) {
+	bell := wake.NewBell()
+	err = c.store.Update(context.WithoutCancel(ctx), func(tx *store.Tx) (err error) {
+		if lease, err = c.enter(tx, request, wanted); err == nil && lease.State == api.LeaseWaiting {
+			c.callers.add(lease.ID, bell)
+			c.waiters.queue.Add(everything)
+		}
+		return err
+	})
+	defer c.callers.remove(lease.ID, bell)
+	if err == nil && lease.State == api.LeaseWaiting {
+		lease, err = c.await(ctx, lease.ID, bell, request.Timeout)
+	}
+	if err != nil {
+		return lease, err
+	}
+	return lease, cmp.Or(lease.CheckInForce(), c.awaitMates(ctx, &lease))
+}
+
+// enter returns the lease of an earlier attempt, or stores a new one.
+func (c *Controller) enter(tx *store.Tx, request Request, wanted api.LeaseRequest) (state.Lease, error) {
+	// The values may be secrets, of which not even a hash is stored.
+	names := slices.Concat(slices.Sorted(maps.Keys(wanted.Env)), slices.Sorted(maps.Keys(wanted.Files)))
+	wanted.Endowment = api.Endowment{}
+	hash := state.Hash([]string{state.Hash(wanted), state.Hash(names)})
+	if earlier := state.LeasesByKey.Find(tx.View, state.LeaseKey(request.Tenant, request.IdempotencyKey)); len(earlier) > 0 {
+		if earlier[0].RequestHash != hash {
+			return state.Lease{}, api.Problemf(http.StatusUnprocessableEntity, "the Idempotency-Key was used for another request, which got %s; use a new key for each lease", earlier[0].ID)
+		}
+		return *earlier[0], nil
+	}
+	created := now()
+	lease := state.Lease{IdempotencyKey: request.IdempotencyKey, RequestHash: hash, Lease: api.Lease{
+		ID: fmt.Sprintf("%s%011x%s", api.LeasePrefix, created.UnixMilli(), randomHex(4)), Tenant: request.Tenant, State: api.LeaseWaiting,
+		Pools: wanted.Pools, Priority: *wanted.Priority, TTL: wanted.TTL, Attended: wanted.Attended, Labels: wanted.Labels,
+		Created: cmp.Or(c.callers.comeBack(state.LeaseKey(request.Tenant, request.IdempotencyKey)), c.arrival()),
+	}}
+	if err := cmp.Or(state.CheckTenant(tx.View, lease.Tenant), resolvePools(tx.View, &lease)); err != nil {
+		return lease, err
+	}
+	if !c.grantAtOnce(tx, &lease) {
+		if err := ask(c, tx.View, func(m *mirror) error { return c.refusal(tx, m, &lease) }); err != nil {
+			return lease, err
+		}
+		state.Leases.Put(tx, lease)
+	}
+	for at, want := range lease.Pools {
+		if pool := livePool(tx.View, lease.Choices[at][0]); pool.Stock.MaxReady > 0 {
+			c.memoryOf(pool).asked(want.Count)
+			c.services.queue.Add(pool.Key())
+		}
+	}
+	return *state.Leases.Get(tx.View, lease.ID), nil
+}
+
+// arrival returns the time, made later than any that it has returned, since the order of the queue rests on it.
+func (c *Controller) arrival() time.Time {
+	if next := now(); next.After(c.lastArrival) {
+		c.lastArrival = next
+	} else {
+		c.lastArrival = c.lastArrival.Add(time.Nanosecond)
+	}
+	return c.lastArrival
+}
+
+// resolvePools fills in a new lease's choices and times.
+func resolvePools(v *store.View, lease *state.Lease) error {
+	var tightest *state.Service
+	for _, want := range lease.Pools {
+		var keys []string
+		for _, ref := range want.Choices() {
+			pool, err := findPool(v, lease.Tenant, ref)
+			if err != nil {
+				return err
+			}
+			if slices.Contains(slices.Concat(append(lease.Choices, keys)...), pool.Key()) {
+				return api.Problemf(http.StatusUnprocessableEntity, "the lease names %s twice; name it once, with the whole count", pool.Name())
+			}
+			if keys = append(keys, pool.Key()); tightest == nil || pool.Stock.MaxTTL < tightest.Stock.MaxTTL {
+				tightest = pool
+			}
+		}
+		lease.Choices = append(lease.Choices, keys)
+	}
+	if lease.MaxTTL = tightest.Stock.MaxTTL; lease.TTL > lease.MaxTTL {
+		return api.Problemf(http.StatusUnprocessableEntity, "a TTL of %s is above the max_ttl of %s, which is %s; ask for less, and renew", lease.TTL, tightest.Name(), lease.MaxTTL)
+	}
+	lease.TTL = cmp.Or(lease.TTL, min(map[bool]api.Duration{false: api.DefaultTTL, true: api.DefaultAttendedTTL}[lease.Attended], lease.MaxTTL))
+	return nil
+}
+
+// livePool returns the pool of a key, or nil if there is none that leases can have.
+func livePool(v *store.View, key string) *state.Service {
+	if pool := state.Services.Get(v, key); pool != nil && pool.Stock != nil && !pool.Deleting {
+		return pool
+	}
+	return nil
+}
+
+// PoolsOf returns the pools that a tenant can name without their tenant: its own, then those above it, then the default tenant's.
+func PoolsOf(v *store.View, tenant string) (pools []*state.Service) {
+	all := state.Pools.Find(v, state.Yes)
+	for _, owner := range state.Lineage(tenant) {
+		for _, pool := range all {
+			if pool.Tenant == owner && !pool.Deleting {
+				pools = append(pools, pool)
+			}
+		}
+	}
+	return pools
+}
+
+func findPool(v *store.View, tenant, ref string) (*state.Service, error) {
+	owners, name := state.Lineage(tenant), ref
+	if owner, rest, named := strings.Cut(ref, ":"); named {
+		owners, name = []string{owner}, rest
+	}
+	for _, owner := range owners {
+		if pool := livePool(v, link.BlueprintKey(owner, name)); pool != nil {
+			return pool, nil
+		}
+	}
+	var known []string
+	for _, pool := range state.Pools.Find(v, state.Yes) {
+		if pool.Name() == name || pool.Workload.Workload == name || pool.Blueprint == name {
+			return nil, api.Problemf(http.StatusUnprocessableEntity, "there is no pool %.80q; did you mean %q?", ref, nameFor(tenant, pool.Workload))
+		} else if slices.Contains(owners, pool.Tenant) {
+			known = append(known, pool.Name())
+		}
+	}
+	advice := "declare it under pools in a blueprint"
+	if len(known) > 0 {
+		advice = api.Suggest(name, known)
+	}
+	return nil, api.Problemf(http.StatusUnprocessableEntity, "there is no pool %.80q; %s", ref, advice)
+}
+
+// nameFor spells a workload so that a tenant finds it.
+func nameFor(tenant string, workload link.Workload) string {
+	return strings.TrimPrefix(workload.WorkloadKey(), tenant+":")
+}
+
+func needsOf(v *store.View, service *state.Service) schedule.Resources {
+	return schedule.NeedsOf(state.Templates.Get(v, service.Template).Spec)
+}
+
+// refusal says why waiting would be no use, for a lease that cannot be granted at once.
+func (c *Controller) refusal(tx *store.Tx, m *mirror, lease *state.Lease) error {
+	if state.LeasesWaiting.Count(tx.View, state.Yes) >= maxWaiting {
+		return api.Problemf(http.StatusTooManyRequests, "%d leases are waiting, which is the limit; try again later", maxWaiting)
+	}
+	r, certain := c.newRound(tx, m), *lease
+	r.prepare(lease)
+	certain.Pools, certain.Choices = nil, nil
+	for at, want := range lease.Pools {
+		var errs []error
+		for _, key := range lease.Choices[at] {
+			one := *lease
+			one.Pools, one.Choices = []api.Want{want}, [][]string{{key}}
+			errs = append(errs, r.deal(&one).impossibility(m))
+		}
+		if !slices.Contains(errs, nil) {
+			return errs[0]
+		}
+		if len(errs) == 1 {
+			certain.Pools, certain.Choices = append(certain.Pools, want), append(certain.Choices, lease.Choices[at])
+		}
+	}
+	return r.deal(&certain).impossibility(m)
+}
+
+func (d *deal) impossibility(m *mirror) error {
+	why := d.beyondMax()
+	for _, partition := range slices.Sorted(maps.Keys(d.needs)) {
+		why = cmp.Or(why, m.BeyondLimit(d.lease.Tenant, partition, d.needs[partition]))
+	}
+	if why != "" {
+		return api.Problemf(http.StatusUnprocessableEntity, "%s; ask for less, or have that raised", why)
+	}
+	for _, s := range d.shelves {
+		request := nextRequest(s.v, s.pool, "")
+		request.Tenant, request.Gang = d.lease.Tenant, d.counts[s]
+		if why = m.Never(request); why == "" && len(d.counts) > 1 && !m.CouldHold(s.partition, d.needs[s.partition]) {
+			why = "its instances together need more than all the nodes have"
+		}
+		if why != "" {
+			return api.Problemf(http.StatusConflict, "%s could not serve the lease even on an empty cluster: %s", s.pool.Name(), why)
+		}
+	}
+	return nil
+}
+
+// await returns a lease once it waits no more. If time runs out or its last caller goes, it is withdrawn.
+func (c *Controller) await(ctx context.Context, id string, bell wake.Bell, patience api.Duration) (lease state.Lease, err error) {
+	timer := time.NewTimer(patience.Std())
+	defer timer.Stop()
+	select {
+	case <-bell:
+	case <-ctx.Done():
+	case <-timer.C:
+		_, _ = c.store.Begin(func(tx *store.Tx) error { return c.serveWaiters(tx, everything) }) // so that it has had one turn, at least
+	}
+	if ctx.Err() == nil {
+		c.store.Read(func(v *store.View) { lease = *cmp.Or(state.Leases.Get(v, id), &state.Lease{}) })
+		if lease.State.InForce() {
+			return lease, nil
+		}
+	} else if cause := context.Cause(ctx); errors.Is(cause, store.ErrStopped) {
+		return lease, cause
+	}
+	var refusal error
+	err = c.store.Update(context.WithoutCancel(ctx), func(tx *store.Tx) error {
+		c.callers.remove(id, bell)
+		found := state.Leases.Get(tx.View, id)
+		if found == nil {
+			refusal = api.Problemf(http.StatusGone, "%s was withdrawn while it waited", id)
+			return nil
+		}
+		if lease, refusal = *found, context.Cause(ctx); refusal == nil && lease.State == api.LeaseWaiting {
+			refusal = api.Problemf(http.StatusConflict, "no lease after waiting %s: %s", patience, c.describeWait(tx.View, lease.Lease).Reason)
+		}
+		// One that was granted just now stays: a retry may have been told of it, and if not it expires.
+		if refusal != nil && !c.callers.has(id) && lease.State == api.LeaseWaiting {
+			if c.withdraw(tx, lease, refusal.Error()); ctx.Err() != nil && lease.IdempotencyKey != "" {
+				c.callers.depart(state.LeaseKey(lease.Tenant, lease.IdempotencyKey), lease.Created)
+			}
+		}
+		return nil
+	})
+	return lease, cmp.Or(err, refusal)
+}
+
+// awaitMates returns once the nodes of a lease's instances let them reach each other.
+func (c *Controller) awaitMates(ctx context.Context, lease *state.Lease) error {
+	if lease.NetworkGeneration == 0 {
+		return nil
+	}
+	return c.store.Changed.Until(ctx, func() (done bool) {
+		c.store.Read(func(v *store.View) {
+			done = !slices.ContainsFunc(lease.Instances, func(leased api.Leased) bool {
+				node := state.Nodes.Get(v, leased.Node)
+				return node != nil && node.State == api.NodeUp && node.Network.Generation < lease.NetworkGeneration
+			})
+		})
+		return done
+	})
+}
