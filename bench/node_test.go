@@ -46,8 +46,8 @@ func BenchmarkRun(b *testing.B) {
 	runs.report(b, "")
 }
 
-// BenchmarkBareRunc times `runc run` of true, with runc's own default configuration: no overlay, seccomp profile or network.
-func BenchmarkBareRunc(b *testing.B) {
+// bareRunc returns commands for `runc run` of true, with runc's own default configuration: no overlay, seccomp profile or network.
+func bareRunc(b *testing.B) func(worker int) *exec.Cmd {
 	host, bundle := lab.NewHost(b), b.TempDir()
 	host.Shell(`cd "$1"; mkdir rootfs; tar -C rootfs -xf "$2"; runc spec`, bundle, lab.BusyboxTar())
 	content, err := os.ReadFile(filepath.Join(bundle, "config.json"))
@@ -58,12 +58,16 @@ func BenchmarkBareRunc(b *testing.B) {
 	content, err = json.Marshal(config)
 	lab.Check(b, err)
 	lab.Check(b, os.WriteFile(filepath.Join(bundle, "config.json"), content, 0o600))
-	command := func() *exec.Cmd {
-		return host.Command("runc", "--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, fmt.Sprint("hostler-bench-", os.Getpid()))
+	return func(worker int) *exec.Cmd {
+		return host.Command("runc", "--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, fmt.Sprint("hostler-bench-", os.Getpid(), "-", worker))
 	}
+}
+
+func BenchmarkBareRunc(b *testing.B) {
+	command := bareRunc(b)
 	var runs series
 	for b.Loop() {
-		runs.time(func() { lab.Start(b, command()).Wait().Want(0) })
+		runs.time(func() { lab.Start(b, command(0)).Wait().Want(0) })
 	}
 	runs.report(b, "")
 }
