@@ -29,8 +29,8 @@ func (r *round) deal(lease *state.Lease) *deal {
 		for _, key := range choices {
 			if s := r.shelves[key]; s != nil && len(choices) == 1 {
 				chosen = s
-			} else if s != nil && d.promise(s, count) > best {
-				chosen, best = s, d.promise(s, count)
+			} else if s != nil && d.promise(r.m, s, count) > best {
+				chosen, best = s, d.promise(r.m, s, count)
 			}
 		}
 		d.shelves, d.counts[chosen] = append(d.shelves, chosen), count
@@ -40,9 +40,9 @@ func (r *round) deal(lease *state.Lease) *deal {
 }
 
 // promise grades how soon a shelf could give count more instances.
-func (d *deal) promise(s *shelf, count int) int {
+func (d *deal) promise(m *mirror, s *shelf, count int) int {
 	switch {
-	case count > s.pool.Stock.Max:
+	case count > s.pool.Stock.Max || m.BeyondLimit(d.lease.Tenant, s.partition, schedule.Resources{}.Plus(s.needs, count)) != "":
 		return 0
 	case count <= s.spare && s.countReady(d.usable(s, count)) == count:
 		return 3

@@ -224,6 +224,16 @@ func TestALeaseFallsBackFromAPoolThatIsFullOrHasNoRoom(t *testing.T) {
 	})
 }
 
+func TestALeaseFallsBackFromAPoolThatItsTenantCouldNeverAfford(t *testing.T) {
+	simulate(t, threeNodes, func(w *world) {
+		w.share("tenants: {a: {limit: {cpu: 1}}}")
+		w.stockUp("big: {<<: *p, cpu: 2}, small: {<<: *p, cpu: 0.5}")
+		if got := w.ask("a", "big,small").granted().Instances[0].Pool; got != "default:ci/small" {
+			t.Fatalf("it has %s", got)
+		}
+	})
+}
+
 func TestWhatIsRefusedAtOnce(t *testing.T) {
 	simulate(t, []string{"n1"}, func(w *world) {
 		w.stockUp("p: {<<: *p, max: 3, max_ttl: 2h}, q: {<<: *p}")
