@@ -25,6 +25,8 @@ type poolMemory struct {
 	burst, peaks []sample
 	// cramped is when an instance that a lease waited for last found no room.
 	cramped time.Time
+	// proven is when the instance that was last leased was created.
+	proven time.Time
 }
 
 type sample struct {

@@ -88,6 +88,10 @@ func (p *poolPass) noteFailure(instance *state.Instance) {
 		p.pool.Avoid = nil
 	}
 	p.avoid(instance.Node)
+	// To have been ready is not enough, for an instance may exit a moment later.
+	if p.c.memoryOf(&p.pool).proven.After(t.Last) {
+		t.Rounds = 0
+	}
 	t.Rounds, t.Last, t.Culprit = t.Rounds+1, now(), instance.ID
 	if t.Reason = fmt.Sprintf("%s on %s: %s", instance.Name(), instance.Node, instance.Status.Reason); instance.Status.State == api.StateSucceeded {
 		t.Reason += "; give the pool a command that keeps running, like [sleep, infinity]"

@@ -143,6 +143,20 @@ func TestAFailingPoolBacksOffAndBlocksNoOther(t *testing.T) {
 	})
 }
 
+func TestFailuresBetweenWhichAPoolHasServedDoNotAddUp(t *testing.T) {
+	simulate(t, []string{"n1"}, func(w *world) {
+		w.stockUp("p: {<<: *p, ready: 0}")
+		for range 10 {
+			w.broken = "n1"
+			waiter := w.ask("default", "p").waits(1, "it fails")
+			w.broken = ""
+			w.pass(firstPoolRetry + time.Millisecond)
+			w.release(waiter.granted())
+			w.pass(time.Minute)
+		}
+	})
+}
+
 func TestOneBadNodeDoesNotSwallowTheRetries(t *testing.T) {
 	for _, broken := range threeNodes {
 		simulate(t, threeNodes, func(w *world) {

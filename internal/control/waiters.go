@@ -246,6 +246,7 @@ func (r *round) grant(d *deal) bool {
 			instance := *idle
 			instance.Holding = state.Holding{Lease: lease.ID, Holder: lease.Tenant, Priority: lease.Priority, Mated: d.total() > 1}
 			state.Instances.Put(r.tx, instance)
+			r.c.memoryOf(s.pool).proven = instance.Created
 			lease.Instances = append(lease.Instances, api.Leased{
 				ID: instance.ID, Name: instance.Name(), Pool: nameFor(lease.Tenant, s.pool.Workload), Node: instance.Node, Address: link.FirstAddress(instance.Interfaces),
 			})
