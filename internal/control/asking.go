@@ -27,8 +27,8 @@ const maxWaiting = 10_000
 type callers struct {
 	mu    sync.Mutex
 	bells map[string][]wake.Bell
-	// departed holds the arrival of each lease whose caller has just hung up, by its key.
-	departed map[string]time.Time
+	// departed holds the arrival of each lease whose caller has just hung up, by its key. Each departure has its own pointer.
+	departed map[string]*time.Time
 }
 
 // placeKeptFor is how long a caller whose connection has broken can come back to its place in the queue.
@@ -37,14 +37,20 @@ const placeKeptFor = 30 * time.Second
 func (c *callers) depart(key string, arrival time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.departed[key] = arrival
-	time.AfterFunc(placeKeptFor, func() { c.comeBack(key) })
+	c.departed[key] = &arrival
+	time.AfterFunc(placeKeptFor, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.departed[key] == &arrival {
+			delete(c.departed, key)
+		}
+	})
 }
 
 func (c *callers) comeBack(key string) (arrival time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	arrival = c.departed[key]
+	arrival = *cmp.Or(c.departed[key], &arrival)
 	delete(c.departed, key)
 	return arrival
 }

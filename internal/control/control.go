@@ -70,7 +70,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c := &Controller{
 		store: s, config: config, bell: wake.NewBell(),
 		connected: map[string]bool{}, silences: map[string]silence{}, images: map[string][]string{},
-		elected: now(), callers: callers{bells: map[string][]wake.Bell{}, departed: map[string]time.Time{}}, pools: map[string]*poolMemory{},
+		elected: now(), callers: callers{bells: map[string][]wake.Bell{}, departed: map[string]*time.Time{}}, pools: map[string]*poolMemory{},
 	}
 	newLoop := func(name string, step func(*store.Tx, string) error) loop {
 		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}}

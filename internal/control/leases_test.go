@@ -270,6 +270,11 @@ func TestAWaiterWhoseConnectionBreaksKeepsItsPlaceForAWhile(t *testing.T) {
 		first.leave(nil)
 		second.waits(1, "")
 		first = first.again().waits(1, "")
+		for range 2 {
+			first.leave(nil)
+			w.pass(placeKeptFor * 2 / 3)
+			first = first.again().waits(1, "")
+		}
 		first.leave(nil)
 		w.pass(2 * placeKeptFor)
 		first.again().waits(2, "")
