@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -245,6 +246,18 @@ func TestWhatIsRefusedAtOnce(t *testing.T) {
 		w.ask("default", "p=3 q=2").refused("more than all the nodes have")
 		w.ask("default", "p", withTTL(3*time.Hour)).refused("above the max_ttl of ci/p, which is 2h")
 		w.release(w.ask("default", "p,q=4").granted())
+	})
+}
+
+func TestAWaiterIsToldThatItsInstanceIsNotReadyYet(t *testing.T) {
+	simulate(t, []string{"n1"}, func(w *world) {
+		w.stockUp("p: {<<: *p, ready: 0}")
+		w.nodes = nil // so that it reports only this
+		waiter, instance := w.ask("default", "p"), w.instances()[0]
+		w.must(w.NodeReported(context.Background(), "n1", link.Report{Instances: map[string]link.Status{
+			instance.ID: {Generation: instance.Generation, State: api.StateRunning, Reason: "its prepare command is running"},
+		}}))
+		waiter.waits(1, "ci/p-0 is starting: its prepare command is running")
 	})
 }
 

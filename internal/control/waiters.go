@@ -219,7 +219,8 @@ func (r *round) gather(d *deal, shelves []*shelf, weak bool) {
 		}
 		for _, i := range have {
 			if r.claims[i.ID] = (claim{d.lease.Tenant, d.lease.Priority, d.lease.Created, d.duration(), weak}); !i.Ready() && (reason == "" || i.Node == "") {
-				reason, instance = i.Name()+" is "+string(i.Status.State)+because(true, i.Status.Reason), i.ID
+				stage := map[bool]string{true: " is pending", false: " is starting"}[i.Node == ""]
+				reason, instance = i.Name()+stage+because(true, i.Status.Reason), i.ID
 			}
 		}
 	}
