@@ -197,3 +197,17 @@ func TestALeaseFailsWithItsNode(t *testing.T) {
 	lab.Contains(t, server.Must("why", kept.ID), "has restarted")
 	awaitOnlyIdle(t, server, 2)
 }
+
+func TestALeasedCommandRunsUnderNohup(t *testing.T) {
+	t.Parallel()
+	node := lab.StartNode(t)
+	node.Apply("name: ci\npools: {linux: *idle}")
+	command := node.Command("sh", "-c", `exec nohup "$@" 0>/dev/null`, "sh",
+		node.Binary, "lease", "ci/linux", "--", "sh", "-c", `trap 'exit 9' TERM; cat; echo up; sleep 1000 & wait`)
+	command.Env = append(command.Env, "HOSTLER_CONFIG="+node.ConfigPath())
+	client := lab.Start(t, command)
+	client.Stdout.Await(t, "up")
+	client.Signal(syscall.SIGHUP)
+	client.Signal(syscall.SIGTERM)
+	client.Wait().Want(9)
+}

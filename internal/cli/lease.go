@@ -66,7 +66,10 @@ func (a *app) lease() *cobra.Command {
 		}
 		return a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			signals := make(chan os.Signal, 2)
-			signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+			signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+			if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+				signal.Notify(signals, syscall.SIGHUP)
+			}
 			signal.Ignore(syscall.SIGPIPE) // output that nobody reads is an error then, and the lease is still released
 			defer signal.Stop(signals)
 			lease, err := f.take(ctx, c, request, signals)
@@ -218,7 +221,7 @@ func (f *leaseFlags) run(ctx context.Context, c *client.Client, id string, progr
 	}
 	var stdin io.Reader
 	if f.input || !stdinIsTerminal() {
-		stdin = os.Stdin
+		stdin = ownInput{}
 	}
 	spec := api.CommandSpec{Name: client.NewCommandName(), Invocation: api.Invocation{Command: program, User: f.user, Workdir: f.workdir}}
 	var signalled atomic.Bool
@@ -244,4 +247,15 @@ func (f *leaseFlags) run(ctx context.Context, c *client.Client, id string, progr
 		return signalled.Load(), cmp.Or(context.Cause(ctx), err)
 	}
 	return signalled.Load(), exitOf(end)
+}
+
+// ownInput is the standard input. One that is not open for reading, as nohup leaves it, is empty.
+type ownInput struct{}
+
+func (ownInput) Read(p []byte) (int, error) {
+	count, err := os.Stdin.Read(p)
+	if errors.Is(err, syscall.EBADF) {
+		err = io.EOF
+	}
+	return count, err
 }
