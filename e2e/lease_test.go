@@ -211,3 +211,16 @@ func TestALeasedCommandRunsUnderNohup(t *testing.T) {
 	client.Signal(syscall.SIGTERM)
 	client.Wait().Want(9)
 }
+
+func TestAHangUpEndsALeaseWithATerminal(t *testing.T) {
+	t.Parallel()
+	node := lab.StartNode(t)
+	node.Apply("name: ci\npools: {linux: *idle}")
+	command := node.Command("env", "--default-signal=HUP", "HOSTLER_CONFIG="+node.ConfigPath(),
+		node.Binary, "lease", "ci/linux", "-t", "--hold-on-failure", "--", "sh", "-c", `trap 'echo staying' HUP; echo up; while :; do sleep 1000 & wait; done`)
+	client := lab.Start(t, command)
+	client.Stdout.Await(t, "up")
+	client.Signal(syscall.SIGHUP)
+	lab.Contains(t, client.Wait().Want(129).Stdout, "staying")
+	awaitLeases(t, node)
+}

@@ -212,20 +212,8 @@ func (f *leaseFlags) use(ctx context.Context, c *client.Client, lease api.Lease,
 
 // run gives the command the first signal, and a moment to act on it. Without a terminal it outlives leaders and agents.
 func (f *leaseFlags) run(ctx context.Context, c *client.Client, id string, program []string, signals <-chan os.Signal, leave context.CancelCauseFunc) (interrupted bool, err error) {
-	if f.terminal {
-		session, err := c.Exec(ctx, id, api.SessionStart{Command: program, User: f.user, Workdir: f.workdir, Terminal: f.size()})
-		if err != nil {
-			return false, err
-		}
-		return false, f.join(ctx, session)
-	}
-	var stdin io.Reader
-	if f.input || !stdinIsTerminal() {
-		stdin = ownInput{}
-	}
-	spec := api.CommandSpec{Name: client.NewCommandName(), Invocation: api.Invocation{Command: program, User: f.user, Workdir: f.workdir}}
 	var signalled atomic.Bool
-	go func() {
+	passSignal := func(send func(signal string) error) {
 		const grace = 5 * time.Second
 		for {
 			select {
@@ -234,12 +222,34 @@ func (f *leaseFlags) run(ctx context.Context, c *client.Client, id string, progr
 			case received := <-signals:
 				number, _ := received.(syscall.Signal)
 				time.AfterFunc(grace, func() { leave(exitBy(received)) })
-				if signalled.Swap(true) || c.SignalCommand(ctx, id, spec.Name, api.SignalName(int(number))) != nil {
+				if signalled.Swap(true) || send(api.SignalName(int(number))) != nil {
 					leave(exitBy(received))
 				}
 			}
 		}
-	}()
+	}
+	if f.terminal {
+		session, err := c.Exec(ctx, id, api.SessionStart{Command: program, User: f.user, Workdir: f.workdir, Terminal: f.size()})
+		if err != nil {
+			return false, err
+		}
+		go passSignal(func(signal string) error {
+			if signal != "SIGHUP" { // join passes the others on
+				return nil
+			}
+			return session.Signal(ctx, signal)
+		})
+		if err = f.join(ctx, session); err != nil {
+			err = cmp.Or(context.Cause(ctx), err)
+		}
+		return signalled.Load(), err
+	}
+	var stdin io.Reader
+	if f.input || !stdinIsTerminal() {
+		stdin = ownInput{}
+	}
+	spec := api.CommandSpec{Name: client.NewCommandName(), Invocation: api.Invocation{Command: program, User: f.user, Workdir: f.workdir}}
+	go passSignal(func(signal string) error { return c.SignalCommand(ctx, id, spec.Name, signal) })
 	end, err := c.RunCommand(ctx, id, spec, stdin, os.Stdout, os.Stderr)
 	if _, local := errors.AsType[*fs.PathError](err); local && errors.Is(err, syscall.EPIPE) {
 		return true, exitBy(syscall.SIGPIPE)
