@@ -64,6 +64,8 @@ func TestALeaseRunsACommandOnAnUnusedInstance(t *testing.T) {
 
 	id := strings.TrimSpace(node.Must("lease", "ci/linux", "--file", "/run/keys/deploy="+lab.Write(t, "key", "a-private-key"), "--idempotency-key", "once"))
 	equal(t, "the file", node.Sh(id, "cat /run/keys/deploy; stat -c ' %a' /run/keys/deploy"), "a-private-key 600")
+	node.Run("exec", "ci/linux", "--", "true").Want(2, "is a pool")
+	node.Sh(lab.JSON[api.Lease](node, "inspect", id).Instances[0].Name, "true")
 	equal(t, "the lease of a retry", lease(node, "ci/linux", "--file", "/run/keys/deploy="+os.DevNull, "--idempotency-key", "once").ID, id)
 	equal(t, "where the state has the secrets", node.Shell(`grep -rl -e a-private-key -e YS1wcml2YXRlLWtle -e hush "$1/etcd" || test $? = 1`, node.Dir), "")
 	node.Run("renew", id, "--ttl", "3h").Want(2, "max_ttl")

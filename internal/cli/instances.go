@@ -39,6 +39,8 @@ func pickInstance(ctx context.Context, c *client.Client, ref string) (api.Instan
 		return instances[0], nil
 	case instances[0].Workload != instances[len(instances)-1].Workload:
 		return api.Instance{}, badInputf("%s has several workloads; name one, like %s/%s", ref, instances[0].Blueprint, instances[0].Workload)
+	case !namesOne(ref, instances) && slices.ContainsFunc(instances, func(i api.Instance) bool { return i.Lease != "" }):
+		return api.Instance{}, badInputf("%s is a pool, whose instances have different holders; name a lease, or take one with `hostler lease %s/%s`", ref, instances[0].Blueprint, instances[0].Workload)
 	}
 	at := slices.IndexFunc(instances, func(i api.Instance) bool { return i.Ready })
 	if at < 0 {
