@@ -76,6 +76,7 @@ func TestALeaseRunsACommandOnAnUnusedInstance(t *testing.T) {
 	node.Run("release", id).Want(0, "expired at 20")
 
 	node.Run("lease", "ci/linx").Want(2, `did you mean "ci/linux"?`)
+	node.Run("lease", "ci/linux", "make", "test").Want(2, "put -- before it")
 	node.Run("lease", "ci/linux", "--count", "5").Want(2, "above the max")
 	node.Run("lease", "ci/linux", "--ttl", "3h").Want(2, "above the max_ttl")
 	node.Must("tenant", "create", "small", "--limit", "cpu=0.1")

@@ -90,6 +90,8 @@ func (f *leaseFlags) request(pools, program []string, dashed bool) (r api.LeaseR
 	switch {
 	case len(pools) == 0:
 		return r, errors.New("name a pool before the --, like ci/linux")
+	case !dashed && len(pools) > 1 && !strings.Contains(pools[1], "/"):
+		return r, fmt.Errorf("%.80q is not a pool like ci/linux; if it is a command, put -- before it", pools[1])
 	case dashed && len(program) == 0:
 		return r, errors.New("no command follows the --")
 	case !dashed && (f.holdOnFailure || f.input || f.terminal || f.user != "" || f.workdir != ""):
