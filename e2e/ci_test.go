@@ -104,7 +104,11 @@ func TestGARMProvider(t *testing.T) {
 
 	garm("c1", "RemoveAllInstances", "", "").Want(0)
 	equal(t, "the leases that are left", len(lab.JSON[[]api.Lease](node, "lease", "ls", "--tenant", "eng")), 1)
+	held := lab.JSON[api.Lease](node, "hold", foreign.ID, "--for", "10m")
 	garm("c2", "DeleteInstance", foreign.ID, "").Want(0)
+	garm("c2", "ListInstances", "scaleset-1", "").Want(0)
+	equal(t, "the end of a hold", lab.JSON[api.Lease](node, "inspect", held.ID).Expires, held.Expires)
+	node.Must("release", held.ID)
 	awaitOnlyIdle(t, node, 2)
 }
 

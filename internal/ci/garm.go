@@ -148,10 +148,12 @@ func runnerOf(lease api.Lease) runner {
 	}
 }
 
-// describe also renews the lease, for GARM still has a use for what it asks about.
+// describe also renews the lease, for GARM still has a use for what it asks about. A hold has its own time.
 func (p *provider) describe(ctx context.Context, lease api.Lease) runner {
 	r := runnerOf(lease)
-	_, _ = p.client.Renew(ctx, lease.ID, 0) // a failure shows below
+	if lease.State == api.LeaseActive {
+		_, _ = p.client.Renew(ctx, lease.ID, 0) // a failure shows below
+	}
 	switch command, err := p.client.Command(ctx, lease.ID, runnerCommand); {
 	case hasStatus(err, http.StatusNotFound):
 		r.Status = "stopped"
