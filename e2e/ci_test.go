@@ -210,3 +210,20 @@ func TestGitLabExecutor(t *testing.T) {
 	job("not JSON")("prepare").Wait().Want(72, "does not describe a job")
 	adapter(t, node, "", []string{"SYSTEM_FAILURE_EXIT_CODE=72"}, "gitlab", "config", lab.Write(t, "bad.yaml", "pool: ci/linux")).Wait().Want(72, "bad.yaml", "pool")
 }
+
+// preparedJob returns a function that runs a script of a GitLab job, in a pool with the given keys.
+func preparedJob(t *testing.T, pool string) func(script string) lab.Result {
+	node := lab.StartNode(t)
+	node.Apply("name: ci\npools: {p: {<<: *idle, " + pool + "}}")
+	config := lab.Write(t, "executor.yaml", fmt.Sprintf("cluster: %q\npools: [ci/p]", node.ConfigPath()))
+	env := []string{"BUILD_FAILURE_EXIT_CODE=71", "SYSTEM_FAILURE_EXIT_CODE=72", "HOSTLER_GITLAB_JOB=one"}
+	adapter(t, node, "", env, "gitlab", "prepare", config).Wait().Want(0)
+	return func(script string) lab.Result {
+		return adapter(t, node, "", env, "gitlab", "run", config, lab.Write(t, "script", script), "step_script").Wait()
+	}
+}
+
+func TestAGitLabJobThatRunsOutOfMemoryIsABuildFailure(t *testing.T) {
+	t.Parallel()
+	preparedJob(t, "memory: 64Mi")("dd if=/dev/zero of=/dev/null bs=200M count=1 || exit").Want(71, "ran out of memory")
+}

@@ -21,6 +21,9 @@ import (
 // jobVariable carries a job's identity from the config stage to the others. A job's own variables all get a prefix, so none can set it.
 const jobVariable = "HOSTLER_GITLAB_JOB"
 
+// killedStatus is that of a script which has run out of memory, by its own fault.
+const killedStatus = 137
+
 // A scriptFailure is the job's own fault, and not the executor's.
 type scriptFailure struct{ code int }
 
@@ -179,8 +182,10 @@ func (j *gitlabJob) run(ctx context.Context, leases []api.Lease, path, stage str
 		return errors.New(now.Outcome())
 	case err != nil:
 		return cmp.Or(context.Cause(running), err)
-	case end.Error != "":
+	case end.Error != "" && end.Code != killedStatus:
 		return errors.New(end.Error)
+	case end.Error != "":
+		log("%s", end.Error)
 	}
 	if j.HoldOnFailure > 0 && stage != "after_script" {
 		if _, err := j.client.Hold(ctx, lease.ID, api.HoldRequest{For: j.HoldOnFailure, Reason: fmt.Sprintf("%.80s exited with code %d", stage, end.Code)}); err != nil {
