@@ -227,3 +227,8 @@ func TestAGitLabJobThatRunsOutOfMemoryIsABuildFailure(t *testing.T) {
 	t.Parallel()
 	preparedJob(t, "memory: 64Mi")("dd if=/dev/zero of=/dev/null bs=200M count=1 || exit").Want(71, "ran out of memory")
 }
+
+func TestAGitLabJobNeedNotBeRoot(t *testing.T) {
+	t.Parallel()
+	equal(t, "the user", preparedJob(t, `user: "1000"`)("mkdir -p /builds/a /cache/a && id -u").Want(0).Stdout, "1000\n")
+}

@@ -21,6 +21,9 @@ import (
 // jobVariable carries a job's identity from the config stage to the others. A job's own variables all get a prefix, so none can set it.
 const jobVariable = "HOSTLER_GITLAB_JOB"
 
+// Where a job's sources and caches are in its instance.
+const buildsDir, cacheDir = "/builds", "/cache"
+
 // killedStatus is that of a script which has run out of memory, by its own fault.
 const killedStatus = 137
 
@@ -108,7 +111,7 @@ func describeExecutor() error {
 		Shared    bool              `json:"builds_dir_is_shared"`
 		Driver    driver            `json:"driver"`
 		JobEnv    map[string]string `json:"job_env"`
-	}{"/builds", "/cache", false, driver{"Hostler", buildinfo.Get().Version}, map[string]string{jobVariable: rand.Text()}})
+	}{buildsDir, cacheDir, false, driver{"Hostler", buildinfo.Get().Version}, map[string]string{jobVariable: rand.Text()}})
 }
 
 // identify finds the label of the job's lease in what the job cannot forge.
@@ -147,9 +150,17 @@ func (j *gitlabJob) prepare(ctx context.Context) error {
 	}
 	request, options := j.request(pool, j.labels)
 	lease, err := j.client.Lease(ctx, request, options)
-	if err == nil {
-		fmt.Printf("Running in %s on %s, as %s\n", lease.Instances[0].Name, lease.Instances[0].Node, lease.ID)
+	if err != nil {
+		return err
 	}
+	fmt.Printf("Running in %s on %s, as %s\n", lease.Instances[0].Name, lease.Instances[0].Node, lease.ID)
+	instance, err := j.client.Instance(ctx, lease.Instances[0].ID)
+	if err != nil || instance.Image == "" { // without one, the directories are the node's own
+		return err
+	}
+	// The job's user may have no right to make them. If this fails too, the job's own try says why.
+	mkdir := api.Invocation{Command: []string{"mkdir", "-p", "-m", "1777", buildsDir, cacheDir}, User: "0", Workdir: "/"}
+	_, err = j.client.RunCommand(ctx, lease.ID, api.CommandSpec{Invocation: mkdir}, nil, nil, nil)
 	return err
 }
 
