@@ -122,6 +122,11 @@ func TestALeaseEndsWithItsClient(t *testing.T) {
 	node.Sh(held.ID, "test -f /evidence")
 	node.Must("release", held.ID)
 
+	robbed := begin()
+	robbed.Stdout.Await(t, "up")
+	node.Must("release", awaitLeases(t, node, api.LeaseActive)[0].ID)
+	robbed.Wait().Want(1, "was released at")
+
 	third := begin()
 	third.Stdout.Await(t, "up")
 	node.Must("hold", awaitLeases(t, node, api.LeaseActive)[0].ID, "--for", "1h", "--reason", "it hangs")

@@ -195,7 +195,14 @@ func (f *leaseFlags) use(ctx context.Context, c *client.Client, lease api.Lease,
 
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	if status, exited := errors.AsType[*exit](failure); exited && f.holdOnFailure && !interrupted {
+	status, exited := errors.AsType[*exit](failure)
+	if exited && status.status == 128+int(syscall.SIGKILL) {
+		// After Finish, somebody else's release would look like its own.
+		if now, _ := c.GetLease(ctx, lease.ID); now.State.Ended() {
+			return errors.New(now.Outcome())
+		}
+	}
+	if exited && f.holdOnFailure && !interrupted {
 		reason := fmt.Sprintf("%.200s exited with code %d", program[0], status.status)
 		if _, err := c.Hold(ctx, lease.ID, api.HoldRequest{For: api.Duration(f.holdFor), Reason: reason}); err != nil {
 			note("hostler: cannot hold it: %v", err)
