@@ -35,7 +35,22 @@ type Image struct {
 	Config v1.Config
 	// Layers holds directories in overlayfs's format, lowest first.
 	Layers []string
+	// Drives holds a VM's disks, the root first.
+	Drives []Drive
 }
+
+// A Drive is a VM's disk in a file, which must not be written.
+type Drive struct {
+	// Name is RootDrive, or that of an extra disk.
+	Name string
+	Path string
+	// Format is qcow2, raw or iso, and Size is what a guest sees.
+	Format string
+	Size   int64
+}
+
+// RootDrive names the drive that a VM starts from.
+const RootDrive = "root"
 
 // A record is what is known of an image. Its layers may or may not be unpacked.
 type record struct {

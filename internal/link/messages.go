@@ -135,15 +135,6 @@ type Template struct {
 	Image Image        `json:"image,omitzero"`
 }
 
-// An Image is image content, and where to get it.
-type Image struct {
-	Digest string `json:"digest"`
-	// Repository is empty for an imported image.
-	Repository string `json:"repository,omitempty"`
-	// Architectures lists those that it has content for, as Go spells them, in order and with commas between. It is empty if that is not known.
-	Architectures string `json:"architectures,omitempty"`
-}
-
 // A Report carries observed state up to the leader. What is absent is unchanged.
 type Report struct {
 	// Machine opens each connection.
@@ -200,20 +191,6 @@ type Status struct {
 	Refused bool `json:"refused,omitempty"`
 	// Gone says that nothing of a stopped instance is left on the node.
 	Gone bool `json:"gone,omitempty"`
-}
-
-// ResolvedImage is a node's answer about an image.
-type ResolvedImage struct {
-	Image
-	Size int64 `json:"size"`
-}
-
-// PullProgress is one message of a pull. The last has Image or Error set.
-type PullProgress struct {
-	Done  int64          `json:"done"`
-	Total int64          `json:"total"`
-	Image *ResolvedImage `json:"image,omitempty"`
-	Error string         `json:"error,omitempty"`
 }
 
 // SplitKey returns the tenant of a blueprint or workload key, and the rest.

@@ -89,6 +89,8 @@ type Endpoint struct {
 	Node       string      `json:"node"`
 	Interfaces []Interface `json:"interfaces"`
 	Ready      bool        `json:"ready,omitempty"`
+	// Bound is the node to which it is migrating, which must have its networks before it arrives.
+	Bound string `json:"bound,omitempty"`
 	// Exclusive says that it has its floating address only while it is ready.
 	Exclusive bool `json:"-"`
 	// Leaving says that another instance has its index too.

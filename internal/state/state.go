@@ -315,20 +315,6 @@ func (i Instance) Settled() bool {
 // Failing reports whether waiting for the instance is no use.
 func (i Instance) Failing() bool { return i.Heard() && i.Status.Failing }
 
-// An Image binds a name to content.
-type Image struct {
-	link.ResolvedImage
-	Tenant  string    `json:"tenant"`
-	Name    string    `json:"name"`
-	Updated time.Time `json:"updated"`
-}
-
-// Key implements store.Row.
-func (i Image) Key() string { return ImageKey(i.Tenant, i.Name) }
-
-// ImageKey returns the key of the image that a tenant knows by name.
-func ImageKey(tenant, name string) string { return tenant + ":" + api.CanonicalImageName(name) }
-
 // An Operation is a change in progress, or the memory of one.
 type Operation struct {
 	api.Operation

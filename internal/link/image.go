@@ -1,0 +1,41 @@
+package link
+
+// An Image is image content, and where to get it.
+type Image struct {
+	Digest string `json:"digest"`
+	// Repository is empty for an imported image.
+	Repository string `json:"repository,omitempty"`
+	// Architectures lists those that it has content for, as Go spells them, in order and with commas between. It is empty if that is not known.
+	Architectures string `json:"architectures,omitempty"`
+	// Form says what can start it, and Disk is the size of its root drive as a guest sees it, or 0.
+	Form Form  `json:"form,omitempty"`
+	Disk int64 `json:"disk,omitempty"`
+}
+
+// ResolvedImage is a node's answer about an image.
+type ResolvedImage struct {
+	Image
+	Size int64 `json:"size"`
+}
+
+// PullProgress is one message of a pull. The last has Image or Error set.
+type PullProgress struct {
+	Done  int64          `json:"done"`
+	Total int64          `json:"total"`
+	Image *ResolvedImage `json:"image,omitempty"`
+	Error string         `json:"error,omitempty"`
+}
+
+// A Form is what an image is made of.
+type Form string
+
+// The forms. All but the first need a VM.
+const (
+	// FormLayers is a container's image.
+	FormLayers Form = ""
+	// FormDisk boots from its root drive, and FormISO from a CD.
+	FormDisk Form = "disk"
+	FormISO  Form = "iso"
+	// FormMixed is layers, and a root drive with what a VM has written over them.
+	FormMixed Form = "mixed"
+)
