@@ -18,19 +18,24 @@ import (
 type Attachment struct {
 	Network int        `json:"network"`
 	Address netip.Addr `json:"address"`
+	// Bridged says that the address is a guest's, behind a tap, and not the namespace's own.
+	Bridged bool `json:"bridged,omitempty"`
 }
 
 // A port is an attachment to a network that is set up.
 type port struct {
 	*segment
 	address netip.Addr
+	bridged bool
 	mtu     int
 }
+
+var errNotSetUp = errors.New("the node's network is not set up")
 
 func (h *Host) portsOf(attachments []Attachment) (ports []port, complete bool) {
 	for _, a := range attachments {
 		if s := h.networks[a.Network]; s != nil {
-			ports = append(ports, port{s, a.Address, s.mtu})
+			ports = append(ports, port{s, a.Address, a.Bridged, s.mtu})
 		}
 	}
 	return ports, len(ports) == len(attachments)
@@ -44,7 +49,7 @@ func (h *Host) Attach(path string, attachments []Attachment) error {
 	delete(h.attached, path)
 	h.mu.Unlock()
 	if !complete {
-		return errors.New("the node's network is not set up")
+		return errNotSetUp
 	}
 	err := attach(path, ports)
 	h.mu.Lock()
@@ -90,34 +95,46 @@ func (h *Host) reattach(more int) (err error) {
 
 // attach finishes what was half made. The first port has the default route.
 func attach(path string, ports []port) error {
-	instance, err := openSpace(path, instanceSysctls)
+	sysctls := instanceSysctls
+	if slices.ContainsFunc(ports, func(p port) bool { return p.bridged }) {
+		sysctls = bridgedSysctls
+	}
+	instance, err := openSpace(path, sysctls)
 	if err != nil {
 		return err
 	}
 	defer instance.close()
 	err = configure(instance.links, "lo", netip.Prefix{}, netip.Addr{})
 	for i, p := range ports {
-		err = errors.Join(err, p.connect(instance, fmt.Sprint("eth", i), i == 0))
+		err = errors.Join(err, p.connect(instance, i))
 	}
 	return err
 }
 
-func (p port) connect(instance *space, inner string, first bool) error {
-	outer := portName(p.address)
+func (p port) cidr() netip.Prefix { return netip.PrefixFrom(p.address, p.Instances().Bits()) }
+
+func (p port) connect(instance *space, index int) error {
+	outer, inner, mac := portName(p.address), fmt.Sprint("eth", index), macOf(p.address)
+	if p.bridged {
+		mac = nil // a bridge would keep the guest's frames for a port that has its MAC
+	}
 	if linkIndex(p.links, outer) == 0 || linkIndex(instance.links, inner) == 0 {
 		if err := errors.Join(removeLink(p.links, outer), removeLink(instance.links, inner)); err != nil {
 			return err
 		}
-		if err := addVeth(p.links, outer, p.mtu, instance, inner, macOf(p.address)); err != nil {
+		if err := addVeth(p.links, outer, p.mtu, instance, inner, mac); err != nil {
 			return err
 		}
 	}
 	// Hairpin is for an instance that is balanced to itself.
-	if err := p.joinBridge(outer, p.mtu, func(device netlink.Link) error { return p.links.LinkSetHairpin(device, true) }); err != nil {
+	if err := p.joinBridge(bridgeName, outer, p.mtu, func(device netlink.Link) error { return p.links.LinkSetHairpin(device, true) }); err != nil {
 		return err
 	}
-	cidr := netip.PrefixFrom(p.address, p.Instances().Bits())
-	if first {
+	if p.bridged {
+		return instance.bridgeToTap(inner, p.describe(index))
+	}
+	cidr := p.cidr()
+	if index == 0 {
 		return errors.Join(ensureMTU(instance.links, inner, p.mtu), configure(instance.links, inner, cidr, p.Gateway()))
 	}
 	return errors.Join(ensureMTU(instance.links, inner, p.mtu), configure(instance.links, inner, cidr, netip.Addr{}),

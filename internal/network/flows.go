@@ -63,7 +63,7 @@ func (l *layout) staleInside(f flow) bool {
 	sender, isInstance := l.byAddress[f.from]
 	holder, floats := l.floating[f.asked.Addr()]
 	switch {
-	case to == l.Gateway() || relayBlock.Contains(to):
+	case to == l.Gateway() || f.from == l.Gateway() || relayBlock.Contains(to):
 		return false
 	case floats && !isInstance:
 		return holder.address != to || policy.First(l.rules.To[holder.WorkloadKey()], port, func(r *policy.Rule) bool { return r.From.Covers(f.from, l.nodes) }) == nil

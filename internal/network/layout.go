@@ -151,12 +151,13 @@ func gather(plan Plan, own []netip.Addr) *facts {
 	return f
 }
 
-// layouts returns the networks that the node takes part in: the default one, its instances', and those with a published port.
+// layouts returns the networks that the node takes part in: the default one, those of its instances
+// and of any on their way to it, and those with a published port.
 func (f *facts) layouts() (all []*layout) {
 	used := map[string]bool{api.DefaultNetwork: true}
 	for _, e := range f.Endpoints {
 		for _, i := range e.Interfaces {
-			used[i.Network] = used[i.Network] || e.Node == f.Self
+			used[i.Network] = used[i.Network] || e.Node == f.Self || e.Bound != "" && e.Bound == f.Self
 		}
 	}
 	for _, s := range f.Services {

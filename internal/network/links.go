@@ -192,16 +192,23 @@ func linkIndex(links *netlink.Handle, name string) int {
 	return device.Attrs().Index
 }
 
-func (s *space) ensureBridge(network link.Network, mtu int) error {
-	if linkIndex(s.links, bridgeName) == 0 {
+// addBridge makes a bridge unless it exists.
+func (s *space) addBridge(name string, mtu int, mac net.HardwareAddr) error {
+	if linkIndex(s.links, name) == 0 {
 		attributes := netlink.NewLinkAttrs()
-		attributes.Name, attributes.MTU, attributes.HardwareAddr = bridgeName, mtu, macOf(network.Gateway())
+		attributes.Name, attributes.MTU, attributes.HardwareAddr = name, mtu, mac
 		if err := s.links.LinkAdd(&netlink.Bridge{LinkAttrs: attributes, MulticastSnooping: new(false)}); err != nil {
 			return fmt.Errorf("create a bridge: %w", err)
 		}
 	}
+	return ensureMTU(s.links, name, mtu)
+}
+
+func (s *space) ensureBridge(network link.Network, mtu int) error {
+	if err := s.addBridge(bridgeName, mtu, macOf(network.Gateway())); err != nil {
+		return err
+	}
 	return errors.Join(
-		ensureMTU(s.links, bridgeName, mtu),
 		configure(s.links, "lo", netip.Prefix{}, netip.Addr{}),
 		configure(s.links, bridgeName, netip.PrefixFrom(network.Gateway(), network.Instances().Bits()), netip.Addr{}))
 }
@@ -268,13 +275,13 @@ func ensureMTU(links *netlink.Handle, name string, mtu int) error {
 	return err
 }
 
-// joinBridge makes a link a port of the bridge, and brings it up once tune has been called with it.
-func (s *space) joinBridge(name string, mtu int, tune func(netlink.Link) error) error {
+// joinBridge makes a link a port of a bridge, and brings it up once tune has been called with it.
+func (s *space) joinBridge(master, name string, mtu int, tune func(netlink.Link) error) error {
 	device, err := s.links.LinkByName(name)
 	if err != nil {
 		return fmt.Errorf("find the link %s: %w", name, err)
 	}
-	bridge, found := linkIndex(s.links, bridgeName), device.Attrs()
+	bridge, found := linkIndex(s.links, master), device.Attrs()
 	if found.MasterIndex == bridge && found.Flags&net.FlagUp != 0 && found.MTU == mtu {
 		return nil
 	}

@@ -58,7 +58,7 @@ func (s *segment) ensureOverlay(host *netlink.Handle, l *layout) error {
 			return fmt.Errorf("create a VXLAN link: %w", err)
 		}
 	}
-	if err := s.joinBridge(overlayName, l.mtu, func(port netlink.Link) error { return s.links.LinkSetLearning(port, false) }); errors.Is(err, unix.EADDRINUSE) {
+	if err := s.joinBridge(bridgeName, overlayName, l.mtu, func(port netlink.Link) error { return s.links.LinkSetLearning(port, false) }); errors.Is(err, unix.EADDRINUSE) {
 		return fmt.Errorf("UDP port %d, which the overlay needs, is in use by another program: %w", link.OverlayPort, err)
 	} else if err != nil {
 		return err
