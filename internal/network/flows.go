@@ -83,8 +83,9 @@ func (l *layout) staleInside(f flow) bool {
 	case l.Range.Contains(to):
 		return !known || l.rules.Between(sender.WorkloadKey(), target.WorkloadKey(), port) == nil
 	}
+	// The node that a detour leads through knows which name it was for, and judges it too.
 	return policy.First(l.rules.From[sender.WorkloadKey()], port, func(r *policy.Rule) bool {
-		return r.To.Covers(to, l.nodes) || slices.ContainsFunc(r.To.Hosts, func(pattern string) bool { return hash32(pattern) == f.mark })
+		return r.To.Covers(to, l.nodes) || slices.ContainsFunc(r.To.Hosts, func(pattern string) bool { return patternMark(pattern) == f.mark || isDetour(f.mark) })
 	}) == nil
 }
 

@@ -124,7 +124,11 @@ func (h *Host) sync(plan Plan) (zones []dns.Zone, err error) {
 	}
 	f := gather(plan, h.machine.addresses())
 	var networks []attached
-	for _, l := range f.layouts() {
+	var arrivalErr error
+	for _, l := range f.layouts(h.lingers) {
+		if s := h.networks[l.Number]; s != nil {
+			arrivalErr = errors.Join(arrivalErr, s.followArrivals(l)) // before the rules let the guest send
+		}
 		s, err := h.syncSegment(l)
 		if err != nil {
 			return nil, err
@@ -139,9 +143,10 @@ func (h *Host) sync(plan Plan) (zones []dns.Zone, err error) {
 		err = errors.Join(h.openLinks(), h.setPassage(true), h.reattach(h.insides))
 	}
 	for _, n := range networks {
-		err = errors.Join(err, h.networks[n.Number].syncOverlay(h.links, n.layout, h.checked), h.endStaleFlows(n))
+		s := h.networks[n.Number]
+		err = errors.Join(err, s.followDepartures(n.layout), s.syncOverlay(h.links, n.layout, h.checked), h.endStaleFlows(n))
 	}
-	return zones, errors.Join(err, h.syncFloating(f.self.Address, networks), h.removeUnused(networks))
+	return zones, errors.Join(err, arrivalErr, h.syncFloating(f.self.Address, networks), h.removeUnused(networks))
 }
 
 func (h *Host) endStaleFlows(n attached) (err error) {

@@ -153,7 +153,9 @@ type guest struct {
 	taps    map[string]*os.File
 }
 
-func (l *lab) guest(name, node string, publish ...api.Publish) *guest {
+// guest starts the service vm on node a.
+func (l *lab) guest(publish ...api.Publish) *guest {
+	const name, node = "vm", "a"
 	g := &guest{instance: l.declare(name, node, publish...), lab: l, taps: map[string]*os.File{}}
 	g.attachments = []Attachment{{Network: back.Number, Address: g.address, Bridged: true}}
 	port, inside := g.attach(node), l.space(name)

@@ -152,8 +152,8 @@ func gather(plan Plan, own []netip.Addr) *facts {
 }
 
 // layouts returns the networks that the node takes part in: the default one, those of its instances
-// and of any on their way to it, and those with a published port.
-func (f *facts) layouts() (all []*layout) {
+// and of any on their way to it, those with a published port, and those that linger.
+func (f *facts) layouts(lingers func(*facts, string) bool) (all []*layout) {
 	used := map[string]bool{api.DefaultNetwork: true}
 	for _, e := range f.Endpoints {
 		for _, i := range e.Interfaces {
@@ -166,7 +166,7 @@ func (f *facts) layouts() (all []*layout) {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(f.Networks)) {
-		if used[key] {
+		if used[key] || lingers(f, key) {
 			all = append(all, f.layout(key))
 		}
 	}

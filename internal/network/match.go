@@ -52,6 +52,7 @@ var (
 	source          = payload(expr.PayloadBaseNetworkHeader, 12, 4)
 	destination     = payload(expr.PayloadBaseNetworkHeader, 16, 4)
 	destinationPort = payload(expr.PayloadBaseTransportHeader, 2, 2)
+	flowMark        = conntrack(expr.CtKeyMARK)
 )
 
 func (f field) compare(op expr.CmpOp, value []byte) clause {
@@ -75,6 +76,10 @@ func (f field) within(cidr netip.Prefix) clause {
 
 func (f field) beyond(cidr netip.Prefix) clause {
 	return f.masked(net.CIDRMask(cidr.Bits(), 32), expr.CmpOpNeq, cidr.Addr().AsSlice())
+}
+
+func (f field) hasUnder(mask, bits uint32) clause {
+	return f.masked(binary.NativeEndian.AppendUint32(nil, mask), expr.CmpOpEq, binary.NativeEndian.AppendUint32(nil, bits))
 }
 
 func (f field) hasAny(bits uint32) clause {
@@ -132,6 +137,9 @@ var isOverlay = append(toPort(api.UDP, link.OverlayPort), payload(expr.PayloadBa
 func markFlow(mark uint32) clause {
 	return clause{&expr.Immediate{Register: 1, Data: binary.NativeEndian.AppendUint32(nil, mark)}, &expr.Ct{Key: expr.CtKeyMARK, Register: 1, SourceRegister: true}}
 }
+
+// markPacket gives a packet its flow's mark, for routing to see.
+var markPacket = clause{flowMark.load(1), &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
 
 func toPorts(ports api.PortRange) clause {
 	if ports.Protocol == api.AllProtocols {

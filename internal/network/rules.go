@@ -56,6 +56,7 @@ func (l *layout) traffic() *table {
 	t.addressSet(nodesSet, l.nodes)
 	l.addBalancing(t)
 	l.addFiltering(t)
+	l.addDetours(t)
 	selves, remote := t.set("selves", nftables.TypeIPAddr, nftables.TypeIPAddr), t.set("remote", nftables.TypeIPAddr)
 	for _, e := range l.endpoints {
 		if e.local {
@@ -270,6 +271,6 @@ func (l *layout) addRule(t *table, r *policy.Rule, serviceAddresses map[string]n
 		const mostAnswers = 1 << 16
 		t.set(hostSet(pattern), nftables.TypeIPAddr, nftables.TypeIPAddr).filled = mostAnswers
 		// The mark tells later which name a connection owes its life to.
-		c.add(beyond, outside(destination), inSet(hostSet(pattern), source, destination), markFlow(hash32(pattern)), checkPorts)
+		c.add(beyond, outside(destination), inSet(hostSet(pattern), source, destination), markFlow(patternMark(pattern)), checkPorts)
 	}
 }

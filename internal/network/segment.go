@@ -27,6 +27,8 @@ type segment struct {
 	remotes map[netip.Addr]netip.Addr
 	// inForce is the layout against which flows were last judged.
 	inForce *layout
+	// awaited holds, by address, the flows that can be adopted only once their guest is here.
+	awaited map[netip.Addr][]Flow
 }
 
 type overlayNeeds struct {
@@ -77,7 +79,7 @@ func (h *Host) openSegment(network link.Network) (s *segment, err error) {
 	if err := ensureBridgeFilter(); err != nil {
 		return nil, err
 	}
-	s = &segment{Network: network, stopWatching: func() {}}
+	s = &segment{Network: network, stopWatching: func() {}, awaited: map[netip.Addr][]Flow{}}
 	if s.space, err = openSpace(h.namespacePath(network.Number), networkSysctls); err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ func TestAGuestIsUnderTheRules(t *testing.T) {
 	l := newLab(t)
 	l.allow("vm", "db")
 	l.allow("vm", "vm")
-	vm, db, secret := l.guest("vm", "a"), l.container("db", "b"), l.container("secret", "a")
+	vm, db, secret := l.guest(), l.container("db", "b"), l.container("secret", "a")
 	ports, err := l.nodes["a"].Ports(vm.attachments)
 	want := Port{
 		Tap: "tap0", Bridge: "br0", MAC: "02:48:0a:09:00:02", MTU: 1450,
@@ -56,7 +56,7 @@ func TestAGuestIsUnderTheRules(t *testing.T) {
 func TestRepairKeepsAnOpenTap(t *testing.T) {
 	l := newLab(t)
 	l.allow("vm", "db")
-	vm, db := l.guest("vm", "a"), l.container("db", "a")
+	vm, db := l.guest(), l.container("db", "a")
 	c := l.connect(api.TCP, vm.path, db.path, db.address, 80)
 	for _, name := range []string{"eth0", "br0"} {
 		l.must(namespace.InNet(vm.pathOn("a"), func() error { return removeLink(&netlink.Handle{}, name) }))
@@ -68,7 +68,7 @@ func TestRepairKeepsAnOpenTap(t *testing.T) {
 
 func TestDialNeedsNoRuleAndOutlivesASweep(t *testing.T) {
 	l := newLab(t)
-	vm := l.guest("vm", "a")
+	vm := l.guest()
 	listener := l.listen(vm.path, 80)
 	client, err := l.nodes["a"].Dial(t.Context(), vm.attachments[0], 80)
 	l.must(err)
@@ -89,7 +89,7 @@ func TestAnAddressFollowsItsEndpoint(t *testing.T) {
 	l.allow("near", "vm")
 	l.allow("far", "vm")
 	l.allow("vm", "far")
-	vm, near, far := l.guest("vm", "a"), l.container("near", "a"), l.container("far", "c")
+	vm, near, far := l.guest(), l.container("near", "a"), l.container("far", "c")
 	talks := []talk{l.connect(api.UDP, near.path, vm.path, vm.service, 80), l.connect(api.UDP, far.path, vm.path, vm.address, 81)}
 	out := l.connect(api.UDP, vm.path, far.path, far.address, 82)
 	for _, move := range [][2]string{{"a", "b"}, {"b", "a"}} {
