@@ -63,7 +63,7 @@ func (l *layout) staleInside(f flow) bool {
 	sender, isInstance := l.byAddress[f.from]
 	holder, floats := l.floating[f.asked.Addr()]
 	switch {
-	case to == l.Gateway() || relayBlock.Contains(to):
+	case to == l.Gateway() || f.from == l.Gateway() || relayBlock.Contains(to):
 		return false
 	case floats && !isInstance:
 		return holder.address != to || policy.First(l.rules.To[holder.WorkloadKey()], port, func(r *policy.Rule) bool { return r.From.Covers(f.from, l.nodes) }) == nil
@@ -83,8 +83,9 @@ func (l *layout) staleInside(f flow) bool {
 	case l.Range.Contains(to):
 		return !known || l.rules.Between(sender.WorkloadKey(), target.WorkloadKey(), port) == nil
 	}
+	// The node that a detour leads through knows which name it was for, and judges it too.
 	return policy.First(l.rules.From[sender.WorkloadKey()], port, func(r *policy.Rule) bool {
-		return r.To.Covers(to, l.nodes) || slices.ContainsFunc(r.To.Hosts, func(pattern string) bool { return hash32(pattern) == f.mark })
+		return r.To.Covers(to, l.nodes) || slices.ContainsFunc(r.To.Hosts, func(pattern string) bool { return patternMark(pattern) == f.mark || isDetour(f.mark) })
 	}) == nil
 }
 
