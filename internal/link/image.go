@@ -12,6 +12,11 @@ type Image struct {
 	Disk int64 `json:"disk,omitempty"`
 }
 
+// Same reports whether two name the same content in the same place, whatever else each knows of it.
+func (i Image) Same(other Image) bool {
+	return i.Digest == other.Digest && i.Repository == other.Repository
+}
+
 // ResolvedImage is a node's answer about an image.
 type ResolvedImage struct {
 	Image

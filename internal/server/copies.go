@@ -30,7 +30,7 @@ const (
 func (l *Leader) mayRead(node string, image link.Image) (may bool) {
 	l.Store.Read(func(v *store.View) {
 		may = slices.ContainsFunc(state.InstancesByNode.Find(v, node), func(instance *state.Instance) bool {
-			return instance.Next.Image == image || state.Templates.Get(v, instance.Template).Image == image
+			return instance.Next.Image.Same(image) || state.Templates.Get(v, instance.Template).Image.Same(image)
 		})
 	})
 	copying := l.copying.Load()
