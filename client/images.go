@@ -41,7 +41,7 @@ func (c *Client) PullImage(ctx context.Context, name string, progress func(done,
 	return api.Image{}, c.unreachable(ctx, io.ErrUnexpectedEOF)
 }
 
-// ImportImage stores an OCI or Docker archive, or a tar of a root directory, under a name. It may be compressed.
+// ImportImage stores an OCI or Docker archive, a tar of a root directory, or a disk under a name. It may be compressed.
 func (c *Client) ImportImage(ctx context.Context, name string, archive io.Reader) (api.Image, error) {
 	return call[api.Image](ctx, c, withTar(imageRequest(http.MethodPost, "/v1/images/import", name), archive))
 }

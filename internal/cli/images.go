@@ -22,7 +22,7 @@ func (a *app) image() *cobra.Command {
 		lister(a, "List images", (*client.Client).Images, "NAME DIGEST SIZE SOURCE KEPT-ON AGE USED-BY", imageCells),
 		&cobra.Command{Use: "pull NAME", Short: "Fetch an image from its registry", Args: arity(1, 1), RunE: a.connected(a.pullImage)},
 		&cobra.Command{
-			Use: "import NAME PATH", Short: "Store an OCI or Docker archive, a root directory or its tar; - for standard input",
+			Use: "import NAME PATH", Short: "Store an OCI or Docker archive, a root directory or its tar, or a qcow2, raw or ISO disk; - for standard input",
 			Args: arity(2, 2), RunE: a.connected(a.importImage),
 		},
 		&cobra.Command{

@@ -24,6 +24,8 @@ type archiveFile struct {
 	file    *os.File
 	whole   v1.Descriptor
 	entries map[string]archiveEntry
+	// files counts the entries that are not directories.
+	files int
 }
 
 type archiveEntry struct {
@@ -33,7 +35,7 @@ type archiveEntry struct {
 }
 
 func openArchive(name string, whole v1.Descriptor) (*archiveFile, error) {
-	file, err := os.OpenFile(name, os.O_RDWR, 0)
+	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +58,11 @@ func (w *endWatcher) Read(p []byte) (int, error) {
 	return n, err
 }
 
-var errTruncated = errors.New("the archive is truncated; make or copy it again")
+var (
+	errTruncated = errors.New("it is truncated; make or copy it again")
+	errEmpty     = errors.New("it is empty")
+	errNoTar     = errors.New("it is not a tar archive")
+)
 
 func (a *archiveFile) index() error {
 	content := &endWatcher{ReadSeeker: a.file}
@@ -67,10 +73,10 @@ func (a *archiveFile) index() error {
 			return errTruncated
 		case errors.Is(err, io.EOF) && len(a.entries) > 0:
 			return nil
-		case errors.Is(err, io.EOF):
-			return errors.New("it is empty")
 		case err != nil && first:
-			return errors.New("it is not a tar archive; give an OCI or Docker archive, a root directory, or a tar of one")
+			return errNoTar
+		case errors.Is(err, io.EOF):
+			return errEmpty
 		case err != nil:
 			return fmt.Errorf("the archive is damaged: %w", err)
 		}
@@ -82,6 +88,9 @@ func (a *archiveFile) index() error {
 			entry.link = path.Join(path.Dir(name), header.Linkname)
 		case tar.TypeLink:
 			entry.link = path.Clean(header.Linkname)
+		}
+		if isFile(header) {
+			a.files++
 		}
 		if name != "" {
 			a.entries[name] = entry

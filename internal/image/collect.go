@@ -40,13 +40,26 @@ func (d Disk) Low() bool { return d.Free < d.Floor()+min(d.Total/10, 10*api.GiB)
 
 // keepingRoom makes room as r is read, and fails rather than go below the floor.
 func (s *Store) keepingRoom(r io.Reader) io.Reader {
-	return &tapReader{Reader: r, every: 2 << 20, tap: func(int64) error {
-		s.MakeRoom()
-		if disk, err := DiskOf(s.dir); err != nil || disk.Free >= disk.Floor() {
-			return err
-		}
-		return unix.ENOSPC
-	}}
+	return &tapReader{Reader: r, every: 2 << 20, tap: func(int64) error { return s.checkFloor() }}
+}
+
+func (s *Store) checkFloor() error {
+	s.MakeRoom()
+	if disk, err := DiskOf(s.dir); err != nil || disk.Free >= disk.Floor() {
+		return err
+	}
+	return unix.ENOSPC
+}
+
+// aboveFloor is for writes that the store cannot watch. If it fails, the caller removes what was written.
+func (s *Store) aboveFloor(write func() error) error {
+	if err := s.checkFloor(); err != nil {
+		return err
+	}
+	if err := write(); err != nil {
+		return err
+	}
+	return s.checkFloor()
 }
 
 // A shortage is ENOSPC foreseen, in words of its own.
@@ -125,7 +138,7 @@ func (s *Store) Collect(named map[string]bool) {
 		}
 		// It may name the only copy of an imported image.
 		keepBlobs = keepBlobs || r.unreadable
-		for _, path := range s.unpackedPaths(r.record) {
+		for _, path := range s.unpackedPaths(r) {
 			needed[path] = true
 		}
 		for _, blob := range r.Blobs {
@@ -165,12 +178,12 @@ func (s *Store) discardOldest() (trash []string) {
 	records, complete := s.records()
 	inUse := map[string]bool{}
 	for _, r := range records {
-		for _, path := range s.unpackedPaths(r.record) {
+		for _, path := range s.unpackedPaths(r) {
 			inUse[path] = inUse[path] || s.held[r.digest] > 0 || !complete
 		}
 	}
 	for _, r := range records {
-		for _, path := range s.unpackedPaths(r.record) {
+		for _, path := range s.unpackedPaths(r) {
 			if !inUse[path] && exists(path) {
 				trash = append(trash, s.discard(path))
 			}

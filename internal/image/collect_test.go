@@ -113,7 +113,7 @@ func TestAPullMakesRoomOrNamesTheFullDisk(t *testing.T) {
 	huge := bigImage("huge", 60)
 	_, pullErr := pull(t, s, push(t, host+"/app", huge))
 	_, importErr := load(t, s, dockerArchive(map[string]v1.Image{"app": huge}), "app")
-	_, spoolErr := load(t, s, make([]byte, 60<<20), "app")
+	_, spoolErr := load(t, s, bytes.Repeat([]byte("x"), 60<<20), "app")
 	for _, err := range []error{pullErr, importErr, spoolErr} {
 		if wantError(t, err, "the disk that holds "+s.dir+" is full"); !errors.Is(err, unix.ENOSPC) || strings.Count(err.Error(), "is full") != 1 {
 			t.Errorf("%v should be ENOSPC, and say so once", err)

@@ -3,6 +3,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/link"
@@ -33,7 +35,7 @@ func (s *Store) Copy(ctx context.Context, image link.Image) error {
 func (s *Store) Originals() []string { return s.digests(s.hasOriginals) }
 
 func (s *Store) hasOriginals(r record) bool {
-	return len(r.Blobs) > 0 && !slices.ContainsFunc(r.Blobs, func(blob v1.Hash) bool { return !exists(s.blobPath(blob)) })
+	return len(r.Blobs) > 0 && !r.Unchecked && !slices.ContainsFunc(r.Blobs, func(blob v1.Hash) bool { return !exists(s.blobPath(blob)) })
 }
 
 // awaitsResuming reports whether a copy of the image has broken off, not long ago.
@@ -65,14 +67,16 @@ func (p *peerImage) copy(ctx context.Context, digest v1.Hash, progress Progress)
 	for blob, content := range p.documents {
 		sizes[blob] = int64(len(content))
 	}
-	for _, l := range r.Layers {
-		sizes[l.Digest] = l.Size
+	for _, l := range r.parts() {
+		sizes[l.Digest] = l.space()
 	}
 	if err := s.roomFor(s.lacking(sizes)); err != nil {
 		return err
 	}
 	// The record goes first, because it is what keeps blobs from being collected.
 	r.Blobs = slices.Collect(maps.Keys(sizes))
+	old, _ := atomicfile.Load[record](s.recordPath(digest))
+	r.Unchecked = len(r.Drives) > 0 && !s.hasOriginals(old)
 	if err := s.saveRecord(digest, r); err != nil {
 		return err
 	}
@@ -82,16 +86,22 @@ func (p *peerImage) copy(ctx context.Context, digest v1.Hash, progress Progress)
 		}
 	}
 	var done int64
-	for _, l := range r.Layers {
+	for _, l := range r.parts() {
 		if err := p.keepLayer(ctx, l, func(bytes, _ int64) { progress(done+bytes, r.size()) }); err != nil {
 			return fmt.Errorf("layer %.19s: %w", l.Digest, err)
 		}
 		done += l.Size
 		progress(done, r.size())
 	}
+	for _, d := range r.Drives {
+		if err := cmp.Or(r.checkDrive(d, s.blobPath(d.Digest)), os.Chmod(s.blobPath(d.Digest), blobMode)); err != nil {
+			return err
+		}
+	}
 	if err := syncFilesystem(s.dir); err != nil {
 		return err
 	}
+	r.Unchecked = false
 	// The leader's time to name it starts now, however long the transfer took.
 	return s.saveRecord(digest, r)
 }
@@ -102,8 +112,9 @@ func (s *Store) lacking(sizes map[v1.Hash]int64) (total int64) {
 		if exists(s.blobPath(blob)) {
 			continue
 		}
-		if partial, err := os.Stat(s.partialPath(blob)); err == nil {
-			size -= partial.Size()
+		var partial unix.Stat_t
+		if unix.Stat(s.partialPath(blob), &partial) == nil {
+			size -= min(partial.Size, partial.Blocks*sectorSize)
 		}
 		total += max(size, 0)
 	}

@@ -3,7 +3,6 @@
 package image
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"crypto/sha256"
@@ -23,15 +22,24 @@ import (
 	"github.com/hostler/hostler/internal/link"
 )
 
-// Import stores the image in an OCI archive, a Docker archive, or a tar of a
-// root directory, each plain or compressed. Of several images it takes the one with the given name.
+// Import stores the image in an OCI archive, a Docker archive, a tar of a root directory,
+// or a disk, each plain or compressed. Of several images it takes the one with the given name.
 func (s *Store) Import(ctx context.Context, content io.Reader, name string) (link.ResolvedImage, error) {
+	return s.assemble(ctx, func(im *importer) (v1.Descriptor, error) { return im.fromUpload(ctx, content, name) })
+}
+
+// assemble stores the image whose blobs gather stages, and whose manifest it returns.
+func (s *Store) assemble(ctx context.Context, gather func(*importer) (v1.Descriptor, error)) (resolved link.ResolvedImage, err error) {
 	dir, err := os.MkdirTemp(s.path("scratch"), "import")
 	if err != nil {
-		return link.ResolvedImage{}, s.explainFull(err)
+		return resolved, s.explainFull(err)
 	}
 	defer os.RemoveAll(dir)
-	resolved, err := (&importer{store: s, dir: dir, staged: map[v1.Hash]string{}}).run(ctx, content, name)
+	im := &importer{store: s, dir: dir, staged: map[v1.Hash]string{}, filled: map[v1.Hash]int64{}}
+	manifest, err := gather(im)
+	if err == nil {
+		resolved, err = im.keep(ctx, manifest)
+	}
 	return resolved, s.explainFull(err)
 }
 
@@ -40,28 +48,39 @@ type importer struct {
 	store  *Store
 	dir    string
 	staged map[v1.Hash]string
+	// filled holds how much of each blob is not holes.
+	filled map[v1.Hash]int64
 }
 
-func (im *importer) run(ctx context.Context, content io.Reader, name string) (resolved link.ResolvedImage, err error) {
-	upload, err := im.spool(content)
+func (im *importer) fromUpload(ctx context.Context, content io.Reader, name string) (v1.Descriptor, error) {
+	blob, err := im.spool(ctx, content)
 	if err != nil {
-		return resolved, err
+		return blob, err
 	}
+	upload, err := openArchive(im.staged[blob.Digest], blob)
+	if errors.Is(err, errNoTar) {
+		return im.fromDisk(blob)
+	}
+	if err != nil {
+		return blob, err
+	}
+	delete(im.staged, blob.Digest)
 	defer upload.file.Close()
-	var manifest v1.Descriptor
+	defer func() { _ = os.Remove(upload.file.Name()) }() // its space is needed for unpacking
 	switch {
 	case upload.has("oci-layout") && upload.has("index.json"):
-		manifest, err = im.fromOCI(upload, name)
+		return im.fromOCI(upload, name)
 	case upload.isDockerArchive():
-		manifest, err = im.fromDocker(upload, name)
-	default:
-		manifest, err = im.fromRoot(upload)
+		return im.fromDocker(upload, name)
 	}
-	if err != nil {
-		return resolved, err
+	if entry, disk := upload.loneDisk(); disk != nil {
+		return im.fromLoneDisk(entry, until(ctx, disk))
 	}
-	_ = os.Remove(upload.file.Name())
-	_ = upload.file.Truncate(0) // its space is needed for unpacking
+	return im.fromRoot(upload)
+}
+
+// keep checks what is staged, and moves it into place.
+func (im *importer) keep(ctx context.Context, manifest v1.Descriptor) (resolved link.ResolvedImage, err error) {
 	r, err := im.describe(manifest.Digest)
 	if err != nil {
 		return resolved, err
@@ -89,26 +108,21 @@ func (im *importer) run(ctx context.Context, content io.Reader, name string) (re
 	if err != nil && isNew {
 		_ = os.Remove(im.store.recordPath(manifest.Digest))
 	}
-	return link.ResolvedImage{Image: link.Image{Digest: manifest.Digest.String(), Architectures: r.Architecture}, Size: r.size()}, err
+	return r.imported(manifest.Digest), err
 }
 
 // spool writes the upload to disk, decompressed, because archives are not read in order.
-func (im *importer) spool(content io.Reader) (*archiveFile, error) {
+func (im *importer) spool(ctx context.Context, content io.Reader) (v1.Descriptor, error) {
 	plain, err := compression.DecompressStream(content)
 	if err != nil {
-		return nil, explainRead(err)
+		return v1.Descriptor{}, explainRead(err)
 	}
 	defer plain.Close()
-	peeker := bufio.NewReader(plain)
-	if magic, _ := peeker.Peek(4); string(magic) == "QFI\xfb" {
-		return nil, errors.New("it is a qcow2 disk, and this version of Hostler runs no VMs")
-	}
-	blob, err := im.stage(peeker)
+	blob, err := im.stage(until(ctx, plain)) // zeros take no room, so a full disk would not end them
 	if err != nil {
-		return nil, explainRead(err)
+		return blob, explainRead(err)
 	}
-	defer delete(im.staged, blob.Digest)
-	return openArchive(im.staged[blob.Digest], blob)
+	return blob, nil
 }
 
 func explainRead(err error) error {
@@ -118,7 +132,7 @@ func explainRead(err error) error {
 	case errors.Is(err, exec.ErrNotFound):
 		return errors.New("it is compressed with xz, which the node lacks; install xz there, or decompress it first")
 	}
-	return fmt.Errorf("read the archive: %w", err)
+	return fmt.Errorf("read it: %w", err)
 }
 
 // stage copies content into the scratch directory, and describes it.
@@ -127,10 +141,11 @@ func (im *importer) stage(content io.Reader) (v1.Descriptor, error) {
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
-	hash := sha256.New()
-	size, err := io.Copy(io.MultiWriter(file, hash), im.store.keepingRoom(content))
-	im.staged[digestOf(hash)] = file.Name()
-	return v1.Descriptor{Digest: digestOf(hash), Size: size}, errors.Join(err, file.Close())
+	hash, sparse := sha256.New(), &sparseWriter{file: file}
+	size, err := io.Copy(io.MultiWriter(sparse, hash), im.store.keepingRoom(content))
+	digest := digestOf(hash)
+	im.staged[digest], im.filled[digest] = file.Name(), sparse.filled
+	return v1.Descriptor{Digest: digest, Size: size}, errors.Join(err, sparse.finish(), file.Chmod(blobMode), file.Close())
 }
 
 func stageJSON[T v1.Manifest | v1.ConfigFile](im *importer, value T) (v1.Descriptor, error) {
@@ -146,7 +161,7 @@ func (im *importer) stageManifest(config v1.Descriptor, layers []v1.Descriptor) 
 	return stageJSON(im, v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: config, Layers: layers})
 }
 
-// describe reads the staged manifest and its configuration.
+// describe reads the staged manifest and its configuration, and checks its drives.
 func (im *importer) describe(digest v1.Hash) (record, error) {
 	manifest, err := decodeFile[v1.Manifest](im.staged[digest])
 	if err != nil {
@@ -159,6 +174,11 @@ func (im *importer) describe(digest v1.Hash) (record, error) {
 	r, err := newRecord(&manifest, &config)
 	for blob := range im.staged {
 		r.Blobs = append(r.Blobs, blob)
+	}
+	for _, d := range r.Drives {
+		if err == nil {
+			err = r.checkDrive(d, im.staged[d.Digest])
+		}
 	}
 	return r, err
 }
@@ -181,23 +201,31 @@ func decode[T any](content io.Reader) (value T, err error) {
 	return value, err
 }
 
-// fromRoot makes an image of one layer, with no command of its own and for no known architecture.
-func (im *importer) fromRoot(upload *archiveFile) (v1.Descriptor, error) {
+// stageLayer compresses the tar that write gives.
+func (im *importer) stageLayer(write func(io.Writer) error) (v1.Descriptor, error) {
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	go func() {
 		encoder, err := zstd.NewWriter(writer, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
 		if err == nil {
-			_, err = io.Copy(encoder, io.NewSectionReader(upload.file, 0, upload.whole.Size))
-			err = errors.Join(err, encoder.Close())
+			err = errors.Join(write(encoder), encoder.Close())
 		}
 		writer.CloseWithError(err)
 	}()
 	blob, err := im.stage(reader)
+	blob.MediaType = types.OCILayerZStd
+	return blob, err
+}
+
+// fromRoot makes an image of one layer, with no command of its own and for no known architecture.
+func (im *importer) fromRoot(upload *archiveFile) (v1.Descriptor, error) {
+	blob, err := im.stageLayer(func(w io.Writer) error {
+		_, err := io.Copy(w, io.NewSectionReader(upload.file, 0, upload.whole.Size))
+		return err
+	})
 	if err != nil {
 		return blob, err
 	}
-	blob.MediaType = types.OCILayerZStd
 	config, err := stageJSON(im, v1.ConfigFile{
 		OS:     platform.OS,
 		RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{upload.whole.Digest}},

@@ -113,7 +113,7 @@ func TestImportSaysWhyNot(t *testing.T) {
 		"no entries":          {tarOf(), "it is empty"},
 		"short text":          {[]byte("hello"), "it is not a tar archive"},
 		"long text, gzip":     {through(bytes.Repeat([]byte("hello"), 1000), "gzip"), "it is not a tar archive"},
-		"qcow2":               {[]byte("QFI\xfb and so on"), "qcow2"},
+		"qcow2":               {[]byte("QFI\xfb and so on"), "truncated: the qcow2 header"},
 		"cut in a file":       {root[:1000], "truncated"},
 		"cut in a header":     {root[:1600], "truncated"},
 		"cut between entries": {root[:1536], "truncated"},

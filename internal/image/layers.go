@@ -29,6 +29,9 @@ func (s *Store) fetchLayers(ctx context.Context, r record, progress Progress, op
 	var mu sync.Mutex
 	var done int64
 	total := r.size()
+	for _, d := range r.Drives {
+		done += d.Size
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, l := range r.Layers {
 		var counted int64
@@ -157,6 +160,11 @@ func syncFilesystem(path string) error {
 	}
 	defer file.Close()
 	return os.NewSyscallError("syncfs", unix.Syncfs(int(file.Fd())))
+}
+
+// until ends a read when ctx ends.
+func until(ctx context.Context, r io.Reader) io.Reader {
+	return &tapReader{Reader: r, every: 1 << 20, tap: func(int64) error { return context.Cause(ctx) }}
 }
 
 // A tapReader calls tap at first, and then each time so many more bytes have passed. An error from tap ends the read.

@@ -3,6 +3,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -46,17 +47,21 @@ func (p *peerImage) receive(ctx context.Context, l layer, progress Progress) err
 		return err
 	}
 	defer file.Close()
-	hash := sha256.New()
-	offset, err := io.Copy(hash, file)
+	hash, sparse := sha256.New(), &sparseWriter{}
+	offset, err := io.Copy(io.MultiWriter(sparse, hash), until(ctx, file))
 	if err != nil {
 		return err
 	}
+	sparse.file = file
 	source := p.open(ctx, l.Digest, offset, l.Size)
 	defer source.hangUp()
-	if _, err := io.Copy(io.MultiWriter(file, hash), &tapReader{Reader: source, every: 256 << 10, tap: func(read int64) error {
+	const step = 256 << 10
+	_, err = io.Copy(io.MultiWriter(sparse, hash), &tapReader{Reader: source, every: step, tap: func(read int64) error {
 		progress(min(offset+read, l.Size), l.Size)
-		return p.store.roomFor(l.Size - offset - read) // others write to the disk too
-	}}); err != nil {
+		// Others write to the disk too, and a drive may have fewer holes than it is said to.
+		return p.store.roomFor(min(l.Size-offset-read, max(l.space()-sparse.filled, step)))
+	}})
+	if err := cmp.Or(err, sparse.finish()); err != nil {
 		return fmt.Errorf("the transfer broke off at %d of %d bytes: %w", source.offset, l.Size, err)
 	}
 	if err := verify(hash, l.Digest); err != nil {

@@ -47,8 +47,8 @@ func (s *Store) patchPaths(r record) (paths []string) {
 }
 
 // unpackedPaths lists all that an image may have in layers/.
-func (s *Store) unpackedPaths(r record) []string {
-	paths := s.patchPaths(r)
+func (s *Store) unpackedPaths(r stored) []string {
+	paths := append(s.patchPaths(r.record), s.derivedDir(r.digest))
 	for _, l := range r.Layers {
 		paths = append(paths, s.layerPath(l))
 	}

@@ -83,6 +83,9 @@ func (s *Store) Resolve(ctx context.Context, imageName string) (link.ResolvedIma
 		if described, failure := s.registry.describe(ctx, repository, digest, true); failure == nil || !known {
 			r, err = described, failure
 		}
+		if err == nil {
+			err = r.checkPullable()
+		}
 		if err == nil && r.checkPlatform() == nil {
 			err = s.explainFull(s.saveRecord(digest, r))
 		}
@@ -176,15 +179,20 @@ func newRecord(manifest *v1.Manifest, config *v1.ConfigFile) (record, error) {
 		return record{}, fmt.Errorf("it is not a container image: it has %d layers, and its configuration lists %d", len(manifest.Layers), len(config.RootFS.DiffIDs))
 	case built.OS != "" && built.OS != platform.OS:
 		return record{}, fmt.Errorf("it was built for %s, and this node is %s", built, platform)
-	case len(manifest.Layers) > maxLayers:
-		return record{}, fmt.Errorf("it has %d layers, over the limit of %d", len(manifest.Layers), maxLayers)
 	}
 	r := record{Config: config.Config, Architecture: config.Architecture}
 	for i, blob := range manifest.Layers {
 		if blob.Digest.Algorithm != "sha256" || config.RootFS.DiffIDs[i].Algorithm != "sha256" {
 			return record{}, errDigestKind
 		}
-		r.Layers = append(r.Layers, layer{Digest: blob.Digest, Size: blob.Size, DiffID: config.RootFS.DiffIDs[i]})
+		if !isDrive(blob) {
+			r.Layers = append(r.Layers, layer{Digest: blob.Digest, Size: blob.Size, DiffID: config.RootFS.DiffIDs[i]})
+		} else if err := r.addDrive(blob); err != nil {
+			return record{}, err
+		}
+	}
+	if len(r.Layers) > maxLayers {
+		return record{}, fmt.Errorf("it has %d layers, over the limit of %d", len(r.Layers), maxLayers)
 	}
 	return r, nil
 }

@@ -5,7 +5,7 @@
 // Under its directory, records/ describes each image by digest, layers/ holds
 // each unpacked layer once for all images, and the patches that fit one to the
 // layers below it. blobs/ holds the originals of imported images, which no registry
-// could give back. Everything is built in scratch/ and renamed into place, so
+// could give back, and among them the drives of VMs, which are used in place. Everything is built in scratch/ and renamed into place, so
 // whatever is in place is whole. Layers from other nodes grow in partial/ instead,
 // which outlives the process.
 package image
@@ -56,6 +56,9 @@ const RootDrive = "root"
 type record struct {
 	Config v1.Config `json:"config"`
 	Layers []layer   `json:"layers"`
+	Drives []drive   `json:"drives,omitempty"`
+	// Unchecked says that the drives are coming from a peer, and have not all been inspected.
+	Unchecked bool `json:"unchecked,omitempty"`
 	// Architecture is what these layers are for, if that is known.
 	Architecture string `json:"architecture,omitempty"`
 	// Offered is all the architectures of the digest, as in link.Image. It is nil until the registry has been asked.
@@ -69,10 +72,29 @@ type layer struct {
 	Digest v1.Hash `json:"digest"`
 	Size   int64   `json:"size"`
 	DiffID v1.Hash `json:"diff_id"`
+	// Filled is how much of a drive is said not to be holes.
+	Filled int64 `json:"filled,omitempty"`
+}
+
+// space is what the blob is expected to take on disk.
+func (l layer) space() int64 {
+	if l.Filled > 0 {
+		return min(l.Filled, l.Size)
+	}
+	return l.Size
+}
+
+// parts returns the layers and the drives.
+func (r record) parts() []layer {
+	parts := slices.Clone(r.Layers)
+	for _, d := range r.Drives {
+		parts = append(parts, d.layer)
+	}
+	return parts
 }
 
 func (r record) size() (total int64) {
-	for _, l := range r.Layers {
+	for _, l := range r.parts() {
 		total += l.Size
 	}
 	return total
@@ -92,8 +114,8 @@ type Store struct {
 	mu    sync.Mutex
 	held  map[string]int
 	fresh map[string]time.Time
-	// images and copies hold the fetches under way by digest, and layers by diff ID.
-	images, copies, layers map[string]*fetch
+	// images and copies hold the fetches under way by digest, layers by diff ID, and derivations by path.
+	images, copies, layers, derivations map[string]*fetch
 	// claimed holds the names in partial/ that are in use.
 	claimed   map[string]bool
 	unclaimed wake.Broadcast
@@ -104,7 +126,7 @@ func Open(dir string, caDirs []string) (*Store, error) {
 	s := &Store{
 		dir: dir, registry: newRegistry(caDirs), slots: make(chan struct{}, 4),
 		held: map[string]int{}, fresh: map[string]time.Time{}, claimed: map[string]bool{},
-		images: map[string]*fetch{}, copies: map[string]*fetch{}, layers: map[string]*fetch{},
+		images: map[string]*fetch{}, copies: map[string]*fetch{}, layers: map[string]*fetch{}, derivations: map[string]*fetch{},
 	}
 	err := os.RemoveAll(s.path("scratch"))
 	for _, name := range []string{"records", "layers", "blobs", "partial", "scratch"} {
@@ -165,6 +187,10 @@ func (s *Store) Ensure(ctx context.Context, wanted link.Image, progress Progress
 			return nil, err
 		}
 	}
+	// Anyone can push the manifest of someone else's import.
+	if !imported && len(r.Drives) > 0 {
+		return nil, errRegistryDrives
+	}
 	if err := r.checkPlatform(); err != nil {
 		return nil, err
 	}
@@ -173,12 +199,12 @@ func (s *Store) Ensure(ctx context.Context, wanted link.Image, progress Progress
 	if err != nil {
 		return nil, err
 	}
-	return &Image{Config: r.Config, Layers: layers}, nil
+	return &Image{Config: r.Config, Layers: layers, Drives: s.drivesOf(r)}, nil
 }
 
 // Ready returns, sorted, the digests of the images that can be started without fetching anything.
 func (s *Store) Ready() []string {
-	return s.digests(func(r record) bool { return r.checkPlatform() == nil && s.hasLayers(r) })
+	return s.digests(func(r record) bool { return r.checkPlatform() == nil && s.isReady(r) })
 }
 
 func (s *Store) digests(chosen func(record) bool) (digests []string) {
@@ -195,6 +221,10 @@ func (s *Store) digests(chosen func(record) bool) (digests []string) {
 	return digests
 }
 
+func (s *Store) isReady(r record) bool {
+	return s.hasLayers(r) && (len(r.Drives) == 0 || s.hasOriginals(r))
+}
+
 func (s *Store) hasLayers(r record) bool {
 	return !slices.ContainsFunc(r.Layers, func(l layer) bool { return !exists(s.layerPath(l)) })
 }
@@ -205,7 +235,7 @@ func (s *Store) fetchImported(ctx context.Context, digest v1.Hash, progress Prog
 		copyErr := s.copyOriginals(ctx, digest, progress)
 		r, err = atomicfile.Load[record](s.recordPath(digest))
 		// If other images have brought all of its layers, it can run without its originals.
-		if err != nil || copyErr != nil && !s.hasLayers(r) {
+		if err != nil || copyErr != nil && !s.isReady(r) {
 			return cmp.Or(copyErr, err)
 		}
 	}
@@ -236,7 +266,7 @@ func (s *Store) pullFrom(ctx context.Context, from source, digest v1.Hash, progr
 	r, err := atomicfile.Load[record](s.recordPath(digest))
 	if err != nil {
 		if r, err = from.describe(ctx, digest); err == nil {
-			err = r.checkPlatform()
+			err = cmp.Or(r.checkPullable(), r.checkPlatform())
 		}
 		if err != nil {
 			return err

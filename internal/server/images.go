@@ -48,7 +48,7 @@ func (l *Leader) addImageRoutes() {
 	perform(l, route("DELETE /v1/images", "remove-image", "Remove an image that no blueprint uses"),
 		func(ctx context.Context, in *Naming) error { return l.Control.RemoveImage(ctx, in.Tenant, in.Name) })
 	stream(l, streaming[api.PullProgress](l, eventStreamType, route("POST /v1/images/pull", "pull-image", "Pull an image from its registry")), l.pullImage)
-	importing := route("POST /v1/images/import", "import-image", "Store an OCI or Docker archive, or a tar of a root directory")
+	importing := route("POST /v1/images/import", "import-image", "Store an OCI or Docker archive, a tar of a root directory, or a disk")
 	answer(l, importing, l.importImage)
 	l.api.OpenAPI().Paths[importing.Path].Post.RequestBody = &huma.RequestBody{Required: true, Content: binaryContent(tarType)}
 }
