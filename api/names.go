@@ -17,6 +17,8 @@ var (
 	// The grammar of an OCI reference: [HOST[:PORT]/]PATH[:TAG][@DIGEST].
 	imagePattern = regexp.MustCompile(`^([a-zA-Z0-9]+([.-]+[a-zA-Z0-9]+)*(:\d+)?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*` +
 		`(:\w[\w.-]{0,127})?(@sha256:[a-f0-9]{64})?$`)
+	tagPattern     = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
+	versionPattern = regexp.MustCompile(`^v\d+$`)
 )
 
 // CheckLabel returns an error, with a name that would do, unless name is a DNS label.
@@ -36,17 +38,47 @@ func CheckLabel(name string) error {
 	return errors.New(message)
 }
 
-// CheckImageName returns an error unless name is a well-formed image reference.
+// CheckImageName returns an error unless name is a well-formed image reference or URL.
 func CheckImageName(name string) error {
+	if IsImageURL(name) {
+		_, err := ParseImageURL(name)
+		return err
+	}
 	if len(name) > 512 || !imagePattern.MatchString(name) {
 		return fmt.Errorf("%q is not an image name; write it in lower case, like nginx:1.27 or registry.example.com/team/app:7", name)
 	}
 	return nil
 }
 
+// CheckVersionedName returns an error unless versions can be stored as name:vN, with these tags besides.
+func CheckVersionedName(name string, tags []string) error {
+	const mostTags = 16
+	if err := CheckImageName(name); err != nil {
+		return err
+	}
+	if !imagePattern.MatchString(name + ":v1") {
+		return fmt.Errorf("%q cannot have versions; give a name without a tag or a digest, like debian or team/db", name)
+	}
+	if len(tags) > mostTags {
+		return fmt.Errorf("%d tags are over the limit of %d", len(tags), mostTags)
+	}
+	for _, tag := range tags {
+		if !tagPattern.MatchString(tag) {
+			return fmt.Errorf("%q is not a tag; use letters, digits, dots, hyphens and underscores, like stable or 1.2", tag)
+		}
+		if versionPattern.MatchString(tag) {
+			return fmt.Errorf("the tag %q would be taken for a version, and those are numbered by themselves; choose another", tag)
+		}
+	}
+	return nil
+}
+
 // CanonicalImageName returns the one spelling under which an image is listed:
-// with a tag, and without Docker Hub's implied prefixes.
+// with a tag, and without Docker Hub's implied prefixes. A URL stays as it is.
 func CanonicalImageName(name string) string {
+	if IsImageURL(name) {
+		return name
+	}
 	for _, hub := range []string{"docker.io/", "index.docker.io/"} {
 		if rest, ok := strings.CutPrefix(name, hub); ok {
 			name = rest

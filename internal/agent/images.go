@@ -145,3 +145,29 @@ func (a *Agent) importImage(w http.ResponseWriter, r *http.Request) error {
 	a.takeStock()
 	return json.NewEncoder(w).Encode(resolved)
 }
+
+func (a *Agent) exportImage(w http.ResponseWriter, r *http.Request) (err error) {
+	query := r.URL.Query()
+	digest := query.Get("digest")
+	defer a.images.Hold(digest)()
+	var export image.Export
+	switch format := api.ExportFormat(query.Get("format")); format {
+	case api.ExportArchive:
+		export, err = a.images.ExportArchive(digest, query.Get("name"))
+	case api.ExportDisk:
+		export, err = a.images.ExportDisk(digest, "")
+	default:
+		export, err = a.images.ExportDisk(digest, string(format))
+	}
+	if errors.Is(err, image.ErrRefused) {
+		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
+	}
+	if err != nil {
+		return err
+	}
+	if err := export(w); err != nil {
+		a.config.Log.Warn("an export broke off", "image", digest, "error", err)
+		panic(http.ErrAbortHandler) // the client must not take a part for the whole
+	}
+	return nil
+}

@@ -39,7 +39,11 @@ func (a *Agent) routes(ctx context.Context) http.Handler {
 	}
 	handle("POST /images/resolve", a.resolveImage)
 	handle("POST /images/pull", a.pullImage)
+	handle("POST /images/download", a.downloadImage)
+	handle("POST /images/download/check", a.checkDownload)
+	handle("POST /images/download/begun", a.hasBegunDownload)
 	handle("POST /images/import", a.importImage)
+	handle("POST /images/export", a.exportImage)
 	handle("POST /images/copy", a.copyImage)
 	handle("POST /blobs", a.serveBlob)
 	handle("POST /survey", a.survey)

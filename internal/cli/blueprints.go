@@ -133,6 +133,9 @@ func (a *app) apply() *cobra.Command {
 	perform := a.operating(command)
 	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
 		return perform(ctx, func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			if err := downloadFor(ctx, c, spec); err != nil {
+				return api.Operation{}, err
+			}
 			return c.Apply(ctx, spec, options)
 		})
 	}, a.applyTenancy(false, note))

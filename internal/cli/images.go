@@ -1,12 +1,16 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"os"
+	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -19,12 +23,23 @@ import (
 
 func (a *app) image() *cobra.Command {
 	return group("image", "Manage images",
-		lister(a, "List images", (*client.Client).Images, "NAME DIGEST SIZE SOURCE KEPT-ON AGE USED-BY", imageCells),
-		&cobra.Command{Use: "pull NAME", Short: "Fetch an image from its registry", Args: arity(1, 1), RunE: a.connected(a.pullImage)},
+		lister(a, "List images", (*client.Client).Images, "NAME DIGEST SIZE FORM SOURCE KEPT-ON AGE USED-BY", imageCells),
+		&cobra.Command{Use: "pull NAME|URL", Short: "Fetch an image from its registry, or download it", Args: arity(1, 1), RunE: a.connected(a.pullImage)},
 		&cobra.Command{
 			Use: "import NAME PATH", Short: "Store an OCI or Docker archive, a root directory or its tar, or a qcow2, raw or ISO disk; - for standard input",
 			Args: arity(2, 2), RunE: a.connected(a.importImage),
 		},
+		&cobra.Command{
+			Use: "tag NAME NEW", Short: "Give an image a further name, like debian:stable", Args: arity(2, 2), ValidArgsFunction: a.completeImages(),
+			RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+				image, err := c.TagImage(ctx, args[0], args[1])
+				if err != nil {
+					return err
+				}
+				return a.showImage(image)
+			}),
+		},
+		a.exportImage(),
 		&cobra.Command{
 			Use: "rm NAME...", Short: "Remove images that no blueprint uses", Args: arity(1, math.MaxInt), ValidArgsFunction: a.completeImages(),
 			RunE: a.connected(func(ctx context.Context, c *client.Client, names []string) (err error) {
@@ -38,7 +53,10 @@ func (a *app) image() *cobra.Command {
 
 func imageCells(i api.Image) []string {
 	source := map[bool]string{true: "import", false: "registry"}[i.Imported]
-	return []string{i.Name, shortDigest(i.Digest), api.Size(i.Size).Rounded(), source, strings.Join(i.Nodes, ","), age(i.Updated), strings.Join(i.UsedBy, ",")}
+	if api.IsImageURL(i.Name) {
+		source = "url"
+	}
+	return []string{i.Name, shortDigest(i.Digest), api.Size(i.Size).Rounded(), i.Form, source, strings.Join(i.Nodes, ","), age(i.Updated), strings.Join(i.UsedBy, ",")}
 }
 
 func (a *app) showImage(image api.Image) error {
@@ -46,24 +64,71 @@ func (a *app) showImage(image api.Image) error {
 }
 
 func (a *app) pullImage(ctx context.Context, c *client.Client, args []string) error {
+	image, warning, err := pull(ctx, c, args[0])
+	if err != nil {
+		return err
+	}
+	if warning != "" {
+		note("warning: %s", warning)
+	}
+	return a.showImage(image)
+}
+
+// pull shows its progress.
+func pull(ctx context.Context, c *client.Client, name string) (image api.Image, warning string, err error) {
+	verb := "pulled"
+	if source, err := api.ParseImageURL(name); err == nil {
+		address, _, _ := strings.Cut(source.URL, "?")
+		verb = path.Base(address) + ": downloaded"
+	}
 	var done, total atomic.Int64
 	stop := watch(func() []string {
 		if total.Load() == 0 {
 			return nil
 		}
-		return []string{fmt.Sprintf("pulled %s of %s", api.Size(done.Load()).Rounded(), api.Size(total.Load()).Rounded())}
+		return []string{fmt.Sprintf("%s %s of %s", verb, api.Size(done.Load()).Rounded(), api.Size(total.Load()).Rounded())}
 	})
-	image, err := c.PullImage(ctx, args[0], func(sofar, all int64) {
-		done.Store(sofar)
-		total.Store(all)
+	defer stop()
+	image, err = c.FollowPull(ctx, name, func(message api.PullProgress) {
+		if warning = message.Warning; message.Image == nil {
+			done.Store(message.Done)
+			total.Store(message.Total)
+		}
 	})
 	if err == nil {
 		done.Store(total.Load())
 	}
-	if stop(); err != nil {
-		return err
+	return image, warning, err
+}
+
+// downloadFor pulls the URLs of a blueprint. The server would by itself, but could show no progress. It repeats the warnings.
+func downloadFor(ctx context.Context, c *client.Client, spec api.Blueprint) error {
+	defer func(tenant string) { c.Tenant = tenant }(c.Tenant)
+	c.Tenant = cmp.Or(spec.Tenant, c.Tenant)
+	urls := map[string]bool{}
+	for _, workload := range spec.Workloads() {
+		if api.IsImageURL(workload.Image) {
+			urls[workload.Image] = true
+		}
 	}
-	return a.showImage(image)
+	for _, name := range slices.Sorted(maps.Keys(urls)) {
+		if _, _, err := pull(ctx, c, name); err != nil {
+			return fmt.Errorf("%w\nan image of %s is not available, so nothing was changed", err, spec.Name)
+		}
+	}
+	return nil
+}
+
+// downloadForRun is downloadFor for one image, of which the server will say nothing.
+func downloadForRun(ctx context.Context, c *client.Client, name string) error {
+	if !api.IsImageURL(name) {
+		return nil
+	}
+	_, warning, err := pull(ctx, c, name)
+	if warning != "" {
+		note("warning: %s", warning)
+	}
+	return err
 }
 
 func (a *app) importImage(ctx context.Context, c *client.Client, args []string) error {

@@ -141,6 +141,9 @@ func (f *runFlags) request(command *cobra.Command, args []string) (r api.RunRequ
 }
 
 func (f *runFlags) carryOut(ctx context.Context, c *client.Client, request api.RunRequest) error {
+	if err := downloadForRun(ctx, c, request.Image); err != nil {
+		return err
+	}
 	instance, err := c.StartRun(ctx, request)
 	if err != nil {
 		return err

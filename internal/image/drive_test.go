@@ -355,3 +355,26 @@ func TestDerived(t *testing.T) {
 	removeAll(s.discardOldest())
 	wantEmpty(t, s, "layers", "scratch")
 }
+
+func TestExport(t *testing.T) {
+	s, root := newStore(t), qemuImg(t, "convert -O qcow2 IN OUT")
+	layers := imported(t, s, dockerArchive(map[string]v1.Image{"a": imageOf(gzipped("a"))}))
+	mixed := sure(s.Snapshot(t.Context(), layers.Digest, writing(root, []byte("data")))).Image
+	for _, image := range []link.Image{layers, mixed, imported(t, s, root)} {
+		var archive bytes.Buffer
+		must(t, sure(s.ExportArchive(image.Digest, "app:1"))(&archive))
+		if back := imported(t, newStore(t), archive.Bytes()); back != image {
+			t.Errorf("%+v came back as %+v", image, back)
+		}
+	}
+	var disk bytes.Buffer
+	if must(t, sure(s.ExportDisk(mixed.Digest, "qcow2"))(&disk)); !bytes.Equal(disk.Bytes(), root) {
+		t.Error("the exported disk differs")
+	}
+	_, err := s.ExportDisk(mixed.Digest, "raw")
+	wantError(t, err, "its disk is qcow2, not raw")
+	_, err = s.ExportDisk(layers.Digest, "")
+	wantError(t, err, "has no disk")
+	must(t, os.WriteFile(sure(ensure(t, s, mixed)).Drives[0].Path, patched(root, 9000, "rot"), 0))
+	wantError(t, sure(s.ExportDisk(mixed.Digest, ""))(io.Discard), "it is damaged")
+}

@@ -57,8 +57,6 @@ const maxLayers = 200
 
 type registry struct{ transport http.RoundTripper }
 
-func newRegistry(caDirs []string) *registry { return &registry{transport: newTransport(caDirs)} }
-
 func (r *registry) options(ctx context.Context) []remote.Option {
 	return []remote.Option{
 		remote.WithContext(ctx), remote.WithTransport(r.transport), remote.WithPlatform(platform),

@@ -1,12 +1,12 @@
 //go:build linux
 
-// Package image keeps a node's images: it pulls, imports, copies, verifies, unpacks and collects them.
+// Package image keeps a node's images: it pulls, downloads, imports, copies, verifies, unpacks and collects them.
 //
 // Under its directory, records/ describes each image by digest, layers/ holds
 // each unpacked layer once for all images, and the patches that fit one to the
 // layers below it. blobs/ holds the originals of imported images, which no registry
 // could give back, and among them the drives of VMs, which are used in place. Everything is built in scratch/ and renamed into place, so
-// whatever is in place is whole. Layers from other nodes grow in partial/ instead,
+// whatever is in place is whole. Downloads and layers from other nodes grow in partial/ instead,
 // which outlives the process.
 package image
 
@@ -107,6 +107,7 @@ type Store struct {
 
 	dir      string
 	registry *registry
+	web      webTransport
 	// slots bounds how many layers are unpacked at once.
 	slots chan struct{}
 
@@ -114,8 +115,10 @@ type Store struct {
 	mu    sync.Mutex
 	held  map[string]int
 	fresh map[string]time.Time
-	// images and copies hold the fetches under way by digest, layers by diff ID, and derivations by path.
-	images, copies, layers, derivations map[string]*fetch
+	// images and copies hold the fetches under way by digest, layers by diff ID, derivations by path, and downloads by URL.
+	images, copies, layers, derivations, downloads map[string]*fetch
+	// fromURL holds what each URL last gave.
+	fromURL map[string]link.ResolvedImage
 	// claimed holds the names in partial/ that are in use.
 	claimed   map[string]bool
 	unclaimed wake.Broadcast
@@ -123,10 +126,12 @@ type Store struct {
 
 // Open returns the store in dir. Each of caDirs may hold a directory of CA certificates for each registry host.
 func Open(dir string, caDirs []string) (*Store, error) {
+	transport := newTransport(caDirs)
 	s := &Store{
-		dir: dir, registry: newRegistry(caDirs), slots: make(chan struct{}, 4),
+		dir: dir, registry: &registry{transport}, web: webTransport{transport}, slots: make(chan struct{}, 4),
 		held: map[string]int{}, fresh: map[string]time.Time{}, claimed: map[string]bool{},
 		images: map[string]*fetch{}, copies: map[string]*fetch{}, layers: map[string]*fetch{}, derivations: map[string]*fetch{},
+		downloads: map[string]*fetch{}, fromURL: map[string]link.ResolvedImage{},
 	}
 	err := os.RemoveAll(s.path("scratch"))
 	for _, name := range []string{"records", "layers", "blobs", "partial", "scratch"} {

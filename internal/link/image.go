@@ -20,7 +20,15 @@ func (i Image) Same(other Image) bool {
 // ResolvedImage is a node's answer about an image.
 type ResolvedImage struct {
 	Image
-	Size int64 `json:"size"`
+	Size   int64  `json:"size"`
+	Origin Origin `json:"origin,omitzero"`
+}
+
+// An Origin is what a URL's server said of the file, to tell later whether that has changed. Any of it may be missing.
+type Origin struct {
+	ETag     string `json:"etag,omitempty"`
+	Modified string `json:"modified,omitempty"`
+	Length   int64  `json:"length,omitempty"`
 }
 
 // PullProgress is one message of a pull. The last has Image or Error set.
@@ -29,6 +37,8 @@ type PullProgress struct {
 	Total int64          `json:"total"`
 	Image *ResolvedImage `json:"image,omitempty"`
 	Error string         `json:"error,omitempty"`
+	// Elsewhere says that another node might not meet the error.
+	Elsewhere bool `json:"elsewhere,omitempty"`
 }
 
 // A Form is what an image is made of.

@@ -130,8 +130,8 @@ func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 	return applied
 }
 
-// propose checks a blueprint, and resolves its images.
-func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint) (control.Proposal, resolutions, error) {
+// propose checks a blueprint, and resolves its images. With dry, it downloads none.
+func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint, dry bool) (control.Proposal, resolutions, error) {
 	spec = spec.WithDefaults()
 	spec.Tenant = cmp.Or(spec.Tenant, tenant)
 	if faults := spec.Validate(); len(faults) > 0 {
@@ -140,7 +140,7 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint)
 	if err := (Scope{spec.Tenant}).check(l); err != nil {
 		return control.Proposal{}, nil, err
 	}
-	found, err := l.resolveImages(ctx, spec)
+	found, err := l.resolveImages(ctx, spec, dry)
 	proposal := control.Proposal{Spec: spec, Images: map[string]link.Image{}}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		if proposal.Images[name] = found[name].Image; found[name].warning != "" {
@@ -151,7 +151,7 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint)
 }
 
 func (l *Leader) plan(ctx context.Context, in *planRequest) (api.Plan, error) {
-	proposal, _, err := l.propose(ctx, in.Tenant, in.Body)
+	proposal, _, err := l.propose(ctx, in.Tenant, in.Body, true)
 	if err != nil {
 		return api.Plan{}, err
 	}
@@ -172,7 +172,7 @@ func (l *Leader) apply(ctx context.Context, in *applyRequest) (api.Operation, er
 	if err := l.checkDisk(); err != nil {
 		return api.Operation{}, err
 	}
-	proposal, found, err := l.propose(ctx, in.Tenant, in.Body)
+	proposal, found, err := l.propose(ctx, in.Tenant, in.Body, false)
 	if err != nil {
 		return api.Operation{}, err
 	}

@@ -30,7 +30,7 @@ const (
 func (l *Leader) mayRead(node string, image link.Image) (may bool) {
 	l.Store.Read(func(v *store.View) {
 		may = slices.ContainsFunc(state.InstancesByNode.Find(v, node), func(instance *state.Instance) bool {
-			return instance.Next.Image.Same(image) || state.Templates.Get(v, instance.Template).Image.Same(image)
+			return instance.Next.Same(image) || state.Templates.Get(v, instance.Template).Image.Same(image)
 		})
 	})
 	copying := l.copying.Load()
@@ -136,13 +136,17 @@ func (l *Leader) copyTo(ctx context.Context, node *nodeLink, image link.Image) e
 func (l *Leader) awaitOriginal(ctx context.Context, name, digest string) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	return l.Store.Changed.Until(ctx, func() (reported bool) {
+	err := l.Store.Changed.Until(ctx, func() (reported bool) {
 		l.Store.Read(func(v *store.View) {
 			node := state.Nodes.Get(v, name)
 			reported = node != nil && slices.Contains(node.Originals, digest)
 		})
 		return reported
 	})
+	if err != nil {
+		return api.Problemf(http.StatusBadGateway, "node %s has not reported the image %.19s (%v); try again", name, digest, err)
+	}
+	return nil
 }
 
 // keepCopies makes new copies whenever a node that had one is lost, or one comes that could take one.

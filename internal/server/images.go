@@ -22,7 +22,7 @@ import (
 // Naming is the parameters that name an image. The name is not in the path, for it has slashes.
 type Naming struct {
 	Scope
-	Name string `query:"name" required:"true" doc:"Such as nginx:1.27."`
+	Name string `query:"name" required:"true" doc:"Such as nginx:1.27, or a URL."`
 }
 
 func (n Naming) check(l *Leader) error {
@@ -47,7 +47,10 @@ func (l *Leader) addImageRoutes() {
 	answer(l, route("GET /v1/images", "list-images", "List the images"), l.listImages)
 	perform(l, route("DELETE /v1/images", "remove-image", "Remove an image that no blueprint uses"),
 		func(ctx context.Context, in *Naming) error { return l.Control.RemoveImage(ctx, in.Tenant, in.Name) })
-	stream(l, streaming[api.PullProgress](l, eventStreamType, route("POST /v1/images/pull", "pull-image", "Pull an image from its registry")), l.pullImage)
+	stream(l, streaming[api.PullProgress](l, eventStreamType, route("POST /v1/images/pull", "pull-image", "Pull an image from its registry or its URL")), l.pullImage)
+	answer(l, route("POST /v1/images/tag", "tag-image", "Give an image a further name"), l.tagImage)
+	stream(l, sending(rawType, "The archive or the disk. An answer that breaks off must not be used.",
+		route("GET /v1/images/export", "export-image", "An imported image as an OCI archive, or its root disk")), l.exportImage)
 	importing := route("POST /v1/images/import", "import-image", "Store an OCI or Docker archive, a tar of a root directory, or a disk")
 	answer(l, importing, l.importImage)
 	l.api.OpenAPI().Paths[importing.Path].Post.RequestBody = &huma.RequestBody{Required: true, Content: binaryContent(tarType)}
@@ -61,8 +64,8 @@ func imageOf(v *store.View, image *state.Image, users map[string][]string) api.I
 		}
 	}
 	return api.Image{
-		Nodes: holders,
-		Name:  image.Name, Digest: image.Digest, Size: image.Size, Imported: image.Repository == "", UsedBy: users[image.Key()], Updated: image.Updated,
+		Nodes: holders, Form: cmp.Or(string(image.Form), "layers"), Disk: image.Disk, Version: image.Version,
+		Name: image.Name, Digest: image.Digest, Size: image.Size, Imported: image.Repository == "", UsedBy: users[image.Key()], Updated: image.Updated,
 	}
 }
 
@@ -75,25 +78,40 @@ func (l *Leader) listImages(_ context.Context, in *listRequest) (api.Page[api.Im
 
 func (l *Leader) nameImage(ctx context.Context, in Naming, resolved link.ResolvedImage) (api.Image, error) {
 	image, err := l.Control.NameImage(ctx, in.Tenant, in.Name, resolved)
-	if err == nil && resolved.Repository == "" {
-		l.makeCopies(ctx, "") // before the answer, so that losing one node loses no import
+	if err != nil {
+		return api.Image{}, err
 	}
-	return read(l, func(v *store.View) (api.Image, error) { return imageOf(v, &image, control.ImageUsers(v)), err })
+	return l.secure(ctx, &image), nil
+}
+
+// secure makes the second copy before an answer is given, so that losing one node loses no import.
+func (l *Leader) secure(ctx context.Context, image *state.Image) api.Image {
+	if image.Repository == "" {
+		l.makeCopies(ctx, "")
+	}
+	return l.showImage(image)
+}
+
+func (l *Leader) showImage(image *state.Image) (shown api.Image) {
+	l.Store.Read(func(v *store.View) { shown = imageOf(v, image, control.ImageUsers(v)) })
+	return shown
+}
+
+// byRoom takes all nodes with plenty for equal. The first of them is this server's own, which saves a hop.
+func byRoom(a, b *nodeLink) int {
+	const plenty = int64(20 * api.GiB)
+	return cmp.Compare(min(a.beat().DiskSpare, plenty), min(b.beat().DiskSpare, plenty))
 }
 
 func (l *Leader) importImage(ctx context.Context, in *importRequest) (api.Image, error) {
-	if strings.Contains(in.Name, "@") {
-		return api.Image{}, api.Problemf(http.StatusUnprocessableEntity, "an imported image gets its digest from its content; name it without @sha256:")
+	if err := checkGivenName(in.Name); err != nil {
+		return api.Image{}, err
 	}
 	nodes := l.linked()
 	if len(nodes) == 0 {
 		return api.Image{}, errNoNode
 	}
-	// This server's own node saves a hop, unless another has more room and it has little.
-	node := slices.MaxFunc(nodes, func(a, b *nodeLink) int {
-		const plenty = int64(20 * api.GiB)
-		return cmp.Compare(min(a.beat().DiskSpare, plenty), min(b.beat().DiskSpare, plenty))
-	})
+	node := slices.MaxFunc(nodes, byRoom)
 	resolved, err := link.Ask[link.ResolvedImage](ctx, node.Client, "/images/import?name="+url.QueryEscape(in.Name), io.NopCloser(in.content))
 	if err == nil {
 		err = l.awaitOriginal(ctx, node.peer.Name, resolved.Digest)
@@ -117,6 +135,9 @@ func (l *Leader) pullerOf(image link.Image, resolver *nodeLink) *nodeLink {
 }
 
 func (l *Leader) pullImage(ctx context.Context, in *Naming) (http.HandlerFunc, error) {
+	if api.IsImageURL(in.Name) {
+		return l.pullURL(ctx, in), nil
+	}
 	var reply io.ReadCloser
 	resolved, node, err := l.askRegistry(ctx, in.Name)
 	if err == nil {

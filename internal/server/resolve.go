@@ -45,7 +45,7 @@ func (l *Leader) knownImage(tenant, name string) (known *state.Image) {
 				known = image
 			}
 		}
-		if _, digest, pinned := strings.Cut(name, "@"); pinned && known == nil {
+		if _, digest, pinned := strings.Cut(name, "@"); pinned && known == nil && !api.IsImageURL(name) {
 			for _, image := range state.Images.All(v) {
 				if image.Tenant == tenant && image.Digest == digest {
 					known = image
@@ -59,9 +59,12 @@ func (l *Leader) knownImage(tenant, name string) (known *state.Image) {
 // resolveImage takes an imported image if one has the name, and else asks the
 // registry. An outage there does not stop an image that was resolved before.
 func (l *Leader) resolveImage(ctx context.Context, tenant, name string) (resolution, error) {
+	if api.IsImageURL(name) {
+		return l.resolveURL(ctx, tenant, name, false)
+	}
 	known, patience := l.knownImage(tenant, name), firstResolveTimeout
 	if known != nil {
-		if patience = laterResolveTimeout; known.Repository == "" || strings.Contains(name, "@") {
+		if patience = laterResolveTimeout; known.Repository == "" || known.Tagged || strings.Contains(name, "@") {
 			return resolution{ResolvedImage: known.ResolvedImage}, nil
 		}
 	}
@@ -98,7 +101,8 @@ func (l *Leader) askRegistry(ctx context.Context, name string) (link.ResolvedIma
 }
 
 // resolveImages resolves all of a blueprint's images side by side, and names every one that fails. A pool can wait for its image.
-func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint) (resolutions, error) {
+// With dry, nothing is downloaded.
+func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint, dry bool) (resolutions, error) {
 	found, needed := resolutions{}, map[string]bool{}
 	for _, service := range spec.Workloads() {
 		found[service.Image], needed[service.Image] = resolution{}, needed[service.Image] || service.Stock == nil
@@ -110,7 +114,12 @@ func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint) (resolut
 	group.SetLimit(8)
 	for i, name := range names {
 		group.Go(func() error {
-			if results[i], failures[i] = l.resolveImage(ctx, spec.Tenant, name); failures[i] != nil && !needed[name] {
+			if api.IsImageURL(name) {
+				results[i], failures[i] = l.resolveURL(ctx, spec.Tenant, name, dry)
+			} else {
+				results[i], failures[i] = l.resolveImage(ctx, spec.Tenant, name)
+			}
+			if failures[i] != nil && !needed[name] {
 				results[i].warning, failures[i] = failures[i].Error()+"; its pools wait for it", nil
 			}
 			return failures[i]
