@@ -12,10 +12,23 @@ type Image struct {
 	Disk int64 `json:"disk,omitempty"`
 }
 
+// Same reports whether two name the same content in the same place, whatever else each knows of it.
+func (i Image) Same(other Image) bool {
+	return i.Digest == other.Digest && i.Repository == other.Repository
+}
+
 // ResolvedImage is a node's answer about an image.
 type ResolvedImage struct {
 	Image
-	Size int64 `json:"size"`
+	Size   int64  `json:"size"`
+	Origin Origin `json:"origin,omitzero"`
+}
+
+// An Origin is what a URL's server said of the file, to tell later whether that has changed. Any of it may be missing.
+type Origin struct {
+	ETag     string `json:"etag,omitempty"`
+	Modified string `json:"modified,omitempty"`
+	Length   int64  `json:"length,omitempty"`
 }
 
 // PullProgress is one message of a pull. The last has Image or Error set.
@@ -24,6 +37,8 @@ type PullProgress struct {
 	Total int64          `json:"total"`
 	Image *ResolvedImage `json:"image,omitempty"`
 	Error string         `json:"error,omitempty"`
+	// Elsewhere says that another node might not meet the error.
+	Elsewhere bool `json:"elsewhere,omitempty"`
 }
 
 // A Form is what an image is made of.
