@@ -68,6 +68,11 @@ linters:
           deny: &node-packages
             - {pkg: github.com/hostler/hostler/internal/agent, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/cgroup, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/console, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/dhcp, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/guest, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/serialmux, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/session, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/device, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/dns, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/driver, desc: a node is reached only through its link}
@@ -78,7 +83,8 @@ linters:
             - {pkg: github.com/hostler/hostler/internal/supervisor, desc: a node is reached only through its link}
         node-side:
           files: ["**/internal/agent/**", "**/internal/cgroup/**", "**/internal/dns/**", "**/internal/driver/**", "**/internal/image/**",
-            "**/internal/device/**", "**/internal/logs/**", "**/internal/namespace/**", "**/internal/network/**", "**/internal/supervisor/**"]
+            "**/internal/device/**", "**/internal/logs/**", "**/internal/namespace/**", "**/internal/network/**", "**/internal/supervisor/**",
+            "**/internal/console/**", "**/internal/dhcp/**", "**/internal/guest/**", "**/internal/serialmux/**", "**/internal/session/**"]
           deny: &server-packages
             - {pkg: github.com/hostler/hostler/internal/control, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/schedule, desc: the leader is reached only through the link or the API}

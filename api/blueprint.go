@@ -18,6 +18,7 @@ type Blueprint struct {
 	Services map[string]Service     `json:"services,omitempty"`
 	Jobs     map[string]Job         `json:"jobs,omitempty"`
 	Pools    map[string]Pool        `json:"pools,omitempty"`
+	Images   map[string]Build       `json:"images,omitempty" doc:"Images that are built from a base and a script."`
 	Networks map[string]NetworkSpec `json:"networks,omitempty" doc:"Made if the tenant does not have them, and removed with their last user."`
 	Allow    []Rule                 `json:"allow,omitempty" doc:"Traffic that no rule allows is dropped, outbound too."`
 }
@@ -55,11 +56,11 @@ func (s Service) Replicas() int {
 
 // A Template says what one instance is. Changing any field replaces the instance.
 type Template struct {
-	Kind            Kind              `json:"kind,omitempty" enum:"container,process"`
+	Kind            Kind              `json:"kind,omitempty" enum:"container,vm,process"`
 	Image           string            `json:"image,omitempty"`
 	CPU             float64           `json:"cpu,omitempty" doc:"Cores reserved. Default: 0.1."`
 	Memory          Size              `json:"memory,omitempty" doc:"Reserved and enforced. Left out, 64Mi is reserved and nothing is enforced."`
-	Disk            Size              `json:"disk,omitempty" doc:"Reserved, and not enforced."`
+	Disk            Size              `json:"disk,omitempty" doc:"Reserved. For a VM it is the size of its first disk, and else it is not enforced."`
 	GPU             float64           `json:"gpu,omitempty" doc:"Whole GPUs of one node, or below 1 a part of one, which is accounted for and not enforced."`
 	GPUModel        []string          `json:"gpu_model,omitempty" doc:"Acceptable models. Default: any."`
 	Devices         []DeviceRequest   `json:"devices,omitempty"`
@@ -77,11 +78,12 @@ type Template struct {
 	Health          *Health           `json:"health,omitempty"`
 	Restart         RestartPolicy     `json:"restart,omitempty" enum:"always,on-failure,never"`
 	StopSignal      string            `json:"stop_signal,omitempty" doc:"Default: the image's, else SIGTERM."`
-	StopGrace       *Duration         `json:"stop_grace,omitempty" doc:"Time between the stop signal and SIGKILL. Default: 10s."`
+	StopGrace       *Duration         `json:"stop_grace,omitempty" doc:"Time between the stop signal and SIGKILL. Default: 10s, or 1m for a VM."`
 	LogSize         Size              `json:"log_size,omitempty" doc:"Disk space for the instance's log. Default: 10Mi."`
 	Networks        []string          `json:"networks,omitempty" doc:"Default: the default network."`
 	RescheduleAfter Duration          `json:"reschedule_after,omitempty" doc:"How long its node may be silent before it is placed elsewhere. Default: 30s."`
 	Exclusive       bool              `json:"exclusive,omitempty" doc:"Two instances with one index never run at once: a node that is cut off stops its own first."`
+	Machine
 }
 
 // Grace returns how long an instance's node may be silent before it is placed elsewhere.
@@ -91,6 +93,9 @@ func (t Template) Grace() time.Duration {
 
 // ReservedMemory returns the memory that the scheduler sets aside for an instance.
 func (t Template) ReservedMemory() Size {
+	if t.Kind == KindVM {
+		return cmp.Or(t.Memory, DefaultVMMemory) + VMOverhead
+	}
 	if t.Memory == 0 {
 		return DefaultMemoryReservation
 	}
@@ -103,6 +108,7 @@ type Kind string
 // The kinds of instance.
 const (
 	KindContainer Kind = "container"
+	KindVM        Kind = "vm"
 	KindProcess   Kind = "process"
 )
 
@@ -132,16 +138,17 @@ func (f File) Content() []byte {
 }
 
 // Health is a check that an instance must pass to be ready. It has exactly one
-// of HTTP, TCP and Exec.
+// of HTTP, TCP, Exec and Console.
 type Health struct {
 	HTTP        string   `json:"http,omitempty" doc:"A path that must answer GET with a status below 400."`
 	Port        int      `json:"port,omitempty" doc:"The port for http. Default: 80."`
 	TCP         int      `json:"tcp,omitempty" doc:"A port that must accept connections."`
 	Exec        []string `json:"exec,omitempty" doc:"A command that must exit 0."`
+	Console     string   `json:"console,omitempty" doc:"The name of what a VM's console must have shown."`
 	Interval    Duration `json:"interval,omitempty" doc:"Default: 5s."`
 	Timeout     Duration `json:"timeout,omitempty" doc:"Default: 2s."`
 	Retries     int      `json:"retries,omitempty" doc:"Failures in a row that make a ready instance unready. Default: 3."`
-	StartPeriod Duration `json:"start_period,omitempty" doc:"Time to pass for the first time before the instance counts as failing. Default: 1m."`
+	StartPeriod Duration `json:"start_period,omitempty" doc:"Time to pass for the first time before the instance counts as failing. Default: 1m, or 5m for a VM."`
 	Restart     bool     `json:"restart,omitempty" doc:"Stop a failing instance, so that its restart policy applies."`
 }
 

@@ -32,6 +32,11 @@ func (b Blueprint) WithDefaults() Blueprint {
 	for name, pool := range b.Pools {
 		pools[name] = pool.WithDefaults()
 	}
+	builds := make(map[string]Build, len(b.Images))
+	for name, build := range b.Images {
+		builds[name] = build.withDefaults()
+	}
+	b.Images = nilIfEmpty(builds)
 	b.Services, b.Jobs, b.Pools, b.Networks = nilIfEmpty(services), nilIfEmpty(jobs), nilIfEmpty(pools), nilIfEmpty(b.Networks)
 	b.Allow = mapped(b.Allow, Rule.WithDefaults)
 	return b
@@ -67,6 +72,7 @@ func (r Rule) WithDefaults() Rule {
 // WithDefaults returns the template with its defaults filled in.
 func (t Template) WithDefaults() Template {
 	t.Kind = cmp.Or(t.Kind, KindContainer)
+	t = t.withMachineDefaults()
 	t.CPU = cmp.Or(t.CPU, DefaultCPU)
 	t.Restart = cmp.Or(t.Restart, RestartAlways)
 	t.LogSize = cmp.Or(t.LogSize, DefaultLogSize)

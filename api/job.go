@@ -76,12 +76,18 @@ func (b Blueprint) Workload(name string) (Workload, bool) {
 	if pool, found := b.Pools[name]; found {
 		return pool.Workload(), true
 	}
+	if image, found := b.BuiltBy(name); found {
+		return b.Images[image].Workload(), true
+	}
 	return Workload{}, false
 }
 
-// Workloads returns the services, the jobs and the pools, by name.
+// Workloads returns the services, the jobs, those that build images included, and the pools, by name.
 func (b Blueprint) Workloads() map[string]Workload {
 	all := make(map[string]Workload, len(b.Services)+len(b.Jobs)+len(b.Pools))
+	for name, build := range b.Images {
+		all[BuildJob(name)] = build.Workload()
+	}
 	for name, pool := range b.Pools {
 		all[name] = pool.Workload()
 	}
@@ -112,7 +118,7 @@ func (b Blueprint) WithCount(name string, count int) Blueprint {
 // WithDefaults returns the job with its defaults filled in.
 func (j Job) WithDefaults() Job {
 	j.Restart = cmp.Or(j.Restart, RestartNever)
-	j.Template, j.Placement = j.Template.WithDefaults(), j.Placement.WithDefaults(true)
+	j.Template, j.Placement = j.disposed().WithDefaults(), j.Placement.WithDefaults(true)
 	j.Count, j.After = cmp.Or(j.Count, new(1)), orNil(j.After)
 	j.Keep, j.KeepFor = cmp.Or(j.Keep, new(DefaultKeep)), cmp.Or(j.KeepFor, DefaultKeepFor)
 	return j

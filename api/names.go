@@ -131,7 +131,7 @@ func Nearest(word string, known []string) string {
 // Suggest returns the advice that follows an unknown word in an error: the
 // nearest of the known words if one is near, else the first few of them.
 func Suggest(word string, known []string) string {
-	const mostListed = 40
+	const mostListed = 64
 	switch best := Nearest(word, known); {
 	case len(known) == 0:
 		return "there are none"

@@ -61,7 +61,7 @@ func TestSuggest(t *testing.T) {
 		{"volume", "count image", "choose from count, image"},
 		{"a", "b c", "choose from b, c"},
 		{"a", "", "there are none"},
-		{"a", strings.Repeat("b ", 41), "choose from " + strings.Repeat("b, ", 40) + "…"},
+		{"a", strings.Repeat("b ", 65), "choose from " + strings.Repeat("b, ", 64) + "…"},
 	} {
 		if got := api.Suggest(c.word, strings.Fields(c.known)); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.word, got, c.want)

@@ -24,7 +24,7 @@ const (
 // Finished reports whether the instance has exited and will not be started again.
 func (s State) Finished() bool { return s == StateSucceeded || s == StateFailed }
 
-// An Instance is one container or process.
+// An Instance is one container, VM or process.
 type Instance struct {
 	ID         string      `json:"id"`
 	Name       string      `json:"name" doc:"Such as shop/web-0."`
@@ -45,6 +45,9 @@ type Instance struct {
 	Devices    []Grant     `json:"devices,omitempty"`
 	Try        int         `json:"try,omitempty" doc:"How many tries of its index have failed before, if it is a job's."`
 	Lease      string      `json:"lease,omitempty" doc:"The ID of the lease that has it, if it is a pool's."`
+	Emulated   bool        `json:"emulated,omitempty" doc:"It is a VM on a node without working KVM, and so is slow."`
+	Console    []Sign      `json:"console,omitempty" doc:"What a VM's console has shown since it was started."`
+	MovingTo   string      `json:"moving_to,omitempty" doc:"The node to which a VM is migrating."`
 	PID        int         `json:"pid" doc:"The main process on the node, or 0."`
 	Restarts   int         `json:"restarts"`
 	Reason     string      `json:"reason" doc:"Why it is not running and ready, or why it last exited."`

@@ -6,10 +6,11 @@ import "time"
 // reported that the change is in force.
 type Operation struct {
 	ID        string         `json:"id"`
-	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance"`
+	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance,power,migrate,remove"`
 	Tenant    string         `json:"tenant"`
 	Blueprint string         `json:"blueprint"`
 	Target    string         `json:"target" doc:"Such as shop, shop/web, shop/web-0 or node:n1."`
+	Action    PowerAction    `json:"action,omitempty" doc:"Of the kind power."`
 	State     OperationState `json:"state" enum:"running,succeeded,failed,superseded"`
 	Changes   []Change       `json:"changes,omitempty"`
 	Warnings  []string       `json:"warnings,omitempty"`
@@ -33,6 +34,9 @@ const (
 	OperationRestart   OperationKind = "restart"
 	OperationDrain     OperationKind = "drain"
 	OperationRebalance OperationKind = "rebalance"
+	OperationPower     OperationKind = "power"
+	OperationMigrate   OperationKind = "migrate"
+	OperationRemove    OperationKind = "remove"
 )
 
 // OperationState says whether, and how, an operation has ended.
@@ -76,7 +80,7 @@ type Eviction struct {
 
 // A Change is one difference between two versions of a blueprint.
 type Change struct {
-	Action   Action   `json:"action" enum:"create,update,replace,delete"`
+	Action   Action   `json:"action" enum:"create,update,replace,reboot,delete"`
 	Workload string   `json:"workload,omitempty" doc:"Absent for a change to the traffic rules."`
 	Details  []string `json:"details,omitempty"`
 }
@@ -84,11 +88,12 @@ type Change struct {
 // Action says what a change does to running instances.
 type Action string
 
-// The actions. An update leaves the instances that stay as they are.
+// The actions. An update leaves the instances that stay as they are, and a reboot starts VMs again on their own disks.
 const (
 	ActionCreate  Action = "create"
 	ActionUpdate  Action = "update"
 	ActionReplace Action = "replace"
+	ActionReboot  Action = "reboot"
 	ActionDelete  Action = "delete"
 )
 
@@ -117,7 +122,7 @@ type RunRequest struct {
 // WithDefaults returns the request with its defaults filled in.
 func (r RunRequest) WithDefaults() RunRequest {
 	r.Restart, r.Health, r.Exclusive = RestartNever, nil, false
-	r.Template, r.Placement = r.Template.WithDefaults(), r.Placement.WithDefaults(false)
+	r.Template, r.Placement = r.disposed().WithDefaults(), r.Placement.WithDefaults(false)
 	return r
 }
 

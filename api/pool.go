@@ -61,7 +61,7 @@ func (p Pool) Workload() Workload {
 func (p Pool) WithDefaults() Pool {
 	// Nothing in an instance is kept, so nothing is gained by letting it stop in its own time.
 	p.Restart, p.StopGrace = cmp.Or(p.Restart, RestartNever), cmp.Or(p.StopGrace, new(Duration(0)))
-	p.Template, p.Placement, p.After = p.Template.WithDefaults(), p.Placement.WithDefaults(false), orNil(p.After)
+	p.Template, p.Placement, p.After = p.disposed().WithDefaults(), p.Placement.WithDefaults(false), orNil(p.After)
 	p.Ready = cmp.Or(p.Ready, new(DefaultReady))
 	most := max(DefaultPoolMax, *p.Ready, p.MaxReady)
 	p.Timetable = mapped(p.Timetable, func(period Period) Period {

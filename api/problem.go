@@ -14,6 +14,8 @@ type Problem struct {
 	Errors []ProblemDetail `json:"errors,omitempty"`
 	// Retry says that the leader has changed, and the same request is worth sending again at once.
 	Retry bool `json:"retry,omitempty"`
+	// Disks names the VMs whose disks the request would delete, if that is why it is refused.
+	Disks []string `json:"disks,omitempty"`
 }
 
 // A ProblemDetail is one fault in a request.

@@ -110,7 +110,7 @@ func (b Blueprint) Validate() []FieldError {
 	names := slices.Sorted(maps.Keys(workloads))
 	switch {
 	case len(names) == 0:
-		root.at("services").given(root.at("jobs"), root.at("pools")).fail("the blueprint has no services, jobs or pools; add one, or use `hostler destroy` to remove them all")
+		root.at("services").given(root.at("jobs"), root.at("pools"), root.at("images")).fail("the blueprint has no services, jobs or pools; add one, or use `hostler destroy` to remove them all")
 	case len(names) > MaxServices:
 		root.at("services").name().fail("%d services is over the limit of %d; split the blueprint", len(names), MaxServices)
 		return errs
@@ -123,7 +123,11 @@ func (b Blueprint) Validate() []FieldError {
 		root.at("services").name().fail("the files, commands and variables come to %s, over the limit of 4 MiB; put large files in the image", size.Rounded())
 	}
 	for _, name := range names {
-		b.validateWorkload(root.at(workloads[name].Section(), name), name, workloads, names)
+		if image, builds := b.BuiltBy(name); builds {
+			b.validateBuild(root.at("images", image), image)
+		} else {
+			b.validateWorkload(root.at(workloads[name].Section(), name), name, workloads, names)
+		}
 	}
 	validateOrder(root, workloads, names)
 	b.validateClaims(root.at("services"), names)
@@ -139,8 +143,11 @@ func (t Template) contentSize() (size Size) {
 	for name, value := range t.Env {
 		size += Size(len(name) + len(value))
 	}
-	for _, argument := range slices.Concat(t.Entrypoint, t.Command, t.Prepare) {
+	for _, argument := range slices.Concat(t.Entrypoint, t.Command, t.Prepare, t.SSHKeys) {
 		size += Size(len(argument))
+	}
+	if t.UserData != nil {
+		size += Size(len(t.UserData.Content()))
 	}
 	return size
 }
@@ -168,6 +175,12 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 	service.Placement.validate(f, b.Name, name, names)
 	if service.Stock == nil {
 		service.refusePrepare(f)
+	}
+	if service.Kind == KindContainer && b.Builds(service.Image) {
+		f.at("image").given(f.at("kind")).fail(`what a build makes holds a VM's disk; add "kind: vm"`)
+	}
+	if service.IsPerNode() && service.KeepsDisks() {
+		f.at("count").fail(`a per-node VM goes when its node does; add "disposable: true", or give a number`)
 	}
 	switch {
 	case service.Batch != nil:

@@ -39,14 +39,18 @@ func (r RunRequest) Validate() []FieldError {
 }
 
 func (t Template) validate(f field) {
-	if t.Kind == "vm" {
-		f.at("kind").fail("this version of Hostler does not support virtual machines; use container or process")
-	} else {
-		oneOf(f.at("kind"), t.Kind, string(KindContainer), string(KindProcess))
+	oneOf(f.at("kind"), t.Kind, string(KindContainer), string(KindVM), string(KindProcess))
+	switch t.Kind {
+	case KindVM:
+		t.validateMachine(f)
+	case KindContainer, KindProcess:
+		t.refuseMachine(f)
 	}
 	switch {
 	case t.Kind == KindContainer && t.Image == "":
 		f.given(f.at("kind"), f.at("image")).fail(`a container needs an image; add "image", or use "kind: process" to run a program of the host`)
+	case t.Kind == KindVM && t.Image == "":
+		f.given(f.at("image")).fail(`a VM needs an image; add "image", with a container's image, a disk or the URL of one`)
 	case t.Kind == KindProcess && t.Image != "":
 		f.at("image").fail(`a process runs on the host's files and takes no image; remove "image" or "kind"`)
 	case t.Kind == KindProcess && len(t.Command)+len(t.Entrypoint) == 0:
@@ -103,6 +107,9 @@ func (t Template) validateProcess(f field) {
 }
 
 func (t Template) refusePrepare(f field) {
+	if t.Clone != nil && t.Kind == KindVM {
+		f.at("clone").name().fail("only a pool's VMs are clones; remove it")
+	}
 	if len(t.Prepare) > 0 {
 		f.at("prepare").fail("only a pool's instances are prepared; put it in the command, or in a job that this one starts after")
 	}
@@ -167,7 +174,10 @@ func (h Health) validate(f field) {
 		probes++
 		f.at("exec").arguments(h.Exec)
 	}
-	const oneProbe = "a health check has exactly one of http, tcp and exec; write it like {http: /healthz, port: 80} or {tcp: 5432}"
+	if h.Console != "" {
+		probes++
+	}
+	const oneProbe = "a health check has exactly one of http, tcp, exec and console; write it like {http: /healthz, port: 80} or {tcp: 5432}"
 	strayPort := h.HTTP == "" && h.Port != 0
 	if strayPort {
 		f.at("port").given(f.at("http")).fail(`"port" goes with "http"; add a path, or for a plain connection write only {tcp: %d}`, h.Port)
@@ -175,7 +185,7 @@ func (h Health) validate(f field) {
 	if probes > 1 {
 		f.fail(oneProbe)
 	} else if probes == 0 && !strayPort {
-		f.given(f.at("http"), f.at("tcp"), f.at("exec")).fail(oneProbe)
+		f.given(f.at("http"), f.at("tcp"), f.at("exec"), f.at("console")).fail(oneProbe)
 	}
 	if h.Interval < minInterval {
 		f.at("interval").fail("%s is too short; use at least %s", h.Interval, minInterval)

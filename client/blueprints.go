@@ -17,12 +17,19 @@ type ChangeOptions struct {
 	Timeout time.Duration
 	// IdempotencyKey makes a retry return the first attempt's operation. Without one, that holds for the client's own retries.
 	IdempotencyKey string
+	// DeleteDisks lets Apply, Scale and Destroy remove VMs that are not disposable, and Cold has DrainNode move no VM while it runs.
+	DeleteDisks, Cold bool
 }
 
 func (o ChangeOptions) request(method, path string) request {
-	r := request{method: method, path: path}
+	r := request{method: method, path: path, query: url.Values{}}
 	if o.Timeout > 0 {
-		r.query = url.Values{"timeout": {o.Timeout.String()}}
+		r.query.Set("timeout", o.Timeout.String())
+	}
+	for name, set := range map[string]bool{"delete_disks": o.DeleteDisks, "cold": o.Cold} {
+		if set {
+			r.query.Set(name, "true")
+		}
 	}
 	r.header = http.Header{"Idempotency-Key": {cmp.Or(o.IdempotencyKey, rand.Text())}}
 	return r

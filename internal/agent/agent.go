@@ -17,13 +17,13 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hostler/hostler/internal/atomicfile"
-
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/driver/container"
 	"github.com/hostler/hostler/internal/driver/process"
+	"github.com/hostler/hostler/internal/driver/vm"
 	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
@@ -42,6 +42,9 @@ type Config struct {
 	Partition string
 	// CDIDirs holds the directories of the specs that describe its devices.
 	CDIDirs []string
+	// GuestKernel and Emulate are as in vm.Driver.
+	GuestKernel string
+	Emulate     bool
 	// Address is where other nodes reach this one, or is found if it is not set. Server is its HOST:PORT, if it is a server.
 	Address netip.Addr
 	Server  string
@@ -61,6 +64,7 @@ type Agent struct {
 	images     *image.Store
 	host       *network.Host
 	drivers    map[api.Kind]driver.Driver
+	vms        *vm.Driver
 	// launches bounds how many instances are being started at once.
 	launches chan struct{}
 	running  sync.WaitGroup
@@ -86,6 +90,7 @@ type Agent struct {
 	deviceFaults []string
 	servers      []string
 	stock        stock
+	moulds       map[string]*mould
 	// leader is nil while there is no link. Reported says that there has been one.
 	leader   *link.Client
 	reported bool
@@ -108,7 +113,7 @@ func Open(config Config) (*Agent, error) {
 		},
 		launches:    make(chan struct{}, maxLaunches()),
 		networkBell: wake.NewBell(), reportBell: wake.NewBell(), collectBell: wake.NewBell(), beatBell: wake.NewBell(),
-		workers: map[string]*worker{}, statuses: map[string]link.Status{}, unreported: map[string]bool{},
+		workers: map[string]*worker{}, statuses: map[string]link.Status{}, unreported: map[string]bool{}, moulds: map[string]*mould{},
 		net: networkState{ready: map[string]bool{}},
 	}
 	a.supervisor = &supervisor.Client{Dir: filepath.Join(config.Dir, "supervisor"), Group: a.cgroup.Child(supervisorGroup), Started: a.supervisorStarted}
@@ -121,11 +126,16 @@ func Open(config Config) (*Agent, error) {
 		return nil, err
 	}
 	a.images.Peers = a.openPeerBlob
+	a.vms = &vm.Driver{Cache: GuestsDir(config.Dir), Supervisor: a.supervisor.Dir, Kernel: config.GuestKernel, Emulate: config.Emulate, Images: a.images}
+	a.drivers[api.KindVM] = a.vms
 	if a.host, err = network.Open(filepath.Join(config.Dir, "networks"), Key(config.Dir), supervisor.BootID()); err != nil {
 		return nil, err
 	}
 	return a, nil
 }
+
+// GuestsDir returns where a node keeps what all its VMs share.
+func GuestsDir(dir string) string { return filepath.Join(dir, "guests") }
 
 const supervisorGroup = "supervisor"
 
@@ -248,7 +258,8 @@ func (a *Agent) leftovers() map[string]*link.Assignment {
 // assign is called under mu. An instance without an assignment is removed.
 func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignment) {
 	w := a.workers[id]
-	if assignment == nil {
+	disowned := assignment == nil
+	if disowned {
 		if w != nil && a.statuses[id].Gone {
 			a.forget(id)
 			return
@@ -256,7 +267,7 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 		assignment = &link.Assignment{ID: id, Stop: true}
 	}
 	if w != nil {
-		w.reassign(*assignment)
+		w.reassign(*assignment, a.desired.Templates[assignment.Template])
 	} else {
 		w = a.newWorker(*assignment, a.desired.Templates[assignment.Template])
 		a.workers[id] = w
@@ -264,8 +275,18 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 		if !w.record.Finished {
 			w.setPresence(starting)
 		}
-		a.running.Go(func() { w.run(ctx) })
+		a.running.Go(func() {
+			w.run(ctx)
+			// A machine may be sent back while its last stay is being cleared away.
+			a.update(func() {
+				if next := a.desired.Assignments[id]; next != nil && !next.Stop && a.workers[id] == w && ctx.Err() == nil {
+					a.forget(id)
+					a.assign(ctx, id, next)
+				}
+			})
+		})
 	}
+	w.condemned = w.condemned || assignment.Stop && !disowned
 	w.prefetch(ctx, assignment.Next)
 }
 
@@ -285,12 +306,24 @@ func (a *Agent) forget(id string) {
 func (a *Agent) setStatus(id string, status link.Status) {
 	a.update(func() {
 		if w := a.workers[id]; w != nil {
-			status.Next = w.prefetched
+			status.Next, status.Console, status.Stalled = w.prefetched, w.boot.Signs, w.stalled
 			w.setPresence(presenceOf(status))
 		}
 		a.statuses[id], a.unreported[id] = status, true
 		if status.Gone && a.desired.Assignments[id] == nil {
 			a.forget(id)
+		}
+	})
+	a.reportBell.Ring()
+}
+
+// restate changes what was last observed.
+func (a *Agent) restate(id string, change func(*link.Status)) {
+	a.update(func() {
+		if w, status := a.workers[id], a.statuses[id]; w != nil {
+			change(&status)
+			status.Stalled = w.stalled
+			a.statuses[id], a.unreported[id] = status, true
 		}
 	})
 	a.reportBell.Ring()

@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/logs"
+	"github.com/hostler/hostler/internal/session"
 	"github.com/hostler/hostler/internal/spool"
 	"github.com/hostler/hostler/internal/supervisor"
 )
@@ -180,7 +181,7 @@ func (t target) startOnce(r *http.Request, spec api.CommandSpec, record keptComm
 	}
 	command, err := t.command(r, startOf(spec.Invocation), driver.Detached)
 	if err != nil {
-		record.Unstarted = new(failedEnd(err))
+		record.Unstarted = new(session.FailedEnd(err))
 	} else {
 		defer command.Remove()
 		place.Command = &supervisor.Command{Input: spec.Input, Lossless: spec.Lossless, Timeout: spec.Timeout.Std(), Line: command.Line, Standby: w.standbyDir()}

@@ -22,10 +22,10 @@ func (a *Agent) renewLease(clock time.Duration) {
 
 // fence returns nil for an instance that is not exclusive.
 func (w *worker) fence() *supervisor.Fence {
-	if w.template == nil || !w.template.Spec.Exclusive {
+	if w.template.Load() == nil || !w.template.Load().Spec.Exclusive {
 		return nil
 	}
-	grace := w.template.Spec.Grace()
+	grace := w.template.Load().Spec.Grace()
 	return &supervisor.Fence{
 		Lease: w.agent.supervisor.LeasePath(), After: grace, Notice: min(w.record.StopGrace.Std(), grace/3), Signal: w.record.StopSignal, Cgroup: w.instance.Cgroup,
 		Floating: w.floatingTag,

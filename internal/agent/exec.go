@@ -17,6 +17,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/session"
 )
 
 func (w *worker) endowmentPath() string { return filepath.Join(w.instance.Dir, "endowment.json") }
@@ -37,7 +38,7 @@ func (t target) endow(_ http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if len(endowment.Files) > 0 {
-		if err := t.driver().Give(w.instance, t.status.PID, endowment.Files); err != nil {
+		if err := t.driver().Give(r.Context(), w.instance, t.status.PID, endowment.Files); err != nil {
 			return api.Problemf(http.StatusConflict, "%v", err)
 		}
 	}
@@ -69,20 +70,21 @@ func (t target) exec(w http.ResponseWriter, r *http.Request) error {
 	if err := t.requireRunning(); err != nil {
 		return err
 	}
-	s, err := acceptSession(w, r)
+	s, err := session.Accept(w, r)
 	if err != nil {
-		return nil //nolint:nilerr // the handshake has answered already
+		return nil // the handshake has answered already
 	}
-	if len(s.start.Command) == 0 {
-		s.end(failedEnd(errors.New("no command was given")))
+	if len(s.Start.Command) == 0 {
+		s.End(session.FailedEnd(errors.New("no command was given")))
 		return nil
 	}
-	command, err := t.command(r, s.start, driver.ModeOf(s.start))
+	command, err := t.command(r, s.Start, driver.ModeOf(s.Start))
 	if err != nil {
-		s.end(failedEnd(err))
+		s.End(session.FailedEnd(err))
 		return nil
 	}
-	s.end(s.run(r.Context(), command, nil))
+	defer command.Remove()
+	s.End(s.Run(r.Context(), session.ProgramOf(command), nil))
 	return nil
 }
 
@@ -94,26 +96,23 @@ func (t target) execWhole(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	stdout, stderr := &head{most: int(api.MaxExecOutput)}, &head{most: int(api.MaxExecOutput)}
-	var c *child
+	var c *session.Child
 	command, err := t.command(r, startOf(request.Invocation), driver.Attached)
 	if err == nil {
 		defer command.Remove()
-		c, err = startChild(command, nil, stdout, stderr)
+		c, err = session.StartChild(session.ProgramOf(command), nil, stdout, stderr)
 	}
 	if err != nil {
-		return answerJSON(w, api.ExecResult{SessionEnd: failedEnd(err)})
+		return answerJSON(w, api.ExecResult{SessionEnd: session.FailedEnd(err)})
 	}
-	go func() {
-		_, _ = c.input.WriteString(request.Stdin) // a command need not read all its input
-		c.closeInput()
-	}()
+	go c.Feed(request.Stdin)
 	ctx := r.Context()
 	if request.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, request.Timeout.Std())
 		defer cancel()
 	}
-	end := c.wait(ctx)
+	end := c.Wait(ctx)
 	if end.Code == 128+sigKill && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		end = timedOutEnd(request.Timeout)
 	}

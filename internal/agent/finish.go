@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -20,7 +21,12 @@ func (w *worker) finish(ctx context.Context) {
 			return
 		}
 	}
-	status := link.Status{State: api.StateSucceeded, Refused: w.record.Refused, Reason: w.describeExit()}
+	if w.yields && !w.lastRunFailed() {
+		if w.yield(ctx); ctx.Err() != nil {
+			return
+		}
+	}
+	status := link.Status{State: api.StateSucceeded, Yield: w.record.Yield, Refused: w.record.Refused, Reason: w.describeExit()}
 	if w.failing = w.lastRunFailed(); w.failing {
 		status.State = api.StateFailed
 	}
@@ -51,13 +57,15 @@ func (w *worker) stoppedAsUnhealthy() bool {
 }
 
 func (w *worker) describeExit() string {
-	switch exit, spec := w.record.LastExit, w.template.Spec; {
+	switch exit, spec := w.record.LastExit, w.template.Load().Spec; {
 	case w.record.Unstarted != "":
 		return w.record.Unstarted
 	case w.record.TimedOut:
 		return "timed out after " + spec.Timeout.String()
 	case w.stoppedAsUnhealthy():
 		return "was stopped for failing its health check"
+	case exit.Code < 0 && slices.ContainsFunc(w.currentBoot().Signs, func(sign api.Sign) bool { return sign.Name == api.SignKernelPanic }):
+		return "ended with a kernel panic"
 	case exit.OutOfMemory && spec.Memory > 0:
 		return exit.String() + " at its limit of " + spec.Memory.String()
 	}

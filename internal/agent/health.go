@@ -15,11 +15,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hostler/hostler/internal/driver"
-
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/namespace"
+	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/session"
 	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -30,12 +31,33 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 	supervised := w.supervised()
 	var waiting sync.WaitGroup
 	var anticipating sync.Once
-	defer waiting.Wait()
+	var reset time.Time
+	defer func() {
+		if waiting.Wait(); !reset.IsZero() {
+			w.beginAfterReset(ctx, reset)
+		}
+	}()
 	waiting.Go(func() {
 		defer exited()
 		_, _ = w.agent.supervisor.Wait(alive, supervised)
 	})
+	machine := w.machine()
+	if machine != nil && !w.attend(alive, assignment, process, &waiting) {
+		return
+	}
+	if machine != nil {
+		waiting.Go(func() {
+			if machine.AwaitReset(alive, w.instance) {
+				reset = time.Now()
+				exited() // the caller finds that it still runs, and watches it afresh
+			}
+		})
+	}
 	report := func(ready bool, reason string) {
+		if ready && w.casting && w.cast(ctx, process) {
+			<-alive.Done()
+			return
+		}
 		if ready {
 			w.failing = false
 			anticipating.Do(func() { waiting.Go(func() { w.anticipate(alive, process.PID) }) })
@@ -52,13 +74,13 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 	if adopted {
 		w.agent.mu.Lock()
 		endpoint := w.agent.desired.Endpoints[assignment.ID]
-		ready = endpoint != nil && endpoint.Ready
+		ready = endpoint != nil && endpoint.Ready && (machine == nil || w.boot.Up)
 		w.agent.mu.Unlock()
 	}
-	if report(ready, ""); !w.runPrepare(alive, process, report) {
+	if report(ready, ""); machine != nil && !w.awaitUp(alive, report) || !w.runPrepare(alive, process, report) {
 		return
 	}
-	if health := w.template.Spec.Health; health != nil {
+	if health := w.template.Load().Spec.Health; health != nil {
 		if w.check(alive, *health, process, ready, report) {
 			w.record.Unhealthy = process.Started
 			_ = w.save()
@@ -75,6 +97,9 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 func (w *worker) awaitSettled(ctx context.Context, process supervisor.Process) bool {
 	const window, longest = 5 * time.Millisecond, time.Second
 	deadline := process.Started.Add(longest)
+	if w.machine() != nil {
+		return w.failures == 0 || wake.Sleep(ctx, longest) // its driver has waited for the same
+	}
 	if w.failures > 0 {
 		return wake.Sleep(ctx, min(time.Until(deadline), longest)) // it has fooled us once
 	}
@@ -94,12 +119,15 @@ func (w *worker) awaitSettled(ctx context.Context, process supervisor.Process) b
 
 // check runs a health check until ctx ends, or reports true once the instance should be restarted.
 func (w *worker) check(ctx context.Context, health api.Health, process supervisor.Process, ready bool, report func(bool, string)) bool {
-	passed, misses, told := ready, 0, time.Now()
+	passed, misses, told, began := ready, 0, time.Now(), time.Now()
+	if boot := w.currentBoot(); boot.Resets > 0 {
+		process.Started = boot.Since
+	}
 	for {
 		// Until it passes it is checked often, so that an apply does not wait out an interval.
 		pause := health.Interval.Std()
 		if !passed {
-			pause = min(pause, max(time.Since(process.Started)/5, 5*time.Millisecond))
+			pause = min(pause, max(time.Since(began)/5, 5*time.Millisecond))
 		}
 		if !wake.Sleep(ctx, pause) {
 			return false
@@ -131,7 +159,11 @@ func (w *worker) check(ctx context.Context, health api.Health, process superviso
 
 // stopUnhealthy ends the process without marking its exit as ours, so that the restart policy judges it.
 func (w *worker) stopUnhealthy(alive context.Context) {
-	_ = w.agent.supervisor.Signal(alive, w.supervised(), w.record.StopSignal)
+	if machine := w.machine(); machine != nil {
+		go machine.Shutdown(alive, w.instance, w.record.StopSignal)
+	} else {
+		_ = w.agent.supervisor.Signal(alive, w.supervised(), w.record.StopSignal)
+	}
 	if wake.Sleep(alive, w.record.StopGrace.Std()) {
 		_ = w.agent.supervisor.Signal(alive, w.supervised(), sigKill)
 	}
@@ -143,12 +175,14 @@ func (w *worker) probe(ctx context.Context, health api.Health, pid int) error {
 	var err error
 	switch {
 	case health.HTTP != "":
-		err = w.probeHTTP(ctx, netip.AddrPortFrom(w.record.Attachments[0].Address, uint16(health.Port)), health.HTTP)
+		err = w.probeHTTP(ctx, w.record.Attachments[0], uint16(health.Port), health.HTTP)
 	case health.TCP != 0:
 		var conn net.Conn
-		if conn, err = w.dial(ctx, netip.AddrPortFrom(w.record.Attachments[0].Address, uint16(health.TCP))); err == nil {
+		if conn, err = w.dial(ctx, w.record.Attachments[0], uint16(health.TCP)); err == nil {
 			_ = conn.Close()
 		}
+	case health.Console != "":
+		err = w.probeConsole(health.Console)
 	default:
 		err = w.probeExec(ctx, health.Exec, pid)
 	}
@@ -158,24 +192,27 @@ func (w *worker) probe(ctx context.Context, health api.Health, pid int) error {
 	return err
 }
 
-// dial connects from inside the instance's own namespace, where no traffic rule applies.
-func (w *worker) dial(ctx context.Context, address netip.AddrPort) (conn net.Conn, err error) {
+// dial connects from where no traffic rule applies: the instance's own namespace, or for a machine its gateway.
+func (w *worker) dial(ctx context.Context, to network.Attachment, port uint16) (conn net.Conn, err error) {
+	if to.Bridged {
+		return w.agent.host.Dial(ctx, to, port)
+	}
 	err = namespace.InNet(w.instance.Network, func() (err error) {
-		conn, err = (&net.Dialer{}).DialContext(ctx, "tcp", address.String())
+		conn, err = (&net.Dialer{}).DialContext(ctx, "tcp", netip.AddrPortFrom(to.Address, port).String())
 		return err
 	})
 	return conn, err
 }
 
-func (w *worker) probeHTTP(ctx context.Context, address netip.AddrPort, path string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address.String()+path, nil)
+func (w *worker) probeHTTP(ctx context.Context, to network.Attachment, port uint16, path string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+netip.AddrPortFrom(to.Address, port).String()+path, nil)
 	if err != nil {
 		return err
 	}
 	request.Header.Set("User-Agent", "hostler-health")
 	transport := &http.Transport{
 		DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10,
-		DialContext: func(context.Context, string, string) (net.Conn, error) { return w.dial(ctx, address) },
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return w.dial(ctx, to, port) },
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
@@ -205,10 +242,10 @@ func (w *worker) execute(ctx context.Context, args []string, pid int, stdout, st
 		return api.SessionEnd{}, err
 	}
 	defer command.Remove()
-	child, err := startChild(command, nil, stdout, stderr)
+	child, err := session.StartChild(session.ProgramOf(command), nil, stdout, stderr)
 	if err != nil {
 		return api.SessionEnd{}, err
 	}
-	child.closeInput()
-	return child.wait(ctx), nil
+	child.CloseInput()
+	return child.Wait(ctx), nil
 }

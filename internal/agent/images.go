@@ -37,6 +37,7 @@ func (a *Agent) keepImages(ctx context.Context) {
 		}
 		a.mu.Unlock()
 		if told {
+			a.collectMoulds()
 			a.images.Collect(named)
 			a.images.MakeRoom()
 			a.takeStock()

@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/device"
@@ -34,9 +36,11 @@ func (a *Agent) describeMachine() (m link.Machine, err error) {
 	}
 	disk, _ := image.DiskOf(a.config.Dir)
 	m = link.Machine{
-		Version: buildinfo.Get().Version, Architecture: runtime.GOARCH, Labels: a.config.Labels, Traits: traits(), Disk: int64(disk.Total), Boot: supervisor.BootID(),
+		Version: buildinfo.Get().Version, Architecture: runtime.GOARCH, Labels: a.config.Labels, Traits: maps.Clone(traits()), Disk: int64(disk.Total), Boot: supervisor.BootID(),
 		MilliCPU: max(int64(runtime.NumCPU())*1000-a.config.KeepMilliCPU, 0), Memory: max(int64(system.Totalram)*int64(system.Unit)-a.config.KeepMemory, 0),
 	}
+	vms := a.vms.Support()
+	m.Traits[api.TraitVM], m.Traits[api.TraitKVM] = strconv.FormatBool(vms.Lack == ""), strconv.FormatBool(vms.KVM)
 	m.Place, m.Routes, err = network.Survey(a.config.Address)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -58,10 +62,9 @@ func (a *Agent) findDevices() {
 var traits = sync.OnceValue(func() map[string]string {
 	var name unix.Utsname
 	_ = unix.Uname(&name)
-	_, noKVM := os.Stat("/dev/kvm")
 	found := map[string]string{
 		"kernel": unix.ByteSliceToString(name.Release[:]), "cgroup": map[bool]string{false: "v1", true: "v2"}[cgroup.Unified()],
-		"dev-kvm": strconv.FormatBool(noKVM == nil), "avx2": strconv.FormatBool(cpu.X86.HasAVX2), "avx512": strconv.FormatBool(cpu.X86.HasAVX512),
+		"avx2": strconv.FormatBool(cpu.X86.HasAVX2), "avx512": strconv.FormatBool(cpu.X86.HasAVX512),
 	}
 	for trait, source := range map[string][2]string{"os": {"/etc/os-release", "PRETTY_NAME"}, "cpu": {"/proc/cpuinfo", "model name"}} {
 		content, _ := os.ReadFile(source[0])

@@ -186,8 +186,8 @@ func (a *Agent) plan() network.Plan {
 		if ready, known := a.net.ready[id]; known {
 			endpoint.Ready = ready
 		}
-		if w := a.workers[id]; w != nil && w.template != nil {
-			endpoint.Exclusive = w.template.Spec.Exclusive
+		if w := a.workers[id]; w != nil && w.template.Load() != nil {
+			endpoint.Exclusive = w.template.Load().Spec.Exclusive
 		}
 		plan.Endpoints = append(plan.Endpoints, endpoint)
 	}

@@ -13,9 +13,8 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/internal/driver"
-	"github.com/hostler/hostler/internal/wake"
-
 	"github.com/hostler/hostler/internal/supervisor"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 // A preparation says how far a pool instance's prepare command has come.
@@ -28,7 +27,7 @@ const (
 
 // runPrepare runs the template's prepare command once. If that fails it ends the instance, and reports false.
 func (w *worker) runPrepare(alive context.Context, process supervisor.Process, report func(ready bool, reason string)) bool {
-	if len(w.template.Spec.Prepare) == 0 || w.record.Preparation == preparationDone {
+	if len(w.template.Load().Spec.Prepare) == 0 || w.record.Preparation == preparationDone {
 		return true
 	}
 	failure := "its prepare command was cut short by a restart of `hostler up`" // nobody knows what it has left half done
@@ -48,14 +47,19 @@ func (w *worker) runPrepare(alive context.Context, process supervisor.Process, r
 		report(false, "")
 		return true
 	}
-	w.record.Finished, w.record.Unstarted = true, failure
-	_, _ = w.terminate(alive) // which saves the record, and finish ends what it leaves
+	w.giveUp(alive, failure)
 	return false
+}
+
+// giveUp ends an instance that runs and is of no use.
+func (w *worker) giveUp(ctx context.Context, cause string) {
+	w.record.Finished, w.record.Unstarted = true, cause
+	_, _ = w.terminate(ctx) // which saves the record, and finish ends what it leaves
 }
 
 // prepareOnce returns why the command has failed, or "". Its output goes to the instance's log.
 func (w *worker) prepareOnce(ctx context.Context, pid int) string {
-	spec := w.template.Spec
+	spec := w.template.Load().Spec
 	ctx, cancel := context.WithTimeout(ctx, spec.PrepareTimeout.Std())
 	defer cancel()
 	stdout, stderr, closeLog := supervisor.OpenLog(w.instance.Dir)
@@ -80,7 +84,7 @@ func (w *worker) standbyDir() string { return filepath.Join(w.instance.Dir, "sta
 
 // anticipate readies a pool's instance for its first command. If that fails, the command only starts later.
 func (w *worker) anticipate(alive context.Context, pid int) {
-	kind, can := w.agent.drivers[w.template.Spec.Kind].(driver.Anticipator)
+	kind, can := w.agent.drivers[w.template.Load().Spec.Kind].(driver.Anticipator)
 	if !can || !w.pooled || !wake.Sleep(alive, standbyAfter) || len(w.keptNames()) > 0 || os.Mkdir(w.standbyDir(), 0o700) != nil {
 		return
 	}

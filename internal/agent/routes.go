@@ -7,18 +7,18 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
 	"strconv"
 	"time"
 
-	"github.com/hostler/hostler/internal/driver"
-
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/logs"
+	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/session"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
@@ -59,6 +59,9 @@ func (a *Agent) routes(ctx context.Context) http.Handler {
 	handleInstance("PUT", "files", target.upload)
 	handleInstance("GET", "file", target.readFile)
 	handleInstance("PUT", "file", target.writeFile)
+	handleInstance("GET", "open", target.open)
+	handleInstance("GET", "arrive", target.arrive)
+	handleInstance("POST", "snapshot", target.snapshot)
 	handleInstance("POST", "endow", target.endow)
 	handleInstance("POST", "exec", target.execWhole)
 	handleInstance("POST", "commands", target.startCommand)
@@ -109,7 +112,9 @@ func (a *Agent) find(ctx context.Context, id string) (t target, err error) {
 	return t, nil
 }
 
-func (t target) driver() driver.Driver { return t.worker.agent.drivers[t.worker.template.Spec.Kind] }
+func (t target) driver() driver.Driver {
+	return t.worker.agent.drivers[t.worker.template.Load().Spec.Kind]
+}
 
 // requireKept refuses to add to the directory of an instance that is being removed. The caller holds giving.
 func (t target) requireKept() error {
@@ -122,6 +127,13 @@ func (t target) requireKept() error {
 func (t target) requireRunning() error {
 	if t.status.PID == 0 {
 		return api.Problemf(http.StatusConflict, "%s is not running; `hostler why %[1]s` says why", t.assignment.Name())
+	}
+	return t.requireUnpaused()
+}
+
+func (t target) requireUnpaused() error {
+	if t.status.State == api.StatePaused {
+		return api.Problemf(http.StatusConflict, "%s is paused; `hostler vm resume %[1]s` has it go on", t.assignment.Name())
 	}
 	return nil
 }
@@ -180,15 +192,15 @@ func (t target) logs(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (t target) attach(w http.ResponseWriter, r *http.Request) error {
-	s, err := acceptSession(w, r)
+	s, err := session.Accept(w, r)
 	if err != nil {
 		return nil //nolint:nilerr // the handshake has answered already
 	}
 	select {
 	case t.worker.clients <- s:
-		<-s.ctx.Done()
+		<-s.Done()
 	case <-time.After(2 * time.Second):
-		s.end(failedEnd(errors.New("the instance is not waiting for a client")))
+		s.End(session.FailedEnd(errors.New("the instance is not waiting for a client")))
 	}
 	return nil
 }
@@ -199,28 +211,34 @@ func (t target) forward(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	port, _ := strconv.ParseUint(r.URL.Query().Get("port"), 10, 16)
-	var conn net.Conn
-	var err error
-	for _, address := range []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback(), t.assignment.Interfaces[0].Address} {
-		if conn, err = t.worker.dial(r.Context(), netip.AddrPortFrom(address, uint16(port))); err == nil {
-			break
-		}
-	}
+	conn, err := t.dial(r.Context(), uint16(port))
 	if err != nil {
 		return api.Problemf(http.StatusBadGateway, "nothing in %s accepts connections on port %d: %v", t.assignment.Name(), port, err)
 	}
 	defer conn.Close()
-	s, err := acceptSession(w, r)
+	s, err := session.Accept(w, r)
 	if err != nil {
 		return nil // the handshake has answered already
 	}
-	context.AfterFunc(s.ctx, func() { _ = conn.Close() })
-	go s.copyInput(conn, func() {
-		if tcp, ok := conn.(*net.TCPConn); ok {
-			_ = tcp.CloseWrite()
-		}
-	})
-	_, _ = io.Copy(channelWriter{s, api.ChannelStdout}, conn)
-	s.end(api.SessionEnd{})
+	s.Carry(conn)
 	return nil
+}
+
+// dial tries the instance's loopback addresses, and then its own.
+func (t target) dial(ctx context.Context, port uint16) (conn net.Conn, err error) {
+	a := t.worker.agent
+	a.mu.Lock()
+	places := a.attachmentsOf(t.assignment, t.worker.template.Load().Spec.Kind)
+	a.mu.Unlock()
+	if machine, lack := t.machine(); lack != nil {
+		places = append([]network.Attachment{{Address: netip.MustParseAddr("127.0.0.1")}, {Address: netip.IPv6Loopback()}}, places...)
+	} else if conn, err = machine.Dial(ctx, t.worker.instance, port); err == nil {
+		return conn, nil
+	}
+	for _, place := range places {
+		if conn, err = t.worker.dial(ctx, place, port); err == nil {
+			break
+		}
+	}
+	return conn, err
 }

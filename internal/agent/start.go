@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/device"
+	"github.com/hostler/hostler/internal/dhcp"
 	"github.com/hostler/hostler/internal/dns"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
@@ -34,8 +36,14 @@ func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervi
 	if err == nil {
 		err = w.awaitLease(ctx)
 	}
+	if err == nil {
+		err = w.takeMould(ctx, assignment, &spec)
+	}
 	if err != nil {
 		return supervisor.Process{}, err
+	}
+	if w.casting = spec.Casting; !w.casting {
+		defer w.releaseMould()
 	}
 	select {
 	case w.agent.launches <- struct{}{}:
@@ -43,17 +51,41 @@ func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervi
 	case <-ctx.Done():
 		return supervisor.Process{}, context.Cause(ctx)
 	}
-	command, err := w.prepare(ctx, spec, driver.Detached)
-	if err != nil {
-		return supervisor.Process{}, err
+	var process supervisor.Process
+	command, err := w.prepare(ctx, &spec, driver.Detached)
+	if err == nil {
+		defer command.Remove()
+		if !w.casting {
+			w.releaseMould()
+		}
+		process, err = w.launch(ctx, spec, command)
 	}
-	defer command.Remove()
-	// A launch that has begun is seen through, so that whatever comes next finds its process.
-	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), w.supervised(), command.Args, command.PIDFile(), w.fence())
+	if err != nil && ctx.Err() == nil {
+		w.spoilMould()
+	}
+	return process, err
+}
+
+// launch has the supervisor run a command. Once begun that is seen through, so that whatever comes next finds its process.
+func (w *worker) launch(ctx context.Context, spec driver.Spec, command driver.Command) (supervisor.Process, error) {
+	supervised := w.supervised()
+	supervised.Offers = offersOf(spec, w.instance.Network)
+	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), supervised, command.Args, command.PIDFile(), w.fence())
 	if err != nil {
 		return process, w.nameFullDisk(errors.New(cmp.Or(command.Failure(), err.Error())))
 	}
 	return process, nil
+}
+
+// offersOf returns what DHCP tells a machine. The blueprint is its search domain, because not every resolver asks for a name with no dot.
+func offersOf(spec driver.Spec, namespace string) (offers []dhcp.Offer) {
+	for i, port := range spec.Ports {
+		offers = append(offers, dhcp.Offer{
+			Namespace: namespace, Link: port.Bridge, Address: port.Address, Gateway: port.Gateway, Default: i == 0, Services: port.Services, MTU: port.MTU,
+			Hostname: spec.Hostname, Search: []string{spec.Domain},
+		})
+	}
+	return offers
 }
 
 // fetch gathers what the driver needs to know, which may mean pulling the image.
@@ -62,16 +94,23 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	a.mu.Lock()
 	address := assignment.Interfaces[0].Address
 	network, status := a.desired.Networks[assignment.Interfaces[0].Network], a.statuses[assignment.ID]
+	attachments := a.attachmentsOf(assignment, w.record.Kind)
 	a.mu.Unlock()
-	if network == nil {
+	if network == nil || len(attachments) < len(assignment.Interfaces) {
 		return spec, errors.New("the node has not been told of its network")
+	}
+	if !slices.Equal(attachments, w.record.Attachments) {
+		if err := a.host.Detach(w.instance.Network, w.record.Attachments); err != nil {
+			return spec, err
+		}
+		w.record.Attachments = attachments
 	}
 	if status.State != api.StateStarting || status.Generation != w.record.Generation || w.failures == 0 {
 		w.report(link.Status{State: api.StateStarting}) // a retry keeps the reason for it
 	}
 	name := api.InstanceName(assignment.Workload.Workload, assignment.Index)
 	spec = driver.Spec{
-		Template: w.template.Spec, Hostname: name, ResolvConf: dns.ResolvConf(network.Gateway()),
+		Template: w.template.Load().Spec, Digest: w.record.Image, OpenInput: w.pooled, Hostname: name, Domain: assignment.Blueprint, ResolvConf: dns.ResolvConf(network.Gateway()),
 		Hosts: fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s %s.%s\n", address, name, name, assignment.Blueprint),
 		Identity: []string{
 			"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name(), "HOSTLER_ADDRESS=" + address.String(),
@@ -82,8 +121,8 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			return spec, err
 		}
 	}
-	if w.template.Image.Digest != "" {
-		if spec.Image, err = a.images.Ensure(ctx, w.template.Image, throttled(time.Second, func(done, total int64) {
+	if w.template.Load().Image.Digest != "" {
+		if spec.Image, err = a.images.Ensure(ctx, w.template.Load().Image, throttled(time.Second, func(done, total int64) {
 			if !w.failing {
 				w.report(link.Status{State: api.StateStarting, Reason: fmt.Sprintf("pulling %s, %d%% of %s", spec.Template.Image, 100*done/total, api.Size(total).Rounded())})
 			}
@@ -91,10 +130,10 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			return spec, fmt.Errorf("pull %s: %w", spec.Template.Image, err)
 		}
 		spec.StopSignal = cmp.Or(spec.StopSignal, spec.Image.Config.StopSignal)
-		if config := spec.Image.Config; w.pooled && len(config.Entrypoint)+len(config.Cmd)+len(spec.Entrypoint)+len(spec.Command) == 0 {
+		if w.pooled && len(spec.Image.Layers) > 0 && len(spec.Args()) == 0 {
 			spec.Command = []string{"sh"} // it waits for input that never comes
 		}
-		a.noteImage(w.template.Image)
+		a.noteImage(w.template.Load().Image)
 	}
 	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {
 		w.record.StopSignal = sigTerm
@@ -103,7 +142,7 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 }
 
 // prepare clears away the last run, and makes all that the next needs.
-func (w *worker) prepare(ctx context.Context, spec driver.Spec, mode driver.Mode) (command driver.Command, err error) {
+func (w *worker) prepare(ctx context.Context, spec *driver.Spec, mode driver.Mode) (command driver.Command, err error) {
 	kind := w.agent.drivers[spec.Kind]
 	if kind == nil {
 		return command, fmt.Errorf("this node cannot run instances of kind %s; upgrade it", spec.Kind)
@@ -112,6 +151,35 @@ func (w *worker) prepare(ctx context.Context, spec driver.Spec, mode driver.Mode
 	if err := errors.Join(w.save(), w.instance.Cgroup.Destroy()); err != nil {
 		return command, w.nameFullDisk(err)
 	}
+	if w.machine() != nil {
+		w.record.Restarts += w.currentBoot().Resets
+		w.changeBoot(func(b *boot) { *b = boot{Since: time.Now(), Signs: signsOf(spec.Mould)} })
+		if err := w.findPorts(ctx, spec); err != nil {
+			return command, err
+		}
+	}
+	var steps errgroup.Group
+	steps.Go(func() error { return w.enclose(ctx, *spec) })
+	steps.Go(func() (err error) {
+		command, err = kind.Start(ctx, w.instance, *spec, mode)
+		return err
+	})
+	if err := steps.Wait(); err != nil {
+		command.Remove()
+		return driver.Command{}, w.nameFullDisk(err)
+	}
+	return command, nil
+}
+
+func (w *worker) findPorts(ctx context.Context, spec *driver.Spec) (err error) {
+	if err = w.agent.awaitNetwork(ctx); err == nil {
+		spec.Ports, err = w.agent.host.Ports(w.record.Attachments)
+	}
+	return err
+}
+
+// enclose makes the instance's network namespace and its cgroup.
+func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	go w.agent.supervisor.Group.PrepareJoin()
 	var steps errgroup.Group
 	steps.Go(func() error {
@@ -121,18 +189,12 @@ func (w *worker) prepare(ctx context.Context, spec driver.Spec, mode driver.Mode
 		}
 		return w.agent.host.Attach(w.instance.Network, w.record.Attachments)
 	})
-	steps.Go(func() error {
-		return w.instance.Cgroup.Create(cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)})
-	})
-	steps.Go(func() (err error) {
-		command, err = kind.Start(w.instance, spec, mode)
-		return err
-	})
-	if err := steps.Wait(); err != nil {
-		command.Remove()
-		return driver.Command{}, w.nameFullDisk(err)
+	limits := cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)}
+	if machine := w.machine(); machine != nil {
+		limits.Memory = machine.Memory(spec)
 	}
-	return command, nil
+	steps.Go(func() error { return w.instance.Cgroup.Create(limits) })
+	return steps.Wait()
 }
 
 // nameFullDisk goes by the text, because the error may have come from another program.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,24 +41,32 @@ func (w *worker) terminate(ctx context.Context) (supervisor.Process, error) {
 	if !process.Running() {
 		return process, nil
 	}
+	machine, left := w.machine(), w.record.StopGrace.Std()
+	if w.hasty || w.record.Migration != "" {
+		left = 0
+	}
 	// An agent that takes over a stop sends no second signal, which many programs take as "now", and grants no more time.
 	if !w.record.Judged.Equal(process.Started) || w.record.Signalled.Before(process.Started) {
 		w.record.Judged = process.Started // we asked for this exit
 		_ = w.save()
-		if keeper.Signal(context.WithoutCancel(ctx), w.supervised(), w.record.StopSignal) == nil {
+		if machine != nil || keeper.Signal(context.WithoutCancel(ctx), w.supervised(), w.record.StopSignal) == nil {
 			w.record.Signalled = time.Now()
 			_ = w.save()
 		}
 	}
-	left := w.record.StopGrace.Std()
 	if w.record.Signalled.After(process.Started) {
 		left -= max(time.Since(w.record.Signalled), 0)
 	}
 	grace, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
+	if machine != nil && left > 0 {
+		go machine.Shutdown(grace, w.instance, w.record.StopSignal)
+	}
 	if _, err := keeper.Wait(grace, w.supervised()); err != nil && ctx.Err() == nil {
-		w.agent.config.Log.Warn("killing an instance that did not stop in time", "instance", w.instance.ID,
-			"signal", api.SignalName(w.record.StopSignal), "grace", w.record.StopGrace)
+		if left > 0 {
+			w.agent.config.Log.Warn("killing an instance that did not stop in time", "instance", w.instance.ID,
+				"signal", api.SignalName(w.record.StopSignal), "grace", w.record.StopGrace)
+		}
 		_ = keeper.Signal(ctx, w.supervised(), sigKill)
 	}
 	if ctx.Err() != nil {
@@ -99,6 +108,9 @@ func (w *worker) release() error {
 
 // remove stops the instance and deletes it, and tries until it has or ctx ends.
 func (w *worker) remove(ctx context.Context) {
+	w.agent.mu.Lock()
+	orphaned := w.record.Precious && !w.condemned && w.record.Migration == ""
+	w.agent.mu.Unlock()
 	w.failing = false
 	if _, err := w.stop(ctx); err != nil {
 		return
@@ -108,6 +120,9 @@ func (w *worker) remove(ctx context.Context) {
 	w.giving.Unlock()
 	for {
 		err := w.release()
+		if err == nil && orphaned {
+			err = w.setAside()
+		}
 		if err == nil {
 			for _, name := range w.keptNames() {
 				_ = w.forget(ctx, name) // it waits for the supervisor's last write; what is left goes next
@@ -115,7 +130,7 @@ func (w *worker) remove(ctx context.Context) {
 			err = os.RemoveAll(w.instance.Dir)
 		}
 		if err == nil {
-			w.releaseImage()
+			w.releaseImages()
 			w.report(link.Status{State: api.StateStopped, Gone: true})
 			return
 		}
@@ -124,4 +139,14 @@ func (w *worker) remove(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// setAside keeps the disks of a machine that the cluster does not know, as after its state was lost.
+func (w *worker) setAside() error {
+	place := filepath.Join(w.agent.config.Dir, "orphans", w.instance.ID+time.Now().UTC().Format("-20060102-150405"))
+	if _, err := os.Stat(w.instance.Dir); err != nil {
+		return nil //nolint:nilerr // there is nothing to keep
+	}
+	w.agent.config.Log.Warn("the cluster does not know a VM of this node; its disks are kept until you delete them", "workload", w.record.Workload, "directory", place)
+	return errors.Join(os.MkdirAll(filepath.Dir(place), 0o700), os.Rename(w.instance.Dir, place))
 }

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,14 +12,17 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/hostler/hostler/internal/network"
+	"github.com/hashicorp/yamux"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/session"
 	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -62,6 +66,14 @@ type record struct {
 	Preparation preparation `json:"preparation,omitempty"`
 	Restarts    int         `json:"restarts,omitempty"`
 	LastExit    *api.Exit   `json:"last_exit,omitempty"`
+
+	// Precious says that its disks go only on the leader's explicit word.
+	Precious bool `json:"precious,omitempty"`
+	// Migration is the ID of one whose verdict has not given it to this node.
+	Migration string `json:"migration,omitempty"`
+	// Cast is the start time of the process that has become a mould, and Yield the image that its disks have become.
+	Cast  time.Time          `json:"cast,omitzero"`
+	Yield link.ResolvedImage `json:"yield,omitzero"`
 }
 
 // A worker drives one instance through its life, whatever its kind. Every step
@@ -70,19 +82,25 @@ type worker struct {
 	agent    *Agent
 	instance driver.Instance
 	workload string
-	// template is nil for an instance that nobody owns.
-	template     *link.Template
-	releaseImage func()
-	floatingTag  int
-	pooled       bool
-	// clients brings the one client of an attached instance.
-	clients chan *session
+	// template is nil for an instance that nobody owns. Only one that keeps its disks ever gets another.
+	template       atomic.Pointer[link.Template]
+	floatingTag    int
+	pooled, yields bool
+	// clients brings the one client of an attached instance, and arrivals the node that a machine comes from.
+	clients  chan *session.Session
+	arrivals chan *yamux.Session
+	// viewing is held by the client of its console.
+	viewing sync.Mutex
 
 	// These are under the agent's mu.
 	presence     presence
 	prefetching  link.Prefetch
 	prefetched   link.Prefetched
 	stopPrefetch context.CancelFunc
+	boot         boot
+	stalled      bool
+	// condemned says that the leader has asked for its removal, and has not merely ceased to speak of it.
+	condemned bool
 
 	// These belong to the goroutine in run.
 	record record
@@ -90,6 +108,12 @@ type worker struct {
 	resuming bool
 	failures int
 	failing  bool
+	// hasty cuts the grace period of a stop.
+	hasty                       bool
+	releaseImages, releaseMould func()
+	// mould is its pool's, and casting says that the present process is to become that.
+	mould   *mould
+	casting bool
 
 	// giving is held while the instance is given a command or an endowment, and guards removing.
 	giving   sync.Mutex
@@ -97,6 +121,7 @@ type worker struct {
 
 	mu         sync.Mutex
 	assignment link.Assignment
+	assigned   *link.Template
 	// interrupt ends the work on the present generation.
 	interrupt context.CancelFunc
 }
@@ -104,7 +129,8 @@ type worker struct {
 func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {
 	dir := filepath.Join(a.instancesDir(), assignment.ID)
 	w := &worker{
-		agent: a, workload: assignment.WorkloadKey(), assignment: assignment, template: template, pooled: assignment.Pooled, interrupt: func() {}, stopPrefetch: func() {}, clients: make(chan *session),
+		agent: a, workload: assignment.WorkloadKey(), assignment: assignment, assigned: template, pooled: assignment.Pooled, yields: assignment.Yields,
+		interrupt: func() {}, stopPrefetch: func() {}, releaseImages: func() {}, releaseMould: func() {}, clients: make(chan *session.Session), arrivals: make(chan *yamux.Session),
 		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
 	}
 	_, err := os.Stat(dir)
@@ -118,25 +144,44 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 	if len(assignment.Interfaces) > 0 {
 		w.floatingTag = network.FloatingTag(assignment.Interfaces[0])
 	}
-	if len(w.record.Attachments) == 0 {
-		for _, i := range assignment.Interfaces {
-			if on := a.desired.Networks[i.Network]; on != nil {
-				w.record.Attachments = append(w.record.Attachments, network.Attachment{Network: on.Number, Address: i.Address})
-			}
-		}
-	}
+	w.boot, _ = atomicfile.Load[boot](filepath.Join(dir, bootFile))
 	if service := a.desired.Services[assignment.WorkloadKey()]; service != nil {
 		w.record.Workload, w.record.After = service.WorkloadKey(), nil
 		for _, earlier := range service.After {
 			w.record.After = append(w.record.After, service.Sibling(earlier).WorkloadKey())
 		}
 	}
-	if template != nil {
+	if w.adopt(template); len(w.record.Attachments) == 0 {
+		w.record.Attachments = a.attachmentsOf(assignment, w.record.Kind)
+	}
+	return w
+}
+
+// adopt takes a template, which may be nil.
+func (w *worker) adopt(template *link.Template) {
+	if w.template.Store(template); template != nil {
 		spec := template.Spec
 		w.record.Kind, w.record.Image, w.record.LogSize, w.record.StopGrace = spec.Kind, template.Image.Digest, spec.LogSize, *spec.StopGrace
+		w.record.Precious = spec.KeepsDisks()
 	}
-	w.releaseImage = a.images.Hold(w.record.Image)
-	return w
+	w.holdImages()
+}
+
+func (w *worker) holdImages() {
+	defer w.releaseImages()
+	base, yield := w.agent.images.Hold(w.record.Image), w.agent.images.Hold(w.record.Yield.Digest)
+	w.releaseImages = func() { base(); yield() }
+}
+
+// attachmentsOf is called under mu.
+func (a *Agent) attachmentsOf(assignment link.Assignment, kind api.Kind) (attachments []network.Attachment) {
+	_, bridged := a.drivers[kind].(driver.Machine)
+	for _, i := range assignment.Interfaces {
+		if on := a.desired.Networks[i.Network]; on != nil {
+			attachments = append(attachments, network.Attachment{Network: on.Number, Address: i.Address, Bridged: bridged})
+		}
+	}
+	return attachments
 }
 
 const recordFile = "record.json"
@@ -147,7 +192,7 @@ func (w *worker) save() error {
 	if err := os.MkdirAll(supervisor.LogDir(w.instance.Dir), 0o700); err != nil {
 		return err
 	}
-	if w.record.Finished { // or a power cut could start it again, on what others have been given since
+	if w.record.Finished || w.record.Precious || w.record.Migration != "" { // or a power cut could start it again on what others have been given since, or lose its disks
 		return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurvivePowerCut)
 	}
 	return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurviveCrash)
@@ -158,7 +203,7 @@ func (w *worker) supervised() supervisor.Instance {
 }
 
 // reassign takes a newer assignment. A stale one is ignored, and a stop is final.
-func (w *worker) reassign(next link.Assignment) {
+func (w *worker) reassign(next link.Assignment, template *link.Template) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
@@ -166,24 +211,35 @@ func (w *worker) reassign(next link.Assignment) {
 	case next.Stop:
 		w.assignment.Stop = true
 		w.interrupt()
-	case next.Generation > w.assignment.Generation:
-		w.assignment = next
+	case next.Generation > w.assignment.Generation,
+		next.Generation == w.assignment.Generation && (next.Power != w.assignment.Power || next.Migration != w.assignment.Migration || next.Template != w.assignment.Template):
+		w.assignment, w.assigned = next, cmp.Or(template, w.assigned)
 		w.interrupt()
 	}
 }
 
 func (w *worker) run(ctx context.Context) {
-	if w.fence() != nil {
-		w.agent.exclusives.Add(1)
-		defer w.agent.exclusives.Add(-1)
-		w.agent.beatBell.Ring()
-	}
+	exclusive := int64(0)
+	defer func() { w.agent.exclusives.Add(-exclusive) }()
 	for ctx.Err() == nil {
 		generation, interrupt := context.WithCancel(ctx)
 		w.mu.Lock()
-		assignment := w.assignment
+		assignment, template := w.assignment, w.assigned
 		w.interrupt = interrupt
 		w.mu.Unlock()
+		if template != w.template.Load() {
+			w.adopt(template)
+		}
+		if w.fence() != nil && exclusive == 0 {
+			exclusive = 1
+			w.agent.exclusives.Add(1)
+			w.agent.beatBell.Ring()
+		}
+		if w.record.Migration != "" && assignment.Migration.ID == "" && !assignment.Stop {
+			w.record.Migration = ""
+			// The machine may be standing still, so the disk is not waited for. After a power cut the leader would say the same.
+			_ = atomicfile.Save(w.recordPath(), w.record, atomicfile.SurviveCrash)
+		}
 		switch {
 		case assignment.Stop:
 			interrupt()
@@ -191,30 +247,45 @@ func (w *worker) run(ctx context.Context) {
 			return
 		case assignment.Attached:
 			w.runAttached(generation, assignment)
-		case w.beginGeneration(ctx, assignment.Generation):
+		case assignment.Migration.ID != "":
+			w.migrate(generation, assignment)
+		case !w.beginGeneration(generation, assignment):
+		case assignment.Power == link.PowerStopped:
+			w.stayStopped(generation)
+		default:
 			w.keepRunning(generation, assignment)
 		}
 		<-generation.Done()
 	}
 }
 
+// stayStopped keeps a machine's disks, and nothing else of it.
+func (w *worker) stayStopped(ctx context.Context) {
+	if _, err := w.terminate(ctx); err == nil {
+		_ = w.vacate() // starting and removing insist on it
+		w.report(link.Status{State: api.StateStopped, Reason: "`hostler vm start` starts it"})
+	}
+}
+
 // report sends a status, with what the record knows filled in.
 func (w *worker) report(status link.Status) {
 	status.Generation, status.Restarts, status.LastExit = w.record.Generation, w.record.Restarts, w.record.LastExit
-	status.Failing = w.failing
+	status.Failing, status.Restarts = w.failing, status.Restarts+w.currentBoot().Resets
 	w.agent.setStatus(w.instance.ID, status)
 }
 
 // beginGeneration stops the process of an earlier generation. It reports false if ctx ended first.
-func (w *worker) beginGeneration(ctx context.Context, generation int64) bool {
+func (w *worker) beginGeneration(ctx context.Context, assignment link.Assignment) bool {
+	generation := assignment.Generation
 	if w.record.Generation == generation {
 		return true
 	}
+	w.hasty = assignment.Force
 	found, err := w.stop(ctx)
-	if err != nil {
+	if w.hasty = false; err != nil {
 		return false
 	}
-	if w.record.Judged = found.Started; found.Running() || w.record.Finished {
+	if w.record.Judged = found.Started; (found.Running() || w.record.Finished) && assignment.Power != link.PowerStopped {
 		w.record.Restarts++
 	}
 	w.record.Generation, w.record.Finished, w.failures, w.failing, w.resuming = generation, false, 0, false, false
@@ -225,6 +296,7 @@ func (w *worker) beginGeneration(ctx context.Context, generation int64) bool {
 
 // keepRunning starts or adopts the main process, and starts it again as its policy says.
 func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
+	defer func() { w.releaseMould() }()
 	for ; ctx.Err() == nil; w.resuming = false {
 		if w.record.Finished {
 			w.rest(ctx)
@@ -254,11 +326,12 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 		}
 		if err == nil {
 			w.watchWithinTimeout(ctx, assignment, process, adopted)
+			w.releaseMould()
 			continue
 		}
 		w.failures++
 		w.failing = true
-		if w.template.Spec.Restart == api.RestartNever && idle {
+		if w.template.Load().Spec.Restart == api.RestartNever && idle {
 			w.record.Finished, w.record.Unstarted, w.record.Refused = true, "cannot start: "+err.Error(), neverRan
 			_ = w.save() // a full disk may be the very cause
 			continue
@@ -293,7 +366,7 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 	exited := process.Exit != nil && !process.Started.Equal(w.record.Judged) && !process.EarlierBoot()
 	if exited {
 		w.record.Judged, w.record.LastExit = process.Started, w.withCause(*process.Exit)
-		policy := w.template.Spec.Restart
+		policy := w.template.Load().Spec.Restart
 		w.record.Finished = policy == api.RestartNever || policy == api.RestartOnFailure && !w.lastRunFailed()
 		if process.Exit.Time.Sub(process.Started) > stableAfter {
 			w.failures = 0
@@ -304,7 +377,7 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 		_ = w.save()                    // without it, a later agent judges the same exit again
 		_ = w.instance.Cgroup.Destroy() // children do not outlive the main process; start and remove insist on it
 	}
-	if w.pooled && process.PID != 0 && !w.record.Finished {
+	if w.pooled && process.PID != 0 && !w.record.Finished && !w.record.Cast.Equal(process.Started) {
 		w.record.Finished, w.record.Unstarted = true, "its node has stopped it, or has restarted"
 		_ = w.save() // without it, a later agent comes to the same verdict
 	}
@@ -319,9 +392,16 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 	return ctx.Err() == nil
 }
 
-// withCause adds what the cgroup knows of an exit.
+// withCause adds what the driver and the cgroup know of an exit.
 func (w *worker) withCause(exit api.Exit) *api.Exit {
-	exit.OutOfMemory = exit.Code != 0 && w.instance.Cgroup.OOMKills() > 0
+	if machine := w.machine(); machine != nil {
+		exit = machine.Outcome(w.instance, exit)
+	}
+	return w.withOOM(exit)
+}
+
+func (w *worker) withOOM(exit api.Exit) *api.Exit {
+	exit.OutOfMemory = exit.Code != 0 && (exit.OutOfMemory || w.instance.Cgroup.OOMKills() > 0)
 	return &exit
 }
 

@@ -48,6 +48,9 @@ func Diff(old, next Version) []api.Change {
 				before.Section() != after.Section() || !reflect.DeepEqual(before.HostPorts(), after.HostPorts()) {
 				change.Action = api.ActionReplace
 			}
+			if change.Action == api.ActionReplace && before.Kind == api.KindVM && before.Section() == after.Section() && after.KeepsDisks() {
+				change.Action = api.ActionReboot
+			}
 		}
 		if len(change.Details) > 0 {
 			changes = append(changes, change)
@@ -104,7 +107,7 @@ func differences(path string, before, after json.RawMessage) []string {
 	if bytes.Equal(before, after) {
 		return nil
 	}
-	if strings.HasPrefix(path, "env.") || strings.HasPrefix(path, "files.") {
+	if strings.HasPrefix(path, "env.") || strings.HasPrefix(path, "files.") || path == "user_data" {
 		// Their values are long, and may be passwords.
 		switch {
 		case before == nil:

@@ -86,7 +86,7 @@ func (d *decoder) parse(data []byte) *yaml.Node {
 		d.failAt(1, 1, "the file is over the limit of 4 MiB; split it into several blueprints")
 		return nil
 	}
-	text, _, _ := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
+	text := withoutBOM(data)
 	if at := firstNonText(text); at >= 0 {
 		line, column := position(text, at)
 		d.failAt(line, column, fmt.Sprintf("the byte 0x%02x is not UTF-8 text; save the file as UTF-8, or as UTF-16 with a byte order mark", text[at]))
@@ -139,6 +139,12 @@ func (d *decoder) document(text []byte) *yaml.Node {
 		d.failAt(1, 1, `the file is empty; a blueprint has at least "name" and "services"`)
 	}
 	return root
+}
+
+// withoutBOM turns text that starts with a byte order mark into plain UTF-8, and leaves all else as it is.
+func withoutBOM(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
+	return text
 }
 
 func firstNonText(text []byte) int {

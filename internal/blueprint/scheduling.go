@@ -18,15 +18,17 @@ func needKeys(t *api.Template) keys {
 		"gpu_model": func(v *value) { t.GPUModel = v.texts() },
 		"devices":   func(v *value) { t.Devices = listOf(v, (*value).device) },
 		"partition": func(v *value) { t.Partition = v.text() },
-		"on": func(v *value) {
-			t.On = mapOf(v, "a mapping of node labels, like {disk: ssd}", func(v *value) string {
-				if isNull(v.node) {
-					return ""
-				}
-				return strings.Join(v.texts(), "|")
-			})
-		},
+		"on":        func(v *value) { t.On = v.selector() },
 	}
+}
+
+func (v *value) selector() map[string]string {
+	return mapOf(v, "a mapping of node labels, like {disk: ssd}", func(v *value) string {
+		if isNull(v.node) {
+			return ""
+		}
+		return strings.Join(v.texts(), "|")
+	})
 }
 
 func placementKeys(p *api.Placement) keys {

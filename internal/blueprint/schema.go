@@ -33,6 +33,7 @@ var foreignKeys = map[string][]string{
 	"cidr": {"range"}, "subnet": {"range"}, "lost_after": {"reschedule_after"},
 	"nodeSelector": {"on"}, "constraints": {"on"}, "constraint": {"on"}, "affinity": {"near"}, "anti_affinity": {"apart"},
 	"completions": {"count"}, "backoffLimit": {"retries"}, "activeDeadlineSeconds": {"timeout"}, "model": {"gpu_model"},
+	"userdata": {"user_data"}, "cloud_init": {"user_data"}, "ssh_authorized_keys": {"ssh_keys"}, "base": {"from"}, "image": {"from"},
 	"quota": {"limit"}, "reservation": {"reserve"},
 }
 
@@ -60,6 +61,7 @@ func (v *value) blueprint() (b api.Blueprint) {
 			}
 		},
 		"pools":   func(v *value) { b.Pools = mapOf(v, "a mapping from names to pools", (*value).pool) },
+		"images":  func(v *value) { b.Images = mapOf(v, "a mapping from names to builds", (*value).build) },
 		"volumes": nil, "assert": nil,
 	})
 	return b
@@ -72,11 +74,12 @@ func (v *value) service() (s api.Service) {
 		"after":    func(v *value) { s.After = v.texts() },
 		"floating": func(v *value) { s.Floating = v.floating() },
 	}))
+	s.Image = v.withChecksum(s.Image)
 	return s
 }
 
 func (v *value) job() (j api.Job) {
-	v.object("a job, like {image: shop, command: [migrate]}", joined(templateKeys(&j.Template), needKeys(&j.Template), placementKeys(&j.Placement), keys{
+	v.object("a job, like {image: shop, command: [migrate]}", joined(templateKeys(&j.Template), needKeys(&j.Template), endingKeys(&j.Machine), placementKeys(&j.Placement), keys{
 		"count":       func(v *value) { j.Count = new(int(v.count())) },
 		"after":       func(v *value) { j.After = v.texts() },
 		"parallelism": func(v *value) { j.Parallelism = positive(v, v.integer()) },
@@ -87,11 +90,12 @@ func (v *value) job() (j api.Job) {
 		"keep_for":    func(v *value) { j.KeepFor = positive(v, v.duration()) },
 		"schedule":    nil, "timezone": nil,
 	}))
+	j.Image = v.withChecksum(j.Image)
 	return j
 }
 
 func (v *value) pool() (p api.Pool) {
-	v.object("a pool, like {image: builder, ready: 4}", joined(templateKeys(&p.Template), needKeys(&p.Template), placementKeys(&p.Placement), keys{
+	v.object("a pool, like {image: builder, ready: 4}", joined(templateKeys(&p.Template), needKeys(&p.Template), endingKeys(&p.Machine), placementKeys(&p.Placement), keys{
 		"after":           func(v *value) { p.After = v.texts() },
 		"prepare":         func(v *value) { p.Prepare = v.arguments() },
 		"prepare_timeout": func(v *value) { p.PrepareTimeout = positive(v, v.duration()) },
@@ -104,6 +108,7 @@ func (v *value) pool() (p api.Pool) {
 		"max_age":         func(v *value) { p.MaxAge = positive(v, v.duration()) },
 		"max_ttl":         func(v *value) { p.MaxTTL = positive(v, v.duration()) },
 	}))
+	p.Image = v.withChecksum(p.Image)
 	return p
 }
 
@@ -130,7 +135,7 @@ func joined(parts ...keys) keys {
 
 // templateKeys reads what an instance runs.
 func templateKeys(t *api.Template) keys {
-	return keys{
+	return joined(machineKeys(&t.Machine), keys{
 		"kind":             func(v *value) { t.Kind = api.Kind(v.text()) },
 		"image":            func(v *value) { t.Image = v.text() },
 		"entrypoint":       func(v *value) { t.Entrypoint = v.arguments() },
@@ -147,8 +152,9 @@ func templateKeys(t *api.Template) keys {
 		"networks":         func(v *value) { t.Networks = v.texts() },
 		"exclusive":        func(v *value) { t.Exclusive = v.boolean() },
 		"reschedule_after": func(v *value) { t.RescheduleAfter = positive(v, v.duration()) },
-		"volumes":          nil, "user_data": nil,
-	}
+		"checksum":         func(v *value) { v.text() },
+		"volumes":          nil,
+	})
 }
 
 func (v *value) network() (n api.NetworkSpec) {
@@ -330,6 +336,7 @@ func (v *value) health() (h api.Health) {
 		"port":         func(v *value) { h.Port = v.port() },
 		"tcp":          func(v *value) { h.TCP = v.port() },
 		"exec":         func(v *value) { h.Exec = v.arguments() },
+		"console":      func(v *value) { h.Console = v.text() },
 		"interval":     func(v *value) { h.Interval = positive(v, v.duration()) },
 		"timeout":      func(v *value) { h.Timeout = positive(v, v.duration()) },
 		"retries":      func(v *value) { h.Retries = positive(v, v.integer()) },

@@ -90,7 +90,7 @@ func (a *app) plan() *cobra.Command {
 		return show(a, plan, func() {
 			printChanges(say, plan.Blueprint, plan.Changes)
 			if slices.ContainsFunc(plan.Changes, func(c api.Change) bool { return c.Action == api.ActionReplace || c.Action == api.ActionDelete }) {
-				say("a container that is replaced or deleted loses the files that it has written")
+				say("an instance that is replaced or deleted loses the files that it has written")
 			}
 			sayEvictions(plan.Evictions)
 			for _, misfit := range plan.Misfits {
@@ -130,24 +130,24 @@ func printChanges(line func(string, ...any), name string, changes []api.Change) 
 
 func (a *app) apply() *cobra.Command {
 	command := &cobra.Command{Use: "apply -f FILE", Short: "Make the cluster match a blueprint, and wait until its services are ready and its jobs have succeeded"}
-	perform := a.operating(command)
+	perform, guarded := a.operating(command), deletingDisks(command)
 	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
-		return perform(ctx, func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+		return perform(ctx, guarded(func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
 			if err := downloadFor(ctx, c, spec); err != nil {
 				return api.Operation{}, err
 			}
 			return c.Apply(ctx, spec, options)
-		})
+		}))
 	}, a.applyTenancy(false, note))
 }
 
 func (a *app) destroy() *cobra.Command {
 	command := &cobra.Command{Use: "destroy NAME", Short: "Stop and remove all that a blueprint holds", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(0)}
-	perform := a.operating(command)
+	perform, guarded := a.operating(command), deletingDisks(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		return perform(command.Context(), func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+		return perform(command.Context(), guarded(func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
 			return c.Destroy(command.Context(), args[0], options)
-		})
+		}))
 	}
 	return command
 }
@@ -157,15 +157,15 @@ func (a *app) scale() *cobra.Command {
 		Use: "scale BLUEPRINT/WORKLOAD N", Short: "Set the count of a service or a job, until its blueprint is applied again",
 		Args: arity(2, 2), ValidArgsFunction: a.completeRefs(1),
 	}
-	perform := a.operating(command)
+	perform, guarded := a.operating(command), deletingDisks(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		count, err := strconv.Atoi(strings.TrimSpace(args[1]))
 		if err != nil || count < 0 || count > api.MaxCount {
 			return badInputf("%q is not a count; use a whole number from 0 to %d", args[1], api.MaxCount)
 		}
-		return perform(command.Context(), func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+		return perform(command.Context(), guarded(func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
 			return c.Scale(command.Context(), args[0], count, options)
-		})
+		}))
 	}
 	return command
 }

@@ -10,13 +10,12 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/hostler/hostler/internal/ci"
-
 	"github.com/spf13/cobra"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
 	"github.com/hostler/hostler/internal/blueprint"
+	"github.com/hostler/hostler/internal/ci"
 	"github.com/hostler/hostler/internal/machine"
 )
 
@@ -92,7 +91,7 @@ func report(err error) int {
 }
 
 func (a *app) root() *cobra.Command {
-	root := group("hostler", "Run containers and processes on your own machines, from a blueprint")
+	root := group("hostler", "Run containers, VMs and processes on your own machines, from a blueprint")
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentPreRun = func(*cobra.Command, []string) { a.started = true }
 	root.PersistentFlags().VarP(&a.format, "output", "o", "text or json")
@@ -108,7 +107,7 @@ func (a *app) root() *cobra.Command {
 	}
 	section("This machine", a.up(), a.down(), a.doctor())
 	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart(), a.reach())
-	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward())
+	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward(), a.vm())
 	section("Leases", a.lease(), a.renew(), a.hold(), a.release(), a.pool(), a.gitlab())
 	section("The cluster", a.node(), a.tenantCommands(), a.partition(), a.rebalance(), a.network(), a.events(), a.image(), a.operation(), a.simulate(), a.version())
 	root.InitDefaultCompletionCmd()

@@ -52,7 +52,6 @@ func (a *app) forward() *cobra.Command {
 		}
 		ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		context.AfterFunc(ctx, func() { _ = listener.Close() })
 		forwarding := struct {
 			Address  string `json:"address"`
 			Instance string `json:"instance"`
@@ -61,12 +60,21 @@ func (a *app) forward() *cobra.Command {
 		if err := show(a, forwarding, func() { say("%s forwards to port %d of %s", forwarding.Address, remote, instance.Name) }); err != nil {
 			return err
 		}
-		return serveForward(ctx, c, listener, args[0], remote)
+		// The instance is picked afresh, so that a forward outlasts a replacement.
+		return serveSessions(ctx, listener, func() (*client.Session, error) {
+			instance, err := pickInstance(ctx, c, args[0])
+			if err != nil {
+				return nil, err
+			}
+			return c.Forward(ctx, instance.ID, remote)
+		})
 	})
 	return command
 }
 
-func serveForward(ctx context.Context, c *client.Client, listener net.Listener, ref string, port int) error {
+// serveSessions joins each connection to a new session, until ctx ends.
+func serveSessions(ctx context.Context, listener net.Listener, open func() (*client.Session, error)) error {
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -77,23 +85,11 @@ func serveForward(ctx context.Context, c *client.Client, listener net.Listener, 
 		}
 		go func() {
 			defer conn.Close()
-			if err := forwardOne(ctx, c, conn, ref, port); err != nil && ctx.Err() == nil {
+			if session, err := open(); err == nil {
+				_, _ = session.Run(ctx, conn, conn, io.Discard) // either side may hang up at any time
+			} else if ctx.Err() == nil {
 				note("hostler: %v", err)
 			}
 		}()
 	}
-}
-
-// forwardOne picks the instance afresh, so that a forward outlasts a replacement.
-func forwardOne(ctx context.Context, c *client.Client, conn net.Conn, ref string, port int) error {
-	instance, err := pickInstance(ctx, c, ref)
-	if err != nil {
-		return err
-	}
-	session, err := c.Forward(ctx, instance.ID, port)
-	if err != nil {
-		return err
-	}
-	_, _ = session.Run(ctx, conn, conn, io.Discard) // either side may hang up at any time
-	return nil
 }

@@ -27,6 +27,8 @@ func machineFlags(command *cobra.Command, config *machine.Config) {
 func deviceFlags(command *cobra.Command, config *machine.Config) {
 	command.Flags().StringArrayVar(&config.CDIDirs, "cdi-dir", []string{"/etc/cdi", "/var/run/cdi"}, "a directory of CDI specs, which describe GPUs and other devices; may be repeated")
 	_ = command.MarkFlagDirname("cdi-dir")
+	command.Flags().StringVar(&config.GuestKernel, "guest-kernel", "", "a directory whose boot/ and lib/modules/ hold the kernel for VMs that run containers' images (default: the node's own, or Debian's)")
+	command.Flags().BoolVar(&config.Emulate, "emulate", false, "emulate VMs, and do not try KVM")
 }
 
 func (a *app) logger() *slog.Logger {

@@ -39,10 +39,12 @@ func lister[T any](a *app, short string, list func(*client.Client, context.Conte
 
 func (a *app) node() *cobra.Command {
 	names := completeNames(a, (*client.Client).Nodes, func(n api.Node) string { return n.Name })
-	drain := &cobra.Command{Use: "drain NODE", Short: "Move a node's instances to others, each started before the old one stops", Args: arity(1, 1), ValidArgsFunction: names}
+	drain := &cobra.Command{Use: "drain NODE", Short: "Move a node's instances to others, each started before the old one stops, and VMs as they run", Args: arity(1, 1), ValidArgsFunction: names}
 	perform := a.operating(drain)
+	cold := drain.Flags().Bool("cold", false, "move no VM while it runs: replace those that are disposable, and shut the others down for the way")
 	drain.RunE = func(command *cobra.Command, args []string) error {
 		return perform(command.Context(), func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			options.Cold = *cold
 			return c.DrainNode(command.Context(), args[0], options)
 		})
 	}
@@ -84,7 +86,7 @@ func (a *app) removeNode(names cobra.CompletionFunc) *cobra.Command {
 		}
 		return err
 	})
-	command.Flags().BoolVar(&options.Force, "force", false, "do not drain it first, and remove it even if it has the last copy of an image")
+	command.Flags().BoolVar(&options.Force, "force", false, "do not drain it first, and remove it even if it has the last copy of an image, or the disks of a VM")
 	command.Flags().BoolVar(&options.PoweredOff, "powered-off", false, "vouch that the machine is off, so that its exclusive instances start elsewhere at once")
 	return command
 }

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -81,9 +83,14 @@ func progressOf(operation *api.Operation) (lines []string) {
 			done = "moved"
 		}
 		line := fmt.Sprintf("%-*s  %d/%d %s", width, step.Workload, step.Ready, step.Count, done)
-		if operation.Kind == api.OperationDestroy {
+		switch kind := operation.Kind; {
+		case kind == api.OperationPower || kind == api.OperationMigrate || kind == api.OperationRemove:
+			if line = step.Waiting; line == "" { // there is nothing to count
+				continue
+			}
+		case kind == api.OperationDestroy:
 			line = fmt.Sprintf("%-*s  %s", width, step.Workload, map[bool]string{false: "stopping", true: "removed"}[step.Done])
-		} else if step.Waiting != "" && operation.State == api.OperationRunning {
+		case step.Waiting != "" && operation.State == api.OperationRunning:
 			line += "  " + step.Waiting
 		}
 		lines = append(lines, line)
@@ -100,22 +107,28 @@ func outcomeOf(operation api.Operation) string {
 	}
 	done := map[api.OperationKind]string{
 		api.OperationApply: "applied", api.OperationDestroy: "destroyed", api.OperationScale: "scaled", api.OperationRestart: "restarted", api.OperationDrain: "drained",
+		api.OperationMigrate: "migrated", api.OperationRemove: "deleted",
+		api.OperationPower: map[api.PowerAction]string{api.PowerStart: "started", api.PowerStop: "stopped", api.PowerReboot: "rebooted", api.PowerPause: "paused", api.PowerResume: "resumed"}[operation.Action],
 	}[operation.Kind]
 	return fmt.Sprintf("%s %s in %s", done, operation.Target, took(operation.Ended.Sub(operation.Started)))
 }
 
 // failureOf returns an operation's cause, and the last that the instance at fault wrote.
 func failureOf(ctx context.Context, c *client.Client, operation api.Operation) string {
-	text := fmt.Sprintf("%s %s: %s", operation.Kind, operation.Target, operation.Error)
+	text := fmt.Sprintf("%s %s: %s", cmp.Or(string(operation.Action), string(operation.Kind)), operation.Target, operation.Error)
 	if operation.Culprit == "" {
 		return text
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	var log strings.Builder
+	start := "\n  "
 	for line, err := range c.Logs(ctx, operation.Culprit, client.LogOptions{Tail: new(failureLogLines)}) {
 		if err == nil && log.Len() < 16<<10 { // one line can be as long as the log
-			log.WriteString("\n  " + strings.ReplaceAll(strings.TrimSuffix(line.Text, "\r"), "\t", "    "))
+			log.WriteString(start + strings.NewReplacer("\r", "", "\t", "    ").Replace(colours.ReplaceAllString(line.Text, "")))
+		}
+		if start = "\n  "; line.Partial {
+			start = ""
 		}
 	}
 	if log.Len() > 0 {
@@ -123,6 +136,8 @@ func failureOf(ctx context.Context, c *client.Client, operation api.Operation) s
 	}
 	return text
 }
+
+var colours = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
 
 func (a *app) operation() *cobra.Command {
 	return group("operation", "See changes in progress, and those that have ended",

@@ -10,12 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hostler/hostler/internal/wake"
-
 	"github.com/spf13/cobra"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 // sessionFlags are those that exec and run share.
@@ -79,7 +78,7 @@ func (a *app) run() *cobra.Command {
 		Args: arity(1, math.MaxInt), ValidArgsFunction: a.completeImages(),
 	}
 	flags.add(command)
-	command.Flags().StringVar(&flags.kind, "kind", string(api.KindContainer), "container or process")
+	command.Flags().StringVar(&flags.kind, "kind", string(api.KindContainer), "container, vm or process")
 	command.Flags().StringVar(&flags.cpu, "cpu", "", "cores to reserve (default 0.1)")
 	command.Flags().StringVar(&flags.memory, "memory", "", "memory to reserve and enforce, like 256Mi")
 	command.Flags().Float64Var(&flags.needs.GPU, "gpu", 0, "whole GPUs, or below 1 a part of one")

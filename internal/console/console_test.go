@@ -111,20 +111,9 @@ func TestBadPatterns(t *testing.T) {
 	for want, patterns := range map[string]map[string]string{
 		"the console pattern \"up\": error parsing regexp: missing closing ): `(`":      {"up": "("},
 		`the console pattern "login" has the name of a built-in event; give it another`: {"login": "x"},
-		`the console pattern "up": it is too large; use fewer or shorter repeats`:       {"up": "a{1000}b{1000}c"},
 	} {
 		if _, err := NewWatcher(patterns); err == nil || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
-		}
-	}
-}
-
-func TestTail(t *testing.T) {
-	w := watcher(t, nil)
-	w.Feed([]byte(strings.Repeat("old\n", 1000) + "  \x1b[1mone\x1b[0m\r\n \r\n\r\ntwo\nthree: "))
-	for count, want := range map[int]string{-1: "", 0: "", 1: "three:", 3: "  one\ntwo\nthree:", 5000: strings.Repeat("old\n", 98) + "  one\ntwo\nthree:"} {
-		if got := w.Tail(count); got != want {
-			t.Errorf("the last %d lines are %q, want %q", count, got, want)
 		}
 	}
 }
@@ -160,15 +149,11 @@ func TestTheSplitMakesNoDifference(t *testing.T) {
 			size := rapid.IntRange(1, len(text)).Draw(t, "size")
 			got, text = append(got, inPieces.Feed(text[:size])...), text[size:]
 		}
-		if !slices.Equal(got, want) || inPieces.Tail(mostLines) != atOnce.Tail(mostLines) {
+		if !slices.Equal(got, want) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
-		shown := strings.Split(atOnce.Tail(mostLines), "\n")
 		for _, match := range got {
-			shown = append(shown, match.Line)
-		}
-		for _, line := range shown {
-			if len(line) > longestLine || !utf8.ValidString(line) || strings.ContainsFunc(line, unicode.IsControl) {
+			if line := match.Line; len(line) > longestLine || !utf8.ValidString(line) || strings.ContainsFunc(line, unicode.IsControl) {
 				t.Fatalf("%q is not clean", line)
 			}
 		}

@@ -1,13 +1,9 @@
 package console
 
 import (
-	"errors"
 	"regexp/syntax"
 	"unicode/utf8"
 )
-
-// mostInstructions bounds the work for each character.
-const mostInstructions = 2000
 
 // A matcher runs an expression over a line one character at a time. Package regexp cannot be
 // suspended, so it would have to keep the line, and read it again for each byte that came.
@@ -33,9 +29,6 @@ func compile(pattern string) (*matcher, error) {
 	program, err := syntax.Compile(parsed.Simplify())
 	if err != nil {
 		return nil, err
-	}
-	if len(program.Inst) > mostInstructions {
-		return nil, errors.New("it is too large; use fewer or shorter repeats")
 	}
 	m := &matcher{program: program, visited: make([]uint64, len(program.Inst)), threads: []uint32{uint32(program.Start)}}
 	matchesEmpty := m.expand(^syntax.EmptyOp(0))

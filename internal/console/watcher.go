@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 )
 
 // A Match is an event, and the cleaned line that showed it.
@@ -18,8 +17,7 @@ type Watcher struct {
 	seen    map[string]bool
 	cleaner cleaner
 	line    line
-	// past holds the latest finished lines, and found what the current piece has completed.
-	past  []string
+	// found holds what the current piece has completed.
 	found []Match
 }
 
@@ -27,9 +25,6 @@ type watched struct {
 	sign
 	*matcher
 }
-
-// mostLines is how many lines Tail can return.
-const mostLines = 100
 
 // NewWatcher returns a watcher for the built-in events and for patterns, which are RE2 expressions by name.
 // A pattern is tried on each line as it grows, and its $ matches only when the line has ended.
@@ -102,20 +97,8 @@ func (w *Watcher) report(s *watched, text string) {
 }
 
 func (w *Watcher) endLine() {
-	if text := w.line.start(); text != "" {
-		w.past = append(w.past[max(0, len(w.past)+1-mostLines):], text)
-	}
 	w.line.clear()
 	for _, s := range w.signs {
 		s.reset()
 	}
-}
-
-// Tail returns the last lines that are not blank, an unfinished one too, with no newline at the end.
-func (w *Watcher) Tail(lines int) string {
-	all := slices.Clip(w.past)
-	if text := w.line.start(); text != "" {
-		all = append(all, text)
-	}
-	return strings.Join(all[len(all)-min(max(lines, 0), len(all)):], "\n")
 }

@@ -109,7 +109,10 @@ func asPool(v *store.View, pool *state.Service, was state.Service, blueprint *st
 		pool.Interfaces = append(pool.Interfaces, link.Interface{Network: link.NetworkKey(pool.Tenant, network)})
 	}
 	if image := blueprint.Spec.Pools[name].Image; image != "" && blueprint.Images[name].Digest == "" {
-		if pool.Awaited = image; was.Stock != nil && !was.Deleting && state.Templates.Get(v, was.Template).Image.Digest != "" {
+		if !blueprint.Spec.Builds(image) {
+			pool.Awaited = image
+		}
+		if was.Stock != nil && !was.Deleting && state.Templates.Get(v, was.Template).Image.Digest != "" {
 			pool.Template = was.Template
 		}
 	}

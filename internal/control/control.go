@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/internal/schedule"
-
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -32,9 +31,9 @@ type Controller struct {
 	config Config
 	bell   wake.Bell
 
-	blueprints, leases, waiters, services, placement, departures, nodes, networks, operations, reboots, history loop
-	elected                                                                                                     time.Time
-	callers                                                                                                     callers
+	blueprints, leases, waiters, services, placement, departures, migrations, nodes, networks, operations, reboots, history loop
+	elected                                                                                                                 time.Time
+	callers                                                                                                                 callers
 
 	// The rest is used only inside transactions, which run one at a time.
 
@@ -81,6 +80,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c.services = newLoop("services", c.reconcileService)
 	c.placement = newLoop("placement", c.placePending)
 	c.departures = newLoop("departures", releaseWithdrawn)
+	c.migrations = newLoop("migrations", c.watchMigrations)
 	c.networks = newLoop("networks", collectNetwork)
 	c.nodes = newLoop("nodes", c.judgeNode)
 	c.operations = newLoop("operations", c.advanceOperations)
@@ -95,6 +95,9 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	if err := c.inSteps(ctx, c.unlinkAllNodes); err != nil {
 		return nil, err
 	}
+	if err := c.inSteps(ctx, c.abortUnlinked); err != nil {
+		return nil, err
+	}
 	return c, c.inSteps(ctx, endAllRuns)
 }
 
@@ -107,7 +110,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-c.bell:
 		}
-		for _, l := range []*loop{&c.blueprints, &c.leases, &c.waiters, &c.services, &c.placement, &c.departures, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
+		for _, l := range []*loop{&c.blueprints, &c.leases, &c.waiters, &c.services, &c.placement, &c.departures, &c.migrations, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
 			if err := c.drain(ctx, l); err != nil {
 				return err
 			}

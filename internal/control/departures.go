@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -48,10 +49,18 @@ func releaseWithdrawn(tx *store.Tx, _ string) error {
 
 // restart has an instance started afresh in place.
 func restart(tx *store.Tx, instance *state.Instance, epoch, attempt int) {
-	restarted := withdrawn(tx, *instance)
-	restarted.Generation++
-	restarted.Epoch, restarted.Attempt = epoch, attempt
-	state.Instances.Put(tx, restarted)
+	next := restarted(tx, *instance)
+	next.Epoch, next.Attempt = epoch, attempt
+	state.Instances.Put(tx, next)
+}
+
+// restarted returns an instance in its next generation. A VM that is stopped stays so.
+func restarted(tx *store.Tx, instance state.Instance) state.Instance {
+	instance = withdrawn(tx, instance)
+	if instance.Generation, instance.Force = instance.Generation+1, false; instance.Power == link.PowerPaused {
+		instance.Power = ""
+	}
+	return instance
 }
 
 // retire has an instance stopped and removed.
@@ -61,7 +70,7 @@ func retire(tx *store.Tx, instance *state.Instance) {
 		return
 	}
 	stopping := withdrawn(tx, *instance)
-	stopping.Stop = true
+	stopping.Stop, stopping.Migration = true, link.Migration{}
 	state.Instances.Put(tx, stopping)
 }
 

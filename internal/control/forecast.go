@@ -23,13 +23,16 @@ type forecast struct {
 	added  map[string][]schedule.Task
 	kept   map[string][]string
 	wanted map[string]int
+	// misfits says which VMs cannot change on their own disks.
+	misfits []string
 }
 
 func newForecast(v *store.View, next state.Blueprint) forecast {
 	workloads, replaced := next.Spec.Workloads(), map[string]map[int]*state.Instance{}
-	f := forecast{newMirror(v), workloads, map[string][]schedule.Task{}, map[string][]string{}, map[string]int{}}
+	f := forecast{newMirror(v), workloads, map[string][]schedule.Task{}, map[string][]string{}, map[string]int{}, nil}
 	staying := map[string]bool{}
-	for _, instance := range state.InstancesByBlueprint.Find(v, next.Key()) {
+	var inPlace []*state.Instance
+	for _, instance := range state.ByName(state.InstancesByBlueprint.Find(v, next.Key())) {
 		name := instance.Workload.Workload
 		spec, wanted := workloads[name]
 		switch {
@@ -39,11 +42,24 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 		case wanted && instance.Node != "" && !instance.Stop && (instance.Index < spec.Replicas() || spec.IsPerNode()) && instance.Template == next.Templates[name]:
 			staying[instance.Name()], staying[name+"@"+instance.Pinned] = true, true
 			f.kept[name] = append(f.kept[name], instance.ID)
+		case instance.Booted && !instance.Stop && !instance.Job && spec.KeepsDisks() && instance.Index < spec.Replicas():
+			staying[instance.Name()], inPlace = true, append(inPlace, instance)
 		default:
 			if f.Remove(instance.ID); replaced[name] == nil {
 				replaced[name] = map[int]*state.Instance{}
 			}
 			replaced[name][instance.Index] = instance
+		}
+	}
+	for _, instance := range inPlace {
+		is := next.Template(instance.Workload.Workload)
+		request := demand{Workload: workloads[instance.Workload.Workload], arrival: now()}.request(instance.Workload, &is)
+		if why := f.misfitInPlace(instance, state.Templates.Get(v, instance.Template), &is, request); why != "" {
+			f.misfits = append(f.misfits, why)
+		} else {
+			task := taskOf(instance, request)
+			task.Renewing = true // even if it was disposable so far
+			f.Put(task)
 		}
 	}
 	for name, spec := range workloads {
@@ -92,6 +108,7 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 
 // play lets the scheduler act in the order of after, and says whom it evicts for the new instances and which of those find no room.
 func (f forecast) play(plan *api.Plan) {
+	plan.Misfits = f.misfits
 	ours, begun := map[string]bool{}, map[string]bool{}
 	for _, ids := range f.kept {
 		for _, id := range ids {

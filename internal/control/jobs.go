@@ -59,6 +59,7 @@ func (p *jobPass) reconcile(instances []*state.Instance) {
 	}
 	p.fill()
 	p.prune()
+	p.rebuild()
 	p.c.services.set(p.service.Key(), p.alarm)
 }
 
@@ -78,6 +79,8 @@ func (p *jobPass) visit(instance *state.Instance) {
 		retire(tx, instance)
 	case p.c.canHandBack(tx.View, instance, job):
 		p.handBack(instance)
+	case instance.Yields && tx.HalfFull():
+		p.c.services.queue.Add(job.Key())
 	case !instance.Ended.IsZero():
 		p.count(*instance)
 	case instance.Node == "":
@@ -101,6 +104,7 @@ func (p *jobPass) count(instance state.Instance) {
 	switch progress := &job.Progress; {
 	case instance.Status.State == api.StateSucceeded:
 		progress.Succeeded = progress.Succeeded.With(index)
+		p.keepYield(&instance)
 	case instance.Try >= job.Batch.Retries:
 		if progress.Failed = progress.Failed.With(index); len(progress.Failures) < maxFailures {
 			code := cmp.Or(instance.Status.LastExit, &api.Exit{Code: -1}).Code

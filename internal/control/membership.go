@@ -119,7 +119,7 @@ func (c *Controller) Restrict(ctx context.Context, name string, frozen bool) err
 			return err
 		}
 		word := map[bool]string{true: "frozen", false: "resumed"}[frozen]
-		node.Frozen, node.Draining = frozen, false
+		node.Frozen, node.Draining, node.Cold = frozen, false, false
 		state.Nodes.Put(tx, node)
 		c.nodeEvent(tx, name, api.SeverityInfo, "node."+word, word)
 		for _, operation := range state.OperationsRunning.Find(tx.View, state.DrainKey(name)) {
@@ -162,12 +162,19 @@ const maxLabels = 256
 
 // Drain moves a node's instances to other nodes, and keeps new ones off it.
 func (c *Controller) Drain(ctx context.Context, request Request, name string) (api.Operation, error) {
-	return c.start(ctx, request, api.OperationDrain, name, func(tx *store.Tx, operation *state.Operation) error {
+	return c.start(ctx, request, api.OperationDrain, name+state.Hash(request.Cold), func(tx *store.Tx, operation *state.Operation) error {
 		node, err := state.FindNode(tx.View, name)
 		if err == nil {
 			operation.Target, operation.Node, node.Draining = "node:"+name, name, true
-			node.Reboot.Resume = false
+			node.Reboot.Resume, node.Cold = false, request.Cold
 			state.Nodes.Put(tx, node)
+			for _, instance := range state.InstancesByNode.Find(tx.View, name) {
+				if hasFailedToMove(instance) && !tx.HalfFull() {
+					retried := *instance
+					retried.Moved.At = time.Time{}
+					state.Instances.Put(tx, retried)
+				}
+			}
 		}
 		return err
 	})

@@ -67,6 +67,9 @@ func (m *mirror) follow(v *store.View, changes store.Changes) {
 		}
 	}
 	for before, after := range state.Instances.Changed(changes) {
+		if before != nil && before.Migration.ID != "" {
+			m.Remove(boundID(before))
+		}
 		if after != nil {
 			m.put(v, after)
 			continue
@@ -89,15 +92,22 @@ func (m *mirror) put(v *store.View, instance *state.Instance) {
 		m.Remove(instance.ID)
 		return
 	}
-	m.Put(taskOf(instance, m.requestOf(v, instance)))
+	task := taskOf(instance, m.requestOf(v, instance))
+	if m.Put(task); instance.Migration.ID != "" {
+		task.ID, task.Node, task.Leaving = boundID(instance), instance.Migration.To, true
+		m.Put(task)
+	}
 }
+
+// boundID names the task that holds a VM's room on the node that it moves to.
+func boundID(instance *state.Instance) string { return instance.ID + "/bound" }
 
 func taskOf(instance *state.Instance, request *schedule.Request) schedule.Task {
 	return schedule.Task{
 		ID: instance.ID, Request: request, Name: instance.Name(), Index: instance.Index, Since: cmp.Or(instance.Placed, instance.Created),
 		Node: instance.Node, Devices: instance.Devices, Stopping: instance.Stop, Leaving: instance.Leaving, Saved: instance.Saved, Former: instance.Former,
-		// A service's instance that has finished would run again if it were evicted.
-		Renewing: instance.Renewing || !instance.Stop && instance.Status.State.Finished(), Heir: instance.Heir,
+		// A service's instance that has finished would run again if it were evicted, and a VM would lose its disks.
+		Renewing: instance.Renewing || !instance.Stop && (instance.Status.State.Finished() || instance.Precious || instance.Migration.ID != ""), Heir: instance.Heir,
 	}
 }
 
@@ -193,13 +203,13 @@ func NodeOf(node *state.Node) schedule.Node {
 	}
 }
 
-// Reserved returns what is set aside for the instances on a node, and how many thousandths of each of its devices.
+// Reserved returns what is set aside for the instances on a node or on their way to it, and how many thousandths of each of its devices.
 func Reserved(v *store.View, node string) (total api.Resources, devices map[string]int64) {
 	var milliCPU int64
 	devices = map[string]int64{}
-	for _, instance := range state.InstancesByNode.Find(v, node) {
+	for _, instance := range slices.Concat(state.InstancesByNode.Find(v, node), state.InstancesMigrating.Find(v, state.BoundKey(node))) {
 		if spec := state.Templates.Get(v, instance.Template).Spec; instance.HoldsRoom() {
-			milliCPU, total.Memory, total.Disk = milliCPU+api.MilliCPU(spec.CPU), total.Memory+spec.ReservedMemory(), total.Disk+spec.Disk
+			milliCPU, total.Memory, total.Disk = milliCPU+api.MilliCPU(spec.CPU), total.Memory+spec.ReservedMemory(), total.Disk+spec.ReservedDisk()
 			for _, grant := range instance.Devices {
 				devices[grant.Name] += grant.Milli
 			}

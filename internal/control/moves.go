@@ -13,7 +13,7 @@ import (
 // would run again, and so does one that belongs to the node.
 func mustMove(v *store.View, instance *state.Instance) bool {
 	node := state.Nodes.Get(v, instance.Node)
-	return node != nil && node.Draining && !instance.Status.State.Finished() && instance.Pinned == ""
+	return node != nil && node.Draining && (!instance.Status.State.Finished() || instance.Precious) && instance.Pinned == ""
 }
 
 func isExclusive(v *store.View, instance *state.Instance) bool {
@@ -46,7 +46,7 @@ func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.S
 
 // canHandBack reports whether an instance that its node could never start has another to try.
 func (c *Controller) canHandBack(v *store.View, instance *state.Instance, service *state.Service) bool {
-	if !instance.Heard() || !instance.Status.Refused {
+	if !instance.Heard() || !instance.Status.Refused || instance.Booted {
 		return false
 	}
 	// A rebalance wants it on this node or not at all.
@@ -77,7 +77,7 @@ func (c *Controller) assessDrain(v *store.View, operation *state.Operation) (p p
 	left := map[string]*serviceProgress{}
 	var noRoom obstacle
 	for _, instance := range state.ByName(state.InstancesByNode.Find(v, operation.Node)) {
-		if instance.Lost || !instance.HoldsRoom() || instance.Pinned != "" || !instance.Stop && instance.Status.State.Finished() {
+		if instance.Lost || !instance.HoldsRoom() || instance.Pinned != "" || !instance.Stop && instance.Status.State.Finished() && !instance.Precious {
 			continue
 		}
 		name := instance.Blueprint + "/" + instance.Workload.Workload
@@ -102,7 +102,7 @@ func (c *Controller) assessDrain(v *store.View, operation *state.Operation) (p p
 		p.failure = cmp.Or(p.failure, noRoom)
 	}
 	if p.waiting = cmp.Or(p.waiting, noRoom); p.waiting.cause == "" {
-		p.waiting = c.unreadySuccessor(v, p.steps)
+		p.waiting = cmp.Or(landing(v, p.steps), c.unreadySuccessor(v, p.steps))
 	}
 	return p
 }
@@ -120,6 +120,8 @@ func (c *Controller) assessMove(v *store.View, s *serviceProgress, instance *sta
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is being removed"))
 	case instance.Job:
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is a job that is not preemptible, and may finish first"))
+	case c.evacuates(v, instance):
+		c.assessEvacuation(v, s, instance)
 	case !instance.Leaving && service.Blocked != "":
 		s.noRoom = obstacle{cause: service.Blocked}
 	case !instance.Leaving || successor == nil:

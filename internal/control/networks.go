@@ -142,7 +142,7 @@ func networkFaults(v *store.View, spec api.Blueprint) (faults []api.FieldError) 
 	for _, name := range slices.Sorted(maps.Keys(workloads)) {
 		service := workloads[name]
 		if message := interfaceFault(service.Template, find); message != "" {
-			fail(message, service.Section(), name, "networks")
+			fail(message, pathOf(spec, name, "networks")...)
 		}
 		for _, network := range service.NetworkNames() {
 			needs[network]++

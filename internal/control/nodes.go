@@ -64,6 +64,7 @@ func (c *Controller) NodeConnected(ctx context.Context, who Credential, machine 
 		state.Nodes.Put(tx, node)
 		c.connected[node.Name] = true
 		c.ensureNetwork(tx)
+		c.abortUnlinked(tx) // it may be linked again before the loop looks
 		return nil
 	})
 }
@@ -103,8 +104,12 @@ func (c *Controller) NodeReported(ctx context.Context, name string, report link.
 			if tx.Full() {
 				return
 			}
-			if instance := state.Instances.Get(tx.View, ids[0]); instance != nil && instance.Node == name {
-				c.observeInstance(tx, instance, report.Instances[ids[0]])
+			switch instance, status := state.Instances.Get(tx.View, ids[0]), report.Instances[ids[0]]; {
+			case instance == nil:
+			case status.Transit.ID != "":
+				c.observeTransit(tx, instance, name, status.Transit)
+			case instance.Node == name:
+				c.observeInstance(tx, instance, status)
 			}
 		}
 		if node := state.Nodes.Get(tx.View, name); node != nil && !node.Removed {
@@ -168,7 +173,7 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		}
 		c.instanceEvent(tx, instance, severity, code, exit.String())
 	}
-	if status.PID != 0 && !status.Started.Equal(was.Started) {
+	if status.PID != 0 && !status.Started.Equal(was.Started) && (!instance.Moved.Landing || instance.Moved.Cold) {
 		c.instanceEvent(tx, instance, api.SeverityInfo, "instance.started", fmt.Sprintf("started as process %d", status.PID))
 	}
 	switch {
@@ -185,6 +190,7 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		observed.NetworkGeneration = nextGeneration(tx)
 	}
 	observed.Status, observed.Served = status, instance.Served || status.Ready
+	c.observeVM(tx, &observed, was)
 	if instance.Pooled && observed.Served && !instance.Served {
 		c.noteReady(tx, &observed)
 	}

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hostler/hostler/internal/schedule"
-
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -53,12 +52,13 @@ func (c *Controller) advanceOperations(tx *store.Tx, subject string) error {
 }
 
 func (c *Controller) endOperation(tx *store.Tx, operation state.Operation, end api.OperationState, cause string) {
+	c.callOffMigrations(tx, &operation, end, cause)
 	if operation.Kind == api.OperationRebalance && end != api.OperationSucceeded {
 		c.windUpRebalance(tx, &operation)
 	}
 	operation.State, operation.Error, operation.Ended = end, cause, now()
 	state.Operations.Put(tx, operation)
-	event := api.Event{Code: "operation." + string(end), Tenant: operation.Tenant, Object: operation.Target, Message: string(operation.Kind) + " " + string(end)}
+	event := api.Event{Code: "operation." + string(end), Tenant: operation.Tenant, Object: operation.Target, Message: cmp.Or(string(operation.Action), string(operation.Kind)) + " " + string(end)}
 	if end == api.OperationFailed {
 		event.Severity, event.Message = api.SeverityWarning, event.Message+": "+cause
 	}
@@ -89,6 +89,8 @@ func (c *Controller) assess(v *store.View, operation *state.Operation) (p progre
 	switch {
 	case operation.Kind == api.OperationDrain:
 		return c.assessDrain(v, operation)
+	case isOnVM(operation):
+		return assessVM(v, operation)
 	case blueprint == nil && operation.Kind == api.OperationDestroy:
 		for _, step := range operation.Steps {
 			p.steps = append(p.steps, api.Step{Workload: step.Workload, Done: true})
@@ -132,7 +134,7 @@ func (c *Controller) isStranded(v *store.View, instance *state.Instance, node *s
 	switch {
 	case node.State != api.NodeDown || node.Removed:
 		return false
-	case patienceFor(v, instance, node) > 2*downAfter:
+	case patienceFor(v, instance, node) > 2*downAfter, instance.Precious && !instance.Stop:
 		return true
 	case instance.Stop:
 		return false
@@ -245,7 +247,7 @@ func (c *Controller) assessPending(v *store.View, s *serviceProgress, instance *
 func (c *Controller) assessOutdated(v *store.View, s *serviceProgress, instance *state.Instance, service *state.Service) {
 	if waiting := waitingFor(v, service); waiting != "" {
 		s.held = cmp.Or(s.held, obstacle{cause: instance.Name() + " is " + waiting})
-	} else if why := c.replacementMisfit(v, instance, service); why != "" && instance.Served {
+	} else if why := c.replacementMisfit(v, instance, service); why != "" && (instance.Served || instance.Booted) {
 		s.noRoom = obstacle{cause: why}
 	} else if instance.Next != instance.Status.Next.Prefetch {
 		s.busy = cmp.Or(s.busy, obstacle{cause: instance.Name() + " goes on while the new image is pulled"})

@@ -117,7 +117,7 @@ func (c *Controller) place(tx *store.Tx, m *mirror, task schedule.Task) {
 
 // evict has an instance stopped, with its grace period. Its index is queued again once it has gone.
 func (c *Controller) evict(tx *store.Tx, id, reason string) {
-	if instance := state.Instances.Get(tx.View, id); instance != nil && !instance.Stop && instance.HoldsRoom() {
+	if instance := state.Instances.Get(tx.View, id); instance != nil && !instance.Stop && instance.HoldsRoom() && !instance.Precious {
 		evicted := *instance
 		evicted.Evicted = "evicted from " + instance.Node + " " + reason
 		retire(tx, &evicted)
@@ -140,6 +140,9 @@ func (c *Controller) elsewhere(v *store.View, instance *state.Instance, request 
 func (c *Controller) replacementMisfit(v *store.View, old *state.Instance, service *state.Service) string {
 	if old.Template == service.Template && !mustMove(v, old) {
 		return ""
+	}
+	if changesInPlace(v, old, service) {
+		return c.misfitInPlace(v, old, service)
 	}
 	if _, why := c.elsewhere(v, old, nextRequest(v, service, old.Pinned)); why != "" {
 		return old.Name() + " stays as it is, because its replacement has no room: " + why

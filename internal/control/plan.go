@@ -28,7 +28,11 @@ func (c *Controller) Plan(proposal Proposal) (plan api.Plan, err error) {
 	var f forecast
 	c.store.Read(func(v *store.View) {
 		if plan, err = review(v, proposal); err == nil {
-			f = newForecast(v, proposal.record())
+			next := proposal.recordOver(v)
+			if names := doomed(v, next); len(names) > 0 {
+				plan.Warnings = append(plan.Warnings, "it would delete the disks of "+listed(names)+", which needs --delete-disks")
+			}
+			f = newForecast(v, next)
 		}
 	})
 	if err == nil {
@@ -39,7 +43,7 @@ func (c *Controller) Plan(proposal Proposal) (plan api.Plan, err error) {
 
 // review is the part of a plan that Apply shares, so that the two cannot disagree.
 func review(v *store.View, proposal Proposal) (api.Plan, error) {
-	next := proposal.record()
+	next := proposal.recordOver(v)
 	old := state.Blueprints.Get(v, next.Key())
 	if old == nil && state.Policies.Get(v, next.Key()) != nil {
 		return api.Plan{}, api.Problemf(http.StatusConflict, "a `hostler run` has the name %s; choose another", next.Spec.Name)
@@ -50,10 +54,11 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	if err := state.CheckTenant(v, next.Spec.Tenant); err != nil {
 		return api.Plan{}, err
 	}
-	if faults := slices.Concat(portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec)); len(faults) > 0 {
+	unsuited, kept := diskFaults(v, next)
+	if faults := slices.Concat(unsuited, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
-	warnings := slices.Concat(proposal.Warnings, idleRules(v, next.Spec))
+	warnings := slices.Concat(proposal.Warnings, kept, idleRules(v, next.Spec))
 	return api.Plan{Blueprint: next.Spec.Name, Changes: diff(old, &next), Warnings: warnings}, nil
 }
 
@@ -65,14 +70,29 @@ func diff(old, next *state.Blueprint) []api.Change {
 		}
 		return blueprint.Version{Spec: b.Spec, Digests: digests}
 	}
-	return blueprint.Diff(version(old), version(next))
+	changes := blueprint.Diff(version(old), version(next))
+	for i, change := range changes {
+		if change.Action == api.ActionReboot && !needsReboot(old.Template(change.Workload).Template, next.Template(change.Workload).Template) {
+			changes[i].Action = api.ActionUpdate
+		}
+	}
+	return changes
+}
+
+// pathOf returns where a blueprint's file has one of a workload's keys.
+func pathOf(spec api.Blueprint, name, key string) []string {
+	if image, builds := spec.BuiltBy(name); builds {
+		return []string{"images", image, map[bool]string{true: "from", false: key}[key == "image"]}
+	}
+	workload, _ := spec.Workload(name)
+	return []string{workload.Section(), name, key}
 }
 
 func partitionFaults(v *store.View, spec api.Blueprint) (faults []api.FieldError) {
 	workloads := spec.Workloads()
 	for _, name := range slices.Sorted(maps.Keys(workloads)) {
 		if err := state.CheckPartition(v, workloads[name].Partition); err != nil {
-			faults = append(faults, api.FieldError{Path: []string{workloads[name].Section(), name, "partition"}, Message: err.Error()})
+			faults = append(faults, api.FieldError{Path: pathOf(spec, name, "partition"), Message: err.Error()})
 		}
 	}
 	return faults

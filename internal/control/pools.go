@@ -36,6 +36,7 @@ func (c *Controller) tendPool(tx *store.Tx, pool *state.Service) {
 		p.clearOut()
 	}
 	if !pool.Deleting {
+		p.tryImage()
 		p.discardSpoilt()
 		p.forget()
 		p.resize(stockOf(tx.View, &p.pool))
@@ -131,7 +132,7 @@ func (p *poolPass) resize(s *stock) {
 			}
 		}
 	})
-	target, ready := s.target(), s.countReady(fresh)
+	target, ready := p.besideTrial(s, fresh), s.countReady(fresh)
 	p.due(s.retryAt())
 	p.c.startInstances(p.tx, s, target-len(fresh))
 	// Those that are furthest from being ready go first.
@@ -159,7 +160,7 @@ func partitionFor(v *store.View, service *state.Service) string {
 func (c *Controller) noteReady(tx *store.Tx, instance *state.Instance) {
 	instance.Readied = now()
 	pool := state.Services.Get(tx.View, instance.WorkloadKey())
-	if pool == nil || pool.Stock == nil {
+	if pool == nil || pool.Stock == nil || instance.Trial {
 		return
 	}
 	if c.memoryOf(pool).startTime = instance.Readied.Sub(instance.Placed); pool.Trouble.Reason != "" && instance.Created.After(pool.Trouble.Last) {
@@ -187,7 +188,7 @@ func (c *Controller) assessPool(v *store.View, pool *state.Service, blueprint *s
 	leasedBefore, noRoom := 0, false
 	for _, instance := range state.ByName(state.InstancesByWorkload.Find(v, pool.Key())) {
 		switch {
-		case instance.Lost || instance.Leaving || onSilentNode(v, instance):
+		case instance.Lost || instance.Leaving || instance.Trial || onSilentNode(v, instance):
 		case instance.Lease != "" && current(instance, pool) && !instance.Readied.Before(blueprint.Updated), instance.IsIdle() && current(instance, pool) && instance.Ready():
 			p.step.Ready++
 		case instance.Lease != "":

@@ -59,7 +59,7 @@ func clearanceFor(v *store.View, tenant string, request api.RebalanceRequest) (a
 	instances, err := instancesFor(v, tenant, request)
 	unrest := map[string]string{}
 	for _, instance := range instances {
-		if !instance.HoldsRoom() || instance.Stop || instance.Pinned != "" || instance.Status.State.Finished() || instance.IsIdle() {
+		if !instance.HoldsRoom() || instance.Stop || instance.Pinned != "" || instance.Status.State.Finished() && !instance.Precious || instance.IsIdle() {
 			continue
 		}
 		key := instance.WorkloadKey()
@@ -128,6 +128,8 @@ func immobility(v *store.View, instance *state.Instance, unrest string) string {
 		return "has to wait, because " + unrest
 	case node.Draining:
 		return "is on a node that is being drained"
+	case instance.Precious || instance.Migration.ID != "":
+		return "is a VM with disks to keep, which `hostler vm migrate` moves"
 	case !instance.Ready():
 		return "is not ready"
 	}

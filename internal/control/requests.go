@@ -21,6 +21,8 @@ type Request struct {
 	IdempotencyKey string
 	// Timeout is how long the operation may take. Zero is the default.
 	Timeout api.Duration
+	// DeleteDisks lets it remove VMs that are not disposable, and Cold has a drain move none while it runs.
+	DeleteDisks, Cold bool
 }
 
 func newOperation(request Request, kind api.OperationKind) state.Operation {
@@ -68,7 +70,7 @@ func putBlueprint(tx *store.Tx, blueprint state.Blueprint) {
 func (c *Controller) supersede(tx *store.Tx, by *state.Operation) {
 	for _, operation := range state.OperationsRunning.Find(tx.View, by.Subject()) {
 		// A new count overrules only an earlier one of the same service.
-		if !tx.HalfFull() && (by.Kind != api.OperationScale || operation.Kind == by.Kind && operation.Target == by.Target) {
+		if !tx.HalfFull() && !isOnVM(operation) && (by.Kind != api.OperationScale || operation.Kind == by.Kind && operation.Target == by.Target) {
 			c.endOperation(tx, *operation, api.OperationSuperseded, fmt.Sprintf("a newer %s (%s) has taken over", by.Kind, by.ID))
 		}
 	}
@@ -79,8 +81,9 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 	next := proposal.record()
 	request.Tenant = next.Spec.Tenant
 	return c.start(ctx, request, api.OperationApply, state.Hash(next.Spec), func(tx *store.Tx, operation *state.Operation) error {
+		next = proposal.recordOver(tx.View)
 		plan, err := review(tx.View, proposal)
-		if err != nil {
+		if err = cmp.Or(err, guardDisks(tx.View, request, next)); err != nil {
 			return err
 		}
 		impossible, err := c.impossible(tx.View, next)
@@ -104,7 +107,7 @@ func (c *Controller) Apply(ctx context.Context, request Request, proposal Propos
 				}
 			}
 			c.event(tx, api.Event{Code: "blueprint.applied", Tenant: request.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied", next.Version)})
-		case slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed),
+		case !maps.Equal(old.Trials, next.Trials), slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed),
 			slices.ContainsFunc(state.ServicesByBlueprint.Find(tx.View, next.Key()), func(job *state.Service) bool { return len(job.Progress.Failed) > 0 || job.Trouble.Reason != "" }):
 			putBlueprint(tx, next)
 		}
@@ -150,8 +153,11 @@ func (c *Controller) Destroy(ctx context.Context, request Request, name string) 
 		}
 		operation.Changes = diff(&blueprint, &state.Blueprint{})
 		if !blueprint.Deleting {
-			c.supersede(tx, operation)
 			blueprint.Deleting = true
+			if err := guardDisks(tx.View, request, blueprint); err != nil {
+				return err
+			}
+			c.supersede(tx, operation)
 			putBlueprint(tx, blueprint)
 		}
 		return nil
@@ -165,7 +171,7 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 		if err != nil {
 			return err
 		}
-		if operation.Workload == "" || target.Instance != nil {
+		if _, builds := old.Spec.BuiltBy(operation.Workload); operation.Workload == "" || target.Instance != nil || builds {
 			return api.Problemf(http.StatusUnprocessableEntity, "%s is not a service or a job; name one, like %s/%s",
 				scale.Ref, target.Blueprint, cmp.Or(operation.Workload, slices.Min(slices.Collect(maps.Keys(old.Spec.Workloads())))))
 		}
@@ -175,7 +181,10 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 		next := old
 		next.Spec = old.Spec.WithCount(operation.Workload, scale.Count)
 		if faults := append(next.Spec.Validate(), networkFaults(tx.View, next.Spec)...); len(faults) > 0 {
-			return api.Problemf(http.StatusConflict, "%s", faults[0].Message)
+			return api.Problemf(http.StatusUnprocessableEntity, "%s", faults[0].Message)
+		}
+		if err := guardDisks(tx.View, request, next); err != nil {
+			return err
 		}
 		if _, err := c.impossible(tx.View, next); err != nil {
 			return err
@@ -199,6 +208,9 @@ func (c *Controller) Restart(ctx context.Context, request Request, ref string) (
 		if target.Instance != nil && target.Instance.Job {
 			return api.Problemf(http.StatusUnprocessableEntity, "%s belongs to a job; `hostler restart %s` runs all of that again, and an apply the indexes that have failed", target.Name(), target.Workload.Name())
 		}
+		if target.Instance != nil && target.Instance.Migration.ID != "" {
+			return api.Problemf(http.StatusConflict, "%s is on its way to %s; try again afterwards", target.Name(), target.Instance.Migration.To)
+		}
 		if target.Instance != nil {
 			restart(tx, target.Instance, target.Instance.Epoch, blueprint.Attempt)
 			operation.Instance = target.Instance.ID
@@ -214,6 +226,22 @@ func (c *Controller) Restart(ctx context.Context, request Request, ref string) (
 		putBlueprint(tx, blueprint)
 		return nil
 	})
+}
+
+// recordOver is record, for the cluster as it is.
+func (p Proposal) recordOver(v *store.View) state.Blueprint {
+	p.Images = cloned(p.Images)
+	for _, workload := range p.Spec.Workloads() {
+		// A build may have ended since the proposal was made, and would not be heard of again.
+		if built := latestBuild(v, p.Spec, workload.Image); built != nil {
+			p.Images[workload.Image] = built.Image
+		}
+	}
+	next := p.record()
+	if old := state.Blueprints.Get(v, next.Key()); old != nil && !old.Deleting {
+		holdBack(old, &next)
+	}
+	return next
 }
 
 // record returns the blueprint that the proposal would store.

@@ -5,7 +5,6 @@ import (
 	"reflect"
 
 	"github.com/hostler/hostler/api"
-
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -49,6 +48,9 @@ func (c *Controller) route(v *store.View, changes store.Changes) {
 	if instancesChanged || nodesReported {
 		if state.InstancesWithdrawing.Count(v, state.Yes) > 0 {
 			c.departures.queue.Add(everything)
+		}
+		if state.InstancesMigrating.Count(v, state.Yes) > 0 {
+			c.migrations.queue.Add(everything)
 		}
 		c.wakeDrains(v)
 	}
@@ -144,7 +146,7 @@ func (c *Controller) routeInstances(v *store.View, changes store.Changes) (chang
 		if instance.Lease != "" {
 			c.leases.queue.Add(instance.Lease)
 		}
-		if changed = true; after == nil || after.Lost || before != nil && before.HoldsRoom() && !after.HoldsRoom() {
+		if changed = true; after == nil || after.Lost || before != nil && (before.HoldsRoom() && !after.HoldsRoom() || before.Migration.ID != "" && after.Migration.ID == "" || before.Template != after.Template) {
 			roomFreed = true
 			c.wakeNetworks(instance.Networks())
 		}

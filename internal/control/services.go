@@ -57,13 +57,15 @@ func (c *Controller) reconcileService(tx *store.Tx, key string) error {
 			state.Instances.Put(tx, pending(successor(tx.View, service, index, former[index]), service, blueprint, p.waiting))
 		}
 	}
-	p.service.Blocked = ""
 	// One at a time, and only while all of the new version serve, so that a bad version costs one instance.
 	if next := p.next; next != nil && p.steady == service.Count && p.waiting == "" && next.Status.Next == (link.Prefetched{Prefetch: next.Next}) && !tx.Full() {
-		if p.service.Blocked = c.replacementMisfit(tx.View, next, service); p.service.Blocked == "" {
+		if why := c.replacementMisfit(tx.View, next, service); why == "" {
 			p.renew(next)
+		} else {
+			p.blocked = why
 		}
 	}
+	p.service.Blocked = p.blocked
 	state.Services.Put(tx, p.service)
 	return nil
 }
@@ -81,6 +83,8 @@ type pass struct {
 	// steady counts the indexes that let a rollout go on, and next is the instance whose turn it is.
 	steady int
 	next   *state.Instance
+	// blocked is what becomes the service's Blocked.
+	blocked string
 }
 
 // visit is called in the order of names, and so for the holder of an index before those that are leaving it.
@@ -98,6 +102,11 @@ func (p *pass) visit(instance *state.Instance) {
 		}
 		return
 	}
+	if precious := isPrecious(tx.View, instance); precious != instance.Precious && !instance.Stop {
+		instance = new(*instance)
+		instance.Precious = precious
+		state.Instances.Put(tx, *instance)
+	}
 	p.holders[instance.Index] = instance
 	moving := mustMove(tx.View, instance)
 	outdated := moving || !current(instance, service)
@@ -107,6 +116,9 @@ func (p *pass) visit(instance *state.Instance) {
 		retire(tx, instance)
 	case instance.Node == "" && instance.Template == service.Template:
 		state.Instances.Put(tx, pending(*instance, service, p.blueprint, p.waiting))
+	case instance.Migration.ID != "":
+	case moving && p.c.evacuates(tx.View, instance):
+		p.evacuate(instance)
 	case moving && !isExclusive(tx.View, instance):
 		leaving := *instance
 		leaving.Leaving = true
@@ -136,8 +148,12 @@ func (p *pass) handBack(instance *state.Instance) {
 	retire(p.tx, instance)
 }
 
-// renew replaces an instance if its template has changed or it must move, and else restarts it in place.
+// renew replaces an instance if its template has changed or it must move, and else restarts it in place. A VM that keeps its disks is never replaced.
 func (p *pass) renew(instance *state.Instance) {
+	if instance.Template != p.service.Template && changesInPlace(p.tx.View, instance, &p.service) {
+		p.changeInPlace(instance)
+		return
+	}
 	if instance.Template != p.service.Template || mustMove(p.tx.View, instance) {
 		renewing := *instance
 		renewing.Renewing = true
@@ -178,6 +194,9 @@ func successor(v *store.View, service *state.Service, index int, last *state.Ins
 	instance := state.Instance{Created: now(), Job: service.Batch != nil, Run: service.Progress.Run, Assignment: link.Assignment{
 		Workload: service.Workload, ID: newInstanceID(v), Index: index, Template: service.Template, Generation: 1,
 	}}
+	if blueprint := state.Blueprints.Get(v, service.BlueprintKey()); blueprint != nil {
+		_, instance.Yields = blueprint.Spec.BuiltBy(service.Workload.Workload)
+	}
 	if instance.Pinned, _ = service.Wants(index); last == nil {
 		return instance
 	}
@@ -212,6 +231,9 @@ func pending(instance state.Instance, service *state.Service, blueprint *state.B
 
 // waitingFor says which of a workload's after services are not ready, and which of its jobs have not succeeded, or "" if none.
 func waitingFor(v *store.View, service *state.Service) string {
+	if template := state.Templates.Get(v, service.Template); template.Spec.Image != "" && template.Image.Digest == "" {
+		return "waiting for the image " + template.Spec.Image + " to be built"
+	}
 	var services, jobs, parts []string
 	for _, name := range service.After {
 		switch earlier := state.Services.Get(v, service.Sibling(name).WorkloadKey()); {

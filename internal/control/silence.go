@@ -127,6 +127,9 @@ func patienceFor(v *store.View, instance *state.Instance, node *state.Node) time
 // abandon frees an instance's index. Its record stays, so that its address is not used again while it may be running.
 func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.Node, hasRoomElsewhere func() bool) {
 	if node.Removed || instance.Attached {
+		if instance.Precious && !instance.Stop {
+			c.instanceEvent(tx, &instance, api.SeverityWarning, "vm.deleted", "is given up with its disks, because "+node.Name+" was removed")
+		}
 		forget(tx, &instance)
 		return
 	}
@@ -135,7 +138,7 @@ func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.
 	}
 	if !instance.Stop {
 		// Giving up costs the instance its files, so it waits until that gains something.
-		if instance.Leaving || !instance.HoldsRoom() || instance.Heard() && instance.Status.State.Finished() || !instance.Job && !instance.Pooled && !hasRoomElsewhere() {
+		if instance.Precious || instance.Leaving || !instance.HoldsRoom() || instance.Heard() && instance.Status.State.Finished() || !instance.Job && !instance.Pooled && !hasRoomElsewhere() {
 			return
 		}
 		fate := map[bool]string{false: "is placed elsewhere", true: "is given up"}[instance.Pooled]

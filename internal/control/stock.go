@@ -29,7 +29,7 @@ func stockOf(v *store.View, pool *state.Service) *stock {
 	for _, instance := range state.InstancesUnleased.Find(v, pool.Key()) {
 		node := state.Nodes.Get(v, instance.Node)
 		switch {
-		case instance.Stop:
+		case instance.Stop || instance.Trial:
 		case !current(instance, pool) || instance.Failing() || !instance.Ended.IsZero() || node != nil && (node.Draining || node.Frozen || node.Removed):
 			s.spoilt = append(s.spoilt, instance)
 		case !onSilentNode(v, instance):
@@ -74,7 +74,7 @@ func (s *stock) isEmptying() bool {
 
 // hindrance says why the pool cannot start any instance, or "".
 func (s *stock) hindrance() string {
-	if template := state.Templates.Get(s.v, s.pool.Template); template.Spec.Image != "" && template.Image.Digest == "" {
+	if template := state.Templates.Get(s.v, s.pool.Template); s.pool.Awaited != "" && template.Image.Digest == "" {
 		return "waiting for the image " + s.pool.Awaited + ", which its registry or `hostler image import` can give"
 	}
 	return waitingFor(s.v, s.pool)
@@ -109,7 +109,9 @@ func (c *Controller) startInstances(tx *store.Tx, s *stock, count int) (started 
 	blueprint := state.Blueprints.Get(tx.View, s.pool.BlueprintKey())
 	for ; len(started) < count && s.starting < most && s.room() > 0 && !tx.Full(); s.starting++ {
 		instance := successor(tx.View, s.pool, c.nextIndex(tx.View, s.pool), nil)
-		instance.Pooled = true
+		if instance.Pooled = true; state.Templates.Get(tx.View, s.pool.Template).Spec.Kind == api.KindVM {
+			instance.Mould = mouldOf(s.pool)
+		}
 		state.Instances.Put(tx, pending(instance, s.pool, blueprint, ""))
 		started = append(started, state.Instances.Get(tx.View, instance.ID))
 	}

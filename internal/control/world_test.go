@@ -167,15 +167,20 @@ func (w *world) audit(v *store.View) {
 	}
 }
 
-// act lets each node carry out what it has been told. The command "false" fails. It reports whether there was anything to do.
+// act lets each node carry out what it has been told. The command "false" and the digest "bad" fail. It reports whether there was anything to do.
 func (w *world) act() (acted bool) {
 	synctest.Wait()
 	for _, node := range w.nodes {
 		report := link.Report{Instances: map[string]link.Status{}}
 		w.store.Read(func(v *store.View) {
 			for _, instance := range state.InstancesByNode.Find(v, node) {
-				fails := slices.Contains(state.Templates.Get(v, instance.Template).Spec.Command, "false") || node == w.broken
-				if (instance.Stop || !instance.Heard()) && !instance.Withdrawing {
+				template := state.Templates.Get(v, instance.Template)
+				fails := slices.Contains(template.Spec.Command, "false") || node == w.broken || template.Image.Digest == "bad"
+				if template.Spec.Kind == api.KindVM {
+					if status, changed := statusOfVM(instance, fails); changed {
+						report.Instances[instance.ID] = status
+					}
+				} else if (instance.Stop || !instance.Heard()) && !instance.Withdrawing {
 					report.Instances[instance.ID] = link.Status{Generation: instance.Generation, State: api.StateRunning, Ready: !fails, Failing: fails, Reason: "it fails", Gone: instance.Stop}
 				}
 			}

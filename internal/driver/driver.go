@@ -7,6 +7,8 @@
 package driver
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -18,19 +20,20 @@ import (
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/network"
 )
 
 // A Driver runs one kind of instance. It keeps no state but in the instance's directory.
 type Driver interface {
 	// Start prepares an instance whose processes are all gone, and returns the
 	// command that starts it. It is called again for each restart.
-	Start(instance Instance, spec Spec, mode Mode) (Command, error)
+	Start(ctx context.Context, instance Instance, spec Spec, mode Mode) (Command, error)
 	// Exec returns a command that runs beside the main process, whose ID is given.
 	Exec(instance Instance, pid int, request api.SessionStart, mode Mode) (Command, error)
 	// Give adds files to a running instance, for all the commands that follow. They belong to its user.
-	Give(instance Instance, pid int, files map[string]api.File) error
-	// Root returns the directory that is the instance's root, and the user that it runs as. The pid may be 0.
-	Root(instance Instance, pid int) (string, User, error)
+	Give(ctx context.Context, instance Instance, pid int, files map[string]api.File) error
+	// Files returns the instance's files. The pid may be 0.
+	Files(instance Instance, pid int) (Files, error)
 	// Ended tidies up after a run whose processes are all gone, and keeps its files. Start and Release do so too.
 	Ended(instance Instance) error
 	// Release undoes what Start did outside the instance's directory, and its mounts inside it.
@@ -63,7 +66,32 @@ type Spec struct {
 	Granted device.Edits
 	// Hosts and ResolvConf are the content of those files in /etc.
 	Hosts, ResolvConf string
+	// Digest is that of Image, and OpenInput says that the program's input never ends.
+	Digest    string
+	OpenInput bool
+
+	// The rest is for a Machine. Domain is the one in which its blueprint's names are found.
+	Domain string
+	// Mould is the directory of the one that it is to be a clone of, and Casting says that it is to become one.
+	Ports   []network.Port
+	Mould   string
+	Casting bool
 }
+
+// Args applies the template to its image's command, as Docker does.
+func (s Spec) Args() []string {
+	entrypoint, command := s.Image.Config.Entrypoint, s.Image.Config.Cmd
+	if s.Entrypoint != nil {
+		entrypoint, command = s.Entrypoint, nil
+	}
+	if len(s.Command) > 0 {
+		command = s.Command
+	}
+	return slices.Concat(entrypoint, command)
+}
+
+// ErrNoCommand is the fault of a Spec without Args.
+var ErrNoCommand = errors.New(`the image has no command of its own; give one with "command"`)
 
 // Mode says how a command relates to the process that it starts.
 type Mode int
@@ -92,6 +120,8 @@ type Command struct {
 	Dir string
 	// Failure returns why the command could not start the process, or "".
 	Failure func() string
+	// StandsIn says that the command passes all on to a process that is out of reach, and so is the one to signal and wait for.
+	StandsIn bool
 	// Line, unless it is empty, is a shell command that has the same effect when a standby runs it.
 	Line string
 }
@@ -106,8 +136,13 @@ func NewCommand(instance Instance, mode Mode) (Command, error) {
 	return Command{Dir: dir}, err
 }
 
-// PIDFile returns where the command writes the ID of the process.
-func (c Command) PIDFile() string { return filepath.Join(c.Dir, "pid") }
+// PIDFile returns where the command writes the ID of the process, or "" if it stands in for that.
+func (c Command) PIDFile() string {
+	if c.StandsIn {
+		return ""
+	}
+	return filepath.Join(c.Dir, "pid")
+}
 
 // Remove deletes the command's files.
 func (c Command) Remove() { _ = os.RemoveAll(c.Dir) }

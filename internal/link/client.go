@@ -57,11 +57,16 @@ func (c *Client) Post(ctx context.Context, path string, content io.Reader) (io.R
 		return response.Body, nil
 	}
 	defer response.Body.Close()
+	return nil, c.problemIn(response)
+}
+
+// problemIn returns what a refusal says, of which no more is read than a problem needs.
+func (c *Client) problemIn(response *http.Response) error {
 	problem := &api.Problem{}
-	if json.NewDecoder(response.Body).Decode(problem) != nil || problem.Status == 0 {
-		return nil, c.NoAnswer(errors.New(response.Status))
+	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(problem) != nil || problem.Status == 0 {
+		return c.NoAnswer(errors.New(response.Status))
 	}
-	return nil, problem
+	return problem
 }
 
 // NoAnswer returns the problem for a request that failed on its way.

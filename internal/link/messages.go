@@ -108,6 +108,15 @@ type Assignment struct {
 	Attached bool `json:"attached,omitempty"`
 	// Pooled marks a pool's instance, which starts once, and is in no balancer.
 	Pooled bool `json:"pooled,omitempty"`
+	// Power is what a VM is kept as. Force says that the end of its last generation is not to be waited for.
+	Power Power `json:"power,omitempty"`
+	Force bool  `json:"force,omitempty"`
+	// Migration is set while a VM moves. The assignment then goes to both nodes.
+	Migration Migration `json:"migration,omitzero"`
+	// Mould tells apart the memory images that a pool's VMs may be cloned from.
+	Mould string `json:"mould,omitempty"`
+	// Yields says that a VM's disks are to become an image if it succeeds.
+	Yields bool `json:"yields,omitempty"`
 	// Next is the image of the instance's successor, to fetch while this one still serves.
 	Next Prefetch `json:"next,omitzero"`
 }
@@ -188,7 +197,14 @@ type Status struct {
 	LastExit *api.Exit  `json:"last_exit,omitempty"`
 	Next     Prefetched `json:"next,omitzero"`
 	// Refused says that the node has never been able to start it, so another may do better.
-	Refused bool `json:"refused,omitempty"`
+	Refused bool       `json:"refused,omitempty"`
+	Console []api.Sign `json:"console,omitempty"`
+	// Stalled says that a VM stands still, because its node's disk is full.
+	Stalled bool `json:"stalled,omitempty"`
+	// Transit is how the node's part of a migration has ended.
+	Transit Transit `json:"transit,omitzero"`
+	// Yield is the image that it has left.
+	Yield ResolvedImage `json:"yield,omitzero"`
 	// Gone says that nothing of a stopped instance is left on the node.
 	Gone bool `json:"gone,omitempty"`
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 
 	"github.com/hostler/hostler/api"
@@ -30,4 +31,26 @@ func Handler(ctx context.Context, handle func(http.ResponseWriter, *http.Request
 			WriteProblem(w, err)
 		}
 	}
+}
+
+// Streaming runs a handler that reads or writes a body of any size. A failure after the first byte breaks
+// the answer, which must not be taken for a whole one.
+func Streaming(w http.ResponseWriter, r *http.Request, handle func(http.ResponseWriter) error) error {
+	answer := &begunWriter{ResponseWriter: w}
+	err := handle(answer)
+	if err != nil && answer.begun {
+		panic(http.ErrAbortHandler)
+	}
+	_, _ = io.Copy(io.Discard, r.Body) // a client that is still sending would see a broken pipe instead of the answer
+	return err
+}
+
+type begunWriter struct {
+	http.ResponseWriter
+	begun bool
+}
+
+func (w *begunWriter) Write(p []byte) (int, error) {
+	w.begun = true
+	return w.ResponseWriter.Write(p)
 }

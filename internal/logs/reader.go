@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -173,4 +174,18 @@ func watch(dir string) (grown wake.Bell, stop func()) {
 		}
 	}()
 	return grown, func() { _ = events.Close() }
+}
+
+// Last returns the newest files of the log in dir, by name, as far as they fit in a size.
+func Last(dir string, size int) map[string][]byte {
+	files := map[string][]byte{}
+	for _, number := range slices.Backward(segments(dir)) {
+		path := segmentPath(dir, number)
+		if info, err := os.Stat(path); err != nil || info.Size() > int64(size) {
+			break
+		}
+		files[filepath.Base(path)], _ = os.ReadFile(path)
+		size -= len(files[filepath.Base(path)])
+	}
+	return files
 }

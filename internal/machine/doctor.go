@@ -9,13 +9,14 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/hostler/hostler/api"
-
 	"golang.org/x/sys/unix"
 
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/agent"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/driver/container"
+	"github.com/hostler/hostler/internal/driver/vm"
 	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/network"
 )
@@ -23,7 +24,7 @@ import (
 // Doctor checks that this machine can be a node. It tries things in scratch places, and leaves nothing behind.
 func Doctor(config Config) []api.Check {
 	dir := nearestExisting(config.DataDir)
-	checks := []api.Check{checkKernel(), checkRuntime(config.Runtime), checkCgroups(), checkSpace(dir), checkDevices(config.CDIDirs)}
+	checks := []api.Check{checkKernel(), checkRuntime(config.Runtime), checkCgroups(), checkSpace(dir), checkDevices(config.CDIDirs), checkVMs(config)}
 	if os.Geteuid() != 0 {
 		return append(checks, finding("root", api.CheckWarning, "overlayfs and the network were not tried, because that needs root, as `hostler up` does"))
 	}
@@ -112,4 +113,22 @@ func checkDevices(dirs []string) api.Check {
 		return finding("devices", api.CheckWarning, detail+"; repair or remove "+strings.Join(faults, "; and "))
 	}
 	return finding("devices", api.CheckPassed, detail)
+}
+
+// checkVMs only warns, because a node that cannot run them is given none.
+func checkVMs(config Config) api.Check {
+	d := &vm.Driver{Cache: agent.GuestsDir(config.DataDir), Kernel: config.GuestKernel, Emulate: config.Emulate}
+	kernel := "; a kernel for containers' images is fetched by apt when the first one starts"
+	if path := d.FindKernel(); path != "" {
+		kernel = "; containers' images run under " + path
+	} else if config.GuestKernel != "" {
+		return finding("vms", api.CheckWarning, config.GuestKernel+" has no usable kernel in boot/ and lib/modules/")
+	}
+	switch support := d.Support(); {
+	case support.Lack != "":
+		return finding("vms", api.CheckWarning, "none can run here: "+support.Lack)
+	case !support.KVM:
+		return finding("vms", api.CheckWarning, "they are emulated, which is slow, because "+support.Slow+kernel)
+	}
+	return finding("vms", api.CheckPassed, "KVM works"+kernel)
 }

@@ -9,11 +9,19 @@ import (
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/driver/container"
 	"github.com/hostler/hostler/internal/driver/process"
+	"github.com/hostler/hostler/internal/driver/vm"
+	"github.com/hostler/hostler/internal/guest"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
 // RunInternal plays the part that the arguments name, if they are one of those with which the binary starts itself.
 func RunInternal(args []string) (status int, ran bool) {
+	if len(args) == 1 && args[0] == guest.InitSubcommand && os.Getpid() == 1 {
+		guest.Init()
+	}
+	if len(args) == 1 && args[0] == guest.AgentSubcommand {
+		return guest.Agent(), true
+	}
 	if len(args) < 2 {
 		return 0, false
 	}
@@ -23,6 +31,10 @@ func RunInternal(args []string) (status int, ran bool) {
 		return 1, true
 	case container.Subcommand:
 		return container.Await(args[1], args[2:]), true
+	case vm.LaunchSubcommand:
+		return vm.Launch(args[1]), true
+	case vm.StandInSubcommand:
+		return vm.StandIn(args[1]), true
 	case process.Subcommand:
 		return process.Enter(args[1]), true
 	}

@@ -25,6 +25,9 @@ type Config struct {
 	Partition string
 	// CDIDirs holds the directories of the specs that describe its devices.
 	CDIDirs []string
+	// GuestKernel is a root to take the kernel of VMs from, and Emulate keeps them from using KVM.
+	GuestKernel string
+	Emulate     bool
 	// Range is the network's address range. If it is zero, one is chosen.
 	Range netip.Prefix
 	// Advertise is the address at which other nodes reach this one. If it is zero, one is found.

@@ -9,13 +9,12 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/hostler/hostler/internal/policy"
-
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/policy"
 )
 
 // A flow is a tracked connection. Rules judge only its first packet, so one

@@ -8,13 +8,12 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/hostler/hostler/internal/link"
-	"github.com/hostler/hostler/internal/policy"
-
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/policy"
 )
 
 // A clause is a piece of an nftables rule. This file is the vocabulary in which rules are written.

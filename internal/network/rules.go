@@ -8,12 +8,11 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/hostler/hostler/internal/link"
-
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/policy"
 )
 

@@ -149,8 +149,14 @@ type hasLabel struct {
 func (f hasLabel) admits(n *node, _ *query) bool { return slices.Contains(f.values, n.label(f.key)) }
 
 func (f hasLabel) explain(refused []*node, _ *query) refusal {
-	if f.key == api.LabelNode {
+	// A label would only hide that a node lacks one of these traits.
+	switch wanted := slices.Equal(f.values, []string{"true"}); {
+	case f.key == api.LabelNode:
 		return refusal{"on", agree(refused, "is", "are") + " not " + strings.Join(f.values, " or "), `another node in "on"`}
+	case f.key == api.TraitVM && wanted:
+		return refusal{"kind", "cannot run VMs", "what `hostler doctor` on " + refused[0].Name + " asks for"}
+	case f.key == api.TraitKVM && wanted:
+		return refusal{"accelerated", agree(refused, "has", "have") + " no working KVM", "KVM on " + refused[0].Name + `, or doing without "accelerated"`}
 	}
 	return refusal{
 		"on", fmt.Sprintf("%s the label %s=%s", agree(refused, "lacks", "lack"), f.key, strings.Join(f.values, "|")),

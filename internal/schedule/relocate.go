@@ -36,6 +36,28 @@ func (c *Cluster) Admit(id, node string, now time.Time) (devices []api.Grant, mi
 	return devices, misfit
 }
 
+// Refit says why a task that has a seat could not at once give it up for one with another request, on its node or another, with nobody evicted.
+func (c *Cluster) Refit(id string, request *Request, node string, now time.Time) (misfit string) {
+	t, n := c.tasks[id], c.nodes[node]
+	if t == nil || n == nil || n.Partition != request.Partition {
+		return node + " is not in the partition " + request.Partition
+	}
+	var filters []filter
+	if n != t.node {
+		filters = availability
+	}
+	c.Try(now, func(trial *Trial) {
+		c.move(t, seat{})
+		q := query{class: trial.add(request).class, now: now}
+		if f := refusing(slices.Concat(filters, q.suits, q.needs), n, &q); f != nil {
+			misfit = objection(f, n, &q)
+		} else if request.Needs != t.Request.Needs {
+			misfit = c.overLimit(q.class)
+		}
+	})
+	return misfit
+}
+
 func refusing(filters []filter, n *node, q *query) filter {
 	if at := slices.IndexFunc(filters, func(f filter) bool { return !f.admits(n, q) }); at >= 0 {
 		return filters[at]

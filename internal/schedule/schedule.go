@@ -73,7 +73,7 @@ type DeviceNeed struct {
 
 // NeedsOf returns what one instance reserves.
 func NeedsOf(template api.Template) Resources {
-	return Resources{api.MilliCPU(template.CPU), int64(template.ReservedMemory()), int64(template.Disk), api.MilliCPU(template.GPU)}
+	return Resources{api.MilliCPU(template.CPU), int64(template.ReservedMemory()), int64(template.ReservedDisk()), api.MilliCPU(template.GPU)}
 }
 
 // NewRequest returns what a template and a placement ask for. Key gives a neighbour's Request.Workload.
@@ -86,7 +86,7 @@ func NewRequest(workload, tenant string, template api.Template, placement api.Pl
 		return neighbours
 	}
 	r := &Request{
-		Workload: workload, Tenant: tenant, Partition: cmp.Or(template.Partition, api.DefaultPartition), On: template.On, Duration: template.Timeout.Std(),
+		Workload: workload, Tenant: tenant, Partition: cmp.Or(template.Partition, api.DefaultPartition), On: template.Selector(), Duration: template.Timeout.Std(),
 		Needs:    NeedsOf(template),
 		Priority: placement.PriorityOrDefault(), Spread: placement.Spread, Near: keyed(placement.Near), Apart: keyed(placement.Apart),
 	}

@@ -31,14 +31,18 @@ func (t *Trial) Stop(id string) {
 	}
 }
 
-// Place seats one more task, with the evictions that it has a right to. It returns its node, or else why it has none.
-func (t *Trial) Place(request *Request) (node, misfit string) {
-	c := t.c
+func (t *Trial) add(request *Request) *task {
 	alone := *request // a class of its own keeps what it learns from the real one
 	alone.Gang = 0
-	added := &task{Task: Task{Request: &alone, Heir: true}, class: c.acquire(&alone)}
+	added := &task{Task: Task{Request: &alone, Heir: true}, class: t.c.acquire(&alone)}
 	t.added = append(t.added, added)
-	c.account(added, 1)
+	t.c.account(added, 1)
+	return added
+}
+
+// Place seats one more task, with the evictions that it has a right to. It returns its node, or else why it has none.
+func (t *Trial) Place(request *Request) (node, misfit string) {
+	c, added := t.c, t.add(request)
 	k := c.claimOf(added.class)
 	if k.mayEvict = !request.Warm; c.seat(added, &k) {
 		return added.node.Name, ""

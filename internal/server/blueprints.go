@@ -23,6 +23,18 @@ type Changing struct {
 	Timeout        string `query:"timeout" default:"10m" doc:"How long the operation may take."`
 }
 
+// Deleting is the parameters of a request that may remove VMs.
+type Deleting struct {
+	Changing
+	DeleteDisks bool `query:"delete_disks" doc:"Let it delete VMs that are not disposable, with their disks."`
+}
+
+func (d Deleting) request() control.Request {
+	request := d.Changing.request()
+	request.DeleteDisks = d.DeleteDisks
+	return request
+}
+
 func (c Changing) check(l *Leader) error {
 	if _, err := api.ParseDuration(c.Timeout); err != nil {
 		return api.Problemf(http.StatusUnprocessableEntity, "timeout: %v", err)
@@ -45,12 +57,16 @@ type (
 		Body api.Blueprint
 	}
 	applyRequest struct {
-		Changing
+		Deleting
 		Name string `path:"name"`
 		Body api.Blueprint
 	}
+	scaleRequest struct {
+		Deleting
+		Body api.ScaleRequest
+	}
 	destroyRequest struct {
-		Changing
+		Deleting
 		Name string `path:"name"`
 	}
 	changeRequest[T any] struct {
@@ -69,7 +85,7 @@ func (l *Leader) addBlueprintRoutes() {
 			return l.Control.Destroy(ctx, in.request(), in.Name)
 		})
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/scale", "scale", "Set a service's count")),
-		func(ctx context.Context, in *changeRequest[api.ScaleRequest]) (api.Operation, error) {
+		func(ctx context.Context, in *scaleRequest) (api.Operation, error) {
 			return l.Control.Scale(ctx, in.request(), in.Body)
 		})
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/restart", "restart", "Restart instances in place")),

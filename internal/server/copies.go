@@ -29,7 +29,8 @@ const (
 // mayRead reports whether a node runs an image, is about to, or has been asked to keep it.
 func (l *Leader) mayRead(node string, image link.Image) (may bool) {
 	l.Store.Read(func(v *store.View) {
-		may = slices.ContainsFunc(state.InstancesByNode.Find(v, node), func(instance *state.Instance) bool {
+		assigned := slices.Concat(state.InstancesByNode.Find(v, node), state.InstancesMigrating.Find(v, state.BoundKey(node)))
+		may = slices.ContainsFunc(assigned, func(instance *state.Instance) bool {
 			return instance.Next.Same(image) || state.Templates.Get(v, instance.Template).Image.Same(image)
 		})
 	})
@@ -155,6 +156,11 @@ func (l *Leader) keepCopies() {
 	defer l.Store.Watch(func(_ *store.View, changes store.Changes) {
 		for before, after := range state.Nodes.Changed(changes) {
 			if before == nil || after == nil || before.Condition() != after.Condition() || len(before.Originals) > len(after.Originals) {
+				changed.Ring()
+			}
+		}
+		for before, after := range state.Images.Changed(changes) {
+			if before == nil && after != nil && after.Version != 0 { // no request waits for the copy of a build
 				changed.Ring()
 			}
 		}

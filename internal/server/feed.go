@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/api"
-
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -90,7 +89,7 @@ func (f *feed) observe(v *store.View, changes store.Changes) {
 	}
 	// A node is sent only the templates that it runs, for they hold files and variables.
 	for _, after := range state.Instances.Changed(changes) {
-		if after == nil || after.Node != f.node || f.templates[after.Template] {
+		if after == nil || f.assignment(after) == nil || f.templates[after.Template] {
 			continue
 		}
 		if template := state.Templates.Get(v, after.Template); template != nil {
@@ -104,12 +103,12 @@ func (f *feed) observe(v *store.View, changes store.Changes) {
 }
 
 func (f *feed) assignment(instance *state.Instance) *link.Assignment {
-	if instance.Node != f.node {
+	if instance.Node != f.node && instance.Migration.To != f.node {
 		return nil
 	}
 	assignment := instance.Assignment
 	if instance.Withdrawing {
-		assignment.Stop, assignment.Generation = false, instance.Status.Generation
+		assignment.Stop, assignment.Power, assignment.Generation = false, "", instance.Status.Generation
 	}
 	return &assignment
 }
@@ -120,7 +119,7 @@ func endpointOf(instance *state.Instance) *link.Endpoint {
 	}
 	endpoint := &link.Endpoint{
 		Workload: instance.Workload, Index: instance.Index, Node: instance.Node, Interfaces: instance.Interfaces,
-		Ready: instance.IsBalanced(), Leaving: instance.Leaving, Pooled: instance.Pooled,
+		Ready: instance.IsBalanced(), Leaving: instance.Leaving, Pooled: instance.Pooled, Bound: instance.Migration.To,
 	}
 	if instance.Mated {
 		endpoint.Lease = instance.Lease

@@ -7,13 +7,13 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/hostler/hostler/internal/schedule"
-
-	"github.com/hostler/hostler/internal/link"
-
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -84,16 +84,9 @@ func (l *Leader) addReasons(instances []api.Instance) error {
 	})
 }
 
-func findInstance(v *store.View, id string) (*state.Instance, error) {
-	if instance := state.Instances.Get(v, id); instance != nil {
-		return instance, nil
-	}
-	return nil, api.Problemf(http.StatusNotFound, "there is no instance with the ID %.80q; `hostler ps` lists those that exist", id)
-}
-
 func (l *Leader) getInstance(_ context.Context, in *ByID) (api.Instance, error) {
 	shown, err := read(l, func(v *store.View) ([]api.Instance, error) {
-		instance, err := findInstance(v, in.ID)
+		instance, err := state.FindInstance(v, in.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -115,6 +108,10 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 		Kind: template.Spec.Kind, Image: template.Spec.Image, Digest: template.Image.Digest, Node: i.Node,
 		State: status.State, Ready: i.Ready(), PID: status.PID, Restarts: status.Restarts, Reason: status.Reason,
 		LastExit: status.LastExit, Created: i.Created, Started: status.Started, Devices: i.Devices, Try: i.Try, Lease: i.Lease,
+		Console: status.Console, MovingTo: i.Migration.To,
+	}
+	if node := state.Nodes.Get(v, i.Node); node != nil && shown.Kind == api.KindVM {
+		shown.Emulated = node.Machine.Traits[api.TraitKVM] != "true"
 	}
 	shown.Address = link.FirstAddress(i.Interfaces)
 	for _, face := range i.Interfaces {
@@ -130,13 +127,21 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 	case i.Lost:
 		shown.State, shown.Reason = api.StateLost, "it was given up when its node went silent, and is removed when that is back"
 	case node.State == api.NodeDown:
-		shown.State, shown.Ready, shown.Reason = api.StateLost, false, "its node has gone silent"
+		if shown.State, shown.Ready, shown.Reason = api.StateLost, false, "its node has gone silent"; i.Precious {
+			shown.Reason += "; it waits for that, which has its disks, unless `hostler vm rm` gives them up"
+		}
 	case i.Stop && (status.State != api.StateStopping || i.Evicted != ""):
 		shown.State, shown.Reason = api.StateStopping, i.Evicted
+	case !i.Stop && !i.Heard() && (i.Power == link.PowerStopped || status.State == api.StateStopping && i.Booted):
+		shown.State, shown.Reason = api.StateStopping, ""
 	case !i.Stop && !i.Heard():
 		shown.State, shown.Reason = api.StateStarting, ""
 	case node.State == api.NodeSuspect:
 		shown.Reason = "its node is silent"
+	case status.Stalled:
+		shown.Reason = state.StalledReason
+	case i.Migration.ID != "":
+		shown.Reason = "it is on its way to " + i.Migration.To
 	case i.Leaving && !i.Stop:
 		shown.Reason = "it serves until its replacement is ready"
 	}
@@ -163,6 +168,9 @@ func (l *Leader) startRun(ctx context.Context, in *runRequest) (api.Instance, er
 		if err != nil {
 			return api.Instance{}, err
 		}
+	}
+	if _, fault := control.ImageFault(run.Template, image.Image); fault != "" {
+		return api.Instance{}, api.Problemf(http.StatusUnprocessableEntity, "%s", strings.Replace(fault, `"kind: vm"`, "--kind vm", 1))
 	}
 	id, err := l.Control.StartRun(ctx, in.Tenant, run, image.Image)
 	if err != nil {

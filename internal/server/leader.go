@@ -84,6 +84,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addNetworkRoutes()
 	l.addBlueprintRoutes()
 	l.addInstanceRoutes()
+	l.addVMRoutes()
 	l.addPoolRoutes()
 	l.addLeaseRoutes()
 	l.addSessionRoutes()

@@ -26,6 +26,7 @@ type ByName struct {
 type drainRequest struct {
 	Changing
 	ByName
+	Cold bool `query:"cold" doc:"Move no VM while it runs: replace those that are disposable, and shut the others down for the way."`
 }
 
 type changeNodeRequest struct {
@@ -35,7 +36,7 @@ type changeNodeRequest struct {
 
 type removeNodeRequest struct {
 	ByName
-	Force      bool `query:"force" doc:"Even if it has the last copy of an imported image."`
+	Force      bool `query:"force" doc:"Even if it has the last copy of an imported image, or the disks of a VM."`
 	PoweredOff bool `query:"powered_off" doc:"The machine is known to be off, so its exclusive instances start elsewhere at once."`
 }
 
@@ -58,7 +59,9 @@ func (l *Leader) addNodeRoutes() {
 		func(ctx context.Context, in *ByName) error { return l.Control.Restrict(ctx, in.Name, false) })
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/nodes/{name}/drain", "drain-node", "Move a node's instances to other nodes")),
 		func(ctx context.Context, in *drainRequest) (api.Operation, error) {
-			return l.Control.Drain(ctx, in.request(), in.Name)
+			request := in.request()
+			request.Cold = in.Cold
+			return l.Control.Drain(ctx, request, in.Name)
 		})
 	perform(l, route("DELETE /v1/nodes/{name}", "remove-node", "Lock a node out at once, and place its instances elsewhere"), l.removeNode)
 }
@@ -137,6 +140,16 @@ func (l *Leader) removeNode(ctx context.Context, in *removeNodeRequest) error {
 	}
 	if node.Machine.Server != "" && len(l.servers()) == 1 {
 		return api.Problemf(http.StatusConflict, "%s is the only server; join another first, or run `hostler down` there", in.Name)
+	}
+	if vm, _ := read(l, func(v *store.View) (name string, _ error) {
+		for _, instance := range state.InstancesByNode.Find(v, in.Name) {
+			if instance.Precious && !instance.Stop {
+				name = instance.Name()
+			}
+		}
+		return name, nil
+	}); vm != "" && !in.Force {
+		return api.Problemf(http.StatusConflict, "%s has the disks of %s; drain it, or give them up with --force", in.Name, vm)
 	}
 	var answering []string
 	for _, linked := range l.linked() {

@@ -114,9 +114,14 @@ func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint, dry bool
 	group.SetLimit(8)
 	for i, name := range names {
 		group.Go(func() error {
-			if api.IsImageURL(name) {
+			switch {
+			case spec.Builds(name):
+				if known := l.knownImage(spec.Tenant, name); known != nil && known.Tenant == spec.Tenant && known.Repository == "" {
+					results[i].ResolvedImage = known.ResolvedImage
+				}
+			case api.IsImageURL(name):
 				results[i], failures[i] = l.resolveURL(ctx, spec.Tenant, name, dry)
-			} else {
+			default:
 				results[i], failures[i] = l.resolveImage(ctx, spec.Tenant, name)
 			}
 			if failures[i] != nil && !needed[name] {

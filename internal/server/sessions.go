@@ -90,22 +90,12 @@ const looks, touches access = false, true
 
 // relay returns a handler that passes its request on to an instance's node, with only the given parameters.
 func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values, use access) (http.HandlerFunc, error) {
-	passed := url.Values{}
+	instance, node, env, err := l.locate(ctx, id, use)
+	if err != nil {
+		return nil, err
+	}
+	passed := url.Values{"env": env}
 	maps.Copy(passed, query)
-	instance, err := read(l, func(v *store.View) (instance *state.Instance, err error) {
-		instance, passed["env"], err = findUsable(v, id, use)
-		return instance, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	if instance.Node == "" {
-		return nil, api.Problemf(http.StatusConflict, "%s is pending; `hostler why %[1]s` says why", instance.Name())
-	}
-	node, err := l.awaitNode(ctx, instance.Node)
-	if err != nil {
-		return nil, err
-	}
 	proxy := &httputil.ReverseProxy{
 		Transport: node.Transport, FlushInterval: -1, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -115,6 +105,18 @@ func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values, u
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.NoAnswer(err)) },
 	}
 	return proxy.ServeHTTP, nil
+}
+
+// locate is findUsable, and returns the instance's node too.
+func (l *Leader) locate(ctx context.Context, id string, use access) (instance *state.Instance, node *nodeLink, env []string, err error) {
+	l.Store.Read(func(v *store.View) { instance, env, err = findUsable(v, id, use) })
+	if err == nil && instance.Node == "" {
+		err = api.Problemf(http.StatusConflict, "%s is pending; `hostler why %[1]s` says why", instance.Name())
+	}
+	if err == nil {
+		node, err = l.awaitNode(ctx, instance.Node)
+	}
+	return instance, node, env, err
 }
 
 // findUsable returns the instance that a session's ID names, which may be a lease's, and the variables that tell it of that lease.
@@ -127,7 +129,7 @@ func findUsable(v *store.View, id string, use access) (instance *state.Instance,
 		}
 		id = lease.Instances[0].ID
 	}
-	if instance, err = findInstance(v, id); err != nil || !instance.Pooled || use == looks {
+	if instance, err = state.FindInstance(v, id); err != nil || !instance.Pooled || use == looks {
 		return instance, nil, err
 	}
 	if instance.Lease == "" {

@@ -11,7 +11,7 @@ import (
 )
 
 // storeVersion makes an image that a node has just stored the next version of a name, which has no tag.
-func (l *Leader) storeVersion(ctx context.Context, node *nodeLink, tenant, name string, resolved link.ResolvedImage, tags []string, keep int) (api.Image, error) { //nolint:unused // for snapshots
+func (l *Leader) storeVersion(ctx context.Context, node *nodeLink, tenant, name string, resolved link.ResolvedImage, tags []string, keep int) (api.Image, error) {
 	if err := l.awaitOriginal(ctx, node.peer.Name, resolved.Digest); err != nil {
 		return api.Image{}, err
 	}

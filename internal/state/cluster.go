@@ -43,6 +43,8 @@ type Node struct {
 	Linked   bool          `json:"linked,omitempty"`
 	Frozen   bool          `json:"frozen,omitempty"`
 	Draining bool          `json:"draining,omitempty"`
+	// Cold has a drain shut VMs down before it moves them.
+	Cold bool `json:"cold,omitempty"`
 	// Removed marks a record that only waits for its instances to be given up.
 	Removed bool `json:"removed,omitempty"`
 	// PoweredOff is an admin's word that nothing runs there, so that exclusive instances need not wait either.

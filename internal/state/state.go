@@ -85,6 +85,13 @@ var (
 		}
 		return nil
 	})
+	// InstancesMigrating holds VMs under Yes, and under the BoundKey of the node that they move to.
+	InstancesMigrating = Instances.IndexEach(func(i *Instance) []string {
+		if i.Migration.ID == "" {
+			return nil
+		}
+		return []string{Yes, BoundKey(i.Migration.To)}
+	})
 	InstancesRefused = Instances.Index(func(i *Instance) string { return when(i.Status.Refused && !i.Stop, Yes) })
 
 	BlueprintsByNetwork = Blueprints.IndexEach((*Blueprint).Networks)
@@ -111,6 +118,8 @@ type Blueprint struct {
 	Templates map[string]string     `json:"templates,omitempty"`
 	// Epochs counts the restarts that were asked of each service.
 	Epochs map[string]int `json:"epochs,omitempty"`
+	// Trials holds, by pool, a build that it is to move to if that boots healthy.
+	Trials map[string]link.Image `json:"trials,omitempty"`
 	// Version counts changes to Spec and Images, and Serial all changes to the record.
 	// Attempt counts applies, each of which makes what has failed try again.
 	Version  int       `json:"version"`
@@ -240,7 +249,7 @@ func Hash[T any](value T) string {
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }
 
-// An Instance is one container or process. It keeps its record, and so its
+// An Instance is one container, VM or process. It keeps its record, and so its
 // address and its reservation, until its node reports that it is gone.
 type Instance struct {
 	link.Assignment
@@ -273,6 +282,12 @@ type Instance struct {
 	// Readied is when a pool's instance was first ready.
 	Readied time.Time `json:"readied,omitzero"`
 	Holding
+	// Trial marks a pool's instance that tries a new build, and is never leased.
+	Trial bool `json:"trial,omitempty"`
+	// Booted marks a VM that has had a process, and Precious one whose disks then may go only on an explicit order.
+	Booted   bool `json:"booted,omitempty"`
+	Precious bool `json:"precious,omitempty"`
+	Moved    Move `json:"moved,omitzero"`
 	// Leaving says that it has given up its index, and Lost that it did so on a silent node.
 	Leaving bool `json:"leaving,omitempty"`
 	Lost    bool `json:"lost,omitempty"`
@@ -307,8 +322,11 @@ func (i Instance) Ready() bool { return i.Heard() && i.Status.Ready }
 // IsBalanced reports whether the instance should get its service's traffic.
 func (i Instance) IsBalanced() bool { return i.Ready() && !i.Pooled }
 
-// Settled reports whether the instance has done what was asked: it is ready, or ran to success.
+// Settled reports whether the instance has done what was asked: it is ready, or ran to success, or is paused or stopped.
 func (i Instance) Settled() bool {
+	if i.Power != "" {
+		return i.Heard() && i.Status.State == api.State(i.Power)
+	}
 	return i.Ready() || i.Heard() && i.Status.State == api.StateSucceeded
 }
 
@@ -321,6 +339,8 @@ type Operation struct {
 	// Workload narrows what is waited for to one service, and Instance to one of its instances.
 	Workload string `json:"workload,omitempty"`
 	Instance string `json:"instance,omitempty"`
+	// Power is what it has asked of a VM.
+	Power link.Power `json:"power,omitempty"`
 	// Node is the one that is being drained.
 	Node      string    `json:"node,omitempty"`
 	Rebalance Rebalance `json:"rebalance,omitzero"`

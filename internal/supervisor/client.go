@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/dhcp"
 	"github.com/hostler/hostler/internal/dns"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -40,10 +41,12 @@ type Instance struct {
 	OpenInput bool
 	// Command is set to start one in Dir, which then is its own.
 	Command *Command
+	// Offers are made by DHCP to a process that is started.
+	Offers []dhcp.Offer
 }
 
 func (i Instance) request(v verb) request {
-	return request{Verb: v, Dir: i.Dir, Launch: Launch{LogSize: i.LogSize, OpenInput: i.OpenInput, Command: i.Command}}
+	return request{Verb: v, Dir: i.Dir, Launch: Launch{LogSize: i.LogSize, OpenInput: i.OpenInput, Command: i.Command, Offers: i.Offers}}
 }
 
 // Start launches an instance's main process, unless it is running.
@@ -143,12 +146,12 @@ func (c *Client) connect() (conn *net.UnixConn, err error) {
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	err = withSocket(c.Dir, func(address *net.UnixAddr) (err error) {
+	err = withSocket(c.Dir, socketName, func(address *net.UnixAddr) (err error) {
 		conn, err = net.DialUnix("unix", nil, address)
 		if !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ENOENT) {
 			return err
 		}
-		if err := c.spawn(address); err != nil {
+		if err := c.spawn(); err != nil {
 			return err
 		}
 		conn, err = net.DialUnix("unix", nil, address)
@@ -159,19 +162,12 @@ func (c *Client) connect() (conn *net.UnixConn, err error) {
 
 // spawn binds the socket itself and hands it over, so there is no moment in
 // which a supervisor exists and cannot be found.
-func (c *Client) spawn(address *net.UnixAddr) error {
+func (c *Client) spawn() error {
 	// One may be left from a data directory that was deleted under it.
 	if err := errors.Join(c.Group.Destroy(), c.Group.Create(cgroup.Limits{})); err != nil {
 		return err
 	}
-	_ = os.Remove(address.Name)
-	listener, err := net.ListenUnix("unix", address)
-	if err != nil {
-		return err
-	}
-	listener.SetUnlinkOnClose(false)
-	defer listener.Close()
-	socket, err := listener.File()
+	socket, err := ListenIn(c.Dir, socketName)
 	if err != nil {
 		return err
 	}
@@ -200,6 +196,6 @@ func (c *Client) spawn(address *net.UnixAddr) error {
 func (c *Client) Stop() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = os.Remove(filepath.Join(c.Dir, "socket"))
+	_ = os.Remove(filepath.Join(c.Dir, socketName))
 	return c.Group.Destroy()
 }

@@ -71,6 +71,7 @@ type sink interface {
 // An output copies a process's pipes to its sink.
 type output struct {
 	sink    sink
+	gathers bool
 	files   []*os.File
 	copying sync.WaitGroup
 }
@@ -81,7 +82,7 @@ func (t *tracked) copyOutput(dir string, logSize int64, spec *Command) *output {
 		t.command = newCommand(dir, *spec)
 		o.sink = t.command
 	} else {
-		o.sink = logs.NewWriter(LogDir(dir), logSize)
+		o.sink, o.gathers = logs.NewWriter(LogDir(dir), logSize), true
 	}
 	for _, pipe := range pipes {
 		if file, err := os.OpenFile(filepath.Join(dir, pipe.name), os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
@@ -92,6 +93,9 @@ func (t *tracked) copyOutput(dir string, logSize int64, spec *Command) *output {
 	return o
 }
 
+// A serial port writes byte by byte, and each read is a record of the log. So after a trickle, more is given time to gather.
+const trickle, gathering = 8, 5 * time.Millisecond
+
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // copy goes on until the pipe ends, or its deadline has come and what it held then is read.
@@ -100,7 +104,9 @@ func (o *output) copy(pipe *os.File, stream logs.Stream) {
 	for ended := false; err == nil && !ended; {
 		err = raw.Read(func(fd uintptr) bool {
 			count, err := o.move(fd, stream)
-			ended = count <= 0
+			if ended = count <= 0; count > 0 && count < trickle && o.gathers {
+				time.Sleep(gathering)
+			}
 			return !errors.Is(err, unix.EAGAIN)
 		})
 	}

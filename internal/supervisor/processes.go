@@ -14,12 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hostler/hostler/internal/spool"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/dhcp"
+	"github.com/hostler/hostler/internal/logs"
+	"github.com/hostler/hostler/internal/spool"
 )
 
 // BootID changes each time the machine starts.
@@ -137,7 +138,7 @@ func (p *processes) launch(dir string, launch Launch, t *tracked) error {
 	if launch.Command != nil {
 		launch.Command.Line = "" // it may hold secrets
 	}
-	t.process = Process{PID: pid, Started: time.Now().UTC(), Boot: BootID(), StartTicks: startTicks(pid), Fence: launch.Fence, Command: launch.Command}
+	t.process = Process{PID: pid, Started: time.Now().UTC(), Boot: BootID(), StartTicks: startTicks(pid), Fence: launch.Fence, Command: launch.Command, Offers: launch.Offers}
 	// Without the record only a later supervisor is at a loss, and its agent then starts the instance afresh.
 	_ = atomicfile.Save(recordPath(dir), t.process, atomicfile.SurviveCrash)
 	go p.follow(dir, t, await, output)
@@ -174,6 +175,9 @@ func (p *processes) launchAfresh(dir string, launch Launch, t *tracked) (pid int
 
 // runLauncher returns the ID of the process that it has left to us.
 func (p *processes) runLauncher(launch Launch, files []uintptr) (int, error) {
+	if launch.PIDFile == "" {
+		return start(launch.Args, files)
+	}
 	status, err := p.reaper.run(launch.Args, files)
 	pid := ReadPID(launch.PIDFile)
 	if err == nil && (status != 0 || pid == 0) {
@@ -182,7 +186,7 @@ func (p *processes) runLauncher(launch Launch, files []uintptr) (int, error) {
 	return pid, err
 }
 
-// follow holds a process to its fence or its timeout, and stores its exit once the output before it is in the log.
+// follow holds a process to its fence or its timeout, makes its offers, and stores its exit once the output before it is in the log.
 func (p *processes) follow(dir string, t *tracked, await func() api.Exit, output *output) {
 	var fencing sync.WaitGroup
 	gone := make(chan struct{})
@@ -191,6 +195,14 @@ func (p *processes) follow(dir string, t *tracked, await func() api.Exit, output
 	}
 	if t.command != nil {
 		fencing.Go(func() { t.command.limit(t.process, gone) })
+	}
+	for _, offer := range t.process.Offers {
+		server, err := dhcp.Serve(offer)
+		if err != nil {
+			_ = output.sink.Write(logs.Stderr, fmt.Appendf(nil, "hostler: cannot serve DHCP: %v\n", err))
+			continue
+		}
+		fencing.Go(func() { <-gone; _ = server.Close() })
 	}
 	exit := await()
 	close(gone)

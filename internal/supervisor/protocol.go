@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/dhcp"
 	"github.com/hostler/hostler/internal/dns"
 )
 
@@ -25,6 +26,7 @@ const Subcommand = "internal-supervise"
 
 // A Launch starts an instance's main process through a launcher, such as runc,
 // which writes the process's ID to PIDFile and exits 0, leaving it to the supervisor.
+// Without a PIDFile, it is the process itself.
 type Launch struct {
 	Args      []string `json:"args"`
 	PIDFile   string   `json:"pid_file"`
@@ -32,6 +34,8 @@ type Launch struct {
 	OpenInput bool     `json:"open_input,omitempty"`
 	Fence     *Fence   `json:"fence,omitempty"`
 	Command   *Command `json:"command,omitempty"`
+	// Offers are made by DHCP for as long as the process runs.
+	Offers []dhcp.Offer `json:"offers,omitempty"`
 }
 
 // A Process is the latest main process of an instance. The zero value says there has been none.
@@ -42,8 +46,9 @@ type Process struct {
 	Boot       string `json:"boot"`
 	StartTicks string `json:"start_ticks"`
 	// Fenced says that its Fence has ended it.
-	Fence  *Fence `json:"fence,omitempty"`
-	Fenced bool   `json:"fenced,omitempty"`
+	Fence  *Fence       `json:"fence,omitempty"`
+	Fenced bool         `json:"fenced,omitempty"`
+	Offers []dhcp.Offer `json:"offers,omitempty"`
 	// The next three are set only for a command. Output is the size of its spool.
 	Command  *Command `json:"command,omitempty"`
 	Output   int64    `json:"output,omitempty"`
@@ -78,6 +83,7 @@ const (
 	verbSignal  verb = "signal"
 	verbOutput  verb = "output"
 	verbFeed    verb = "feed"
+	verbGuest   verb = "guest"
 	verbZones   verb = "zones"
 	verbHold    verb = "hold"
 	verbProbe   verb = "probe"
@@ -108,12 +114,39 @@ type response struct {
 // LogDir returns the directory of the log of the instance in dir.
 func LogDir(dir string) string { return filepath.Join(dir, "log") }
 
-// withSocket calls use with an address for the socket in dir. It goes through
+const socketName = "socket"
+
+// withSocket calls use with an address for a socket in dir. It goes through
 // the open directory, because a socket's path is limited to 108 bytes.
-func withSocket(dir string, use func(*net.UnixAddr) error) error {
+func withSocket(dir, name string, use func(*net.UnixAddr) error) error {
 	opened, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/socket", opened.Fd())}), opened.Close())
+	return errors.Join(use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", opened.Fd(), name)}), opened.Close())
+}
+
+// DialIn connects to a socket in a directory, however long its path is.
+func DialIn(dir, name string) (conn *net.UnixConn, err error) {
+	err = withSocket(dir, name, func(address *net.UnixAddr) (err error) {
+		conn, err = net.DialUnix("unix", nil, address)
+		return err
+	})
+	return conn, err
+}
+
+// ListenIn makes a socket in a directory, in place of any that is there, for another process to accept on.
+func ListenIn(dir, name string) (file *os.File, err error) {
+	err = withSocket(dir, name, func(address *net.UnixAddr) error {
+		_ = os.Remove(address.Name)
+		listener, err := net.ListenUnix("unix", address)
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		listener.SetUnlinkOnClose(false)
+		file, err = listener.File()
+		return errors.Join(err, os.Chmod(address.Name, 0o600))
+	})
+	return file, err
 }

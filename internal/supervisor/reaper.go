@@ -83,9 +83,18 @@ func (r *reaper) claim(pid int) <-chan unix.WaitStatus {
 
 // run runs a program to its end. It is called during a launch.
 func (r *reaper) run(args []string, files []uintptr) (unix.WaitStatus, error) {
+	pid, err := start(args, files)
+	if err != nil {
+		return 0, err
+	}
+	return <-r.claim(pid), nil
+}
+
+// start starts a program, which the caller must claim. It is called during a launch.
+func start(args []string, files []uintptr) (int, error) {
 	pid, err := syscall.ForkExec(args[0], args, &syscall.ProcAttr{Dir: "/", Env: os.Environ(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true}})
 	if err != nil {
 		return 0, &os.PathError{Op: "run", Path: args[0], Err: err}
 	}
-	return <-r.claim(pid), nil
+	return pid, nil
 }

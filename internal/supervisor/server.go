@@ -27,6 +27,7 @@ const listenerFD = 3
 type server struct {
 	processes *processes
 	ports     ports
+	guests    guests
 
 	mu    sync.Mutex
 	names map[string]*dns.Server
@@ -53,7 +54,7 @@ func Main(group cgroup.Group) error {
 	ending := make(chan os.Signal, 1)
 	signal.Notify(ending, unix.SIGTERM)
 	debug.SetGCPercent(25)
-	s := &server{processes: newProcesses(), ports: ports{held: map[Port]io.Closer{}}, names: map[string]*dns.Server{}}
+	s := &server{processes: newProcesses(), ports: ports{held: map[Port]io.Closer{}}, names: map[string]*dns.Server{}, guests: guests{ports: map[string]*guestPort{}}}
 	go func() {
 		// A machine that shuts down waits for every process, and the instances' last output needs this one.
 		for <-ending; !s.processes.idle(); {
@@ -75,6 +76,10 @@ func (s *server) serve(conn net.Conn) {
 	defer conn.Close()
 	var r request
 	if json.NewDecoder(conn).Decode(&r) != nil {
+		return
+	}
+	if r.Verb == verbGuest {
+		s.guests.join(conn, r)
 		return
 	}
 	answer, err := s.handle(conn, r)

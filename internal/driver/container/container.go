@@ -4,8 +4,8 @@
 package container
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,8 +15,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/hostler/hostler/internal/tarcopy"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
@@ -45,7 +43,10 @@ func rootPath(instance driver.Instance) string  { return filepath.Join(instance.
 func statePath(instance driver.Instance) string { return filepath.Join(instance.Dir, "runtime") }
 
 // Start implements driver.Driver.
-func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
+func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
+	if len(spec.Image.Drives) > 0 {
+		return driver.Command{}, errors.New(`the image holds a VM's disk; add "kind: vm"`)
+	}
 	if err := errors.Join(d.Ended(instance), mountRoot(instance, spec.Image.Layers)); err != nil {
 		return driver.Command{}, err
 	}
@@ -82,17 +83,9 @@ func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mo
 
 // mainProcess applies the template to the image's defaults, as Docker does.
 func mainProcess(root driver.Root, spec driver.Spec, mode driver.Mode) (*specs.Process, error) {
-	defaults := spec.Image.Config
-	entrypoint, command := defaults.Entrypoint, defaults.Cmd
-	if spec.Entrypoint != nil {
-		entrypoint, command = spec.Entrypoint, nil
-	}
-	if len(spec.Command) > 0 {
-		command = spec.Command
-	}
-	args := slices.Concat(entrypoint, command)
+	defaults, args := spec.Image.Config, spec.Args()
 	if len(args) == 0 {
-		return nil, errors.New(`the image has no command of its own; give one with "command"`)
+		return nil, driver.ErrNoCommand
 	}
 	user, err := root.User(cmp.Or(spec.User, defaults.User))
 	if err != nil {
@@ -162,36 +155,25 @@ func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart
 }
 
 // Give implements driver.Driver.
-func (d Driver) Give(instance driver.Instance, pid int, files map[string]api.File) error {
-	root, user, err := d.Root(instance, pid)
+func (d Driver) Give(ctx context.Context, instance driver.Instance, pid int, files map[string]api.File) error {
+	tree, err := d.Files(instance, pid)
 	if err != nil {
 		return err
 	}
-	return namespace.InRoot(root, func() error {
-		for path, file := range files {
-			mode, err := api.ParseFileMode(file.Mode)
-			if err == nil {
-				err = tarcopy.WriteFile(path, new(os.FileMode(mode)), bytes.NewReader(file.Content()), &tarcopy.Owner{UID: int(user.UID), GID: int(user.GID)})
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return driver.WriteAll(ctx, tree, files)
 }
 
-// Root implements driver.Driver.
-func (d Driver) Root(instance driver.Instance, pid int) (string, driver.User, error) {
+// Files implements driver.Driver.
+func (d Driver) Files(instance driver.Instance, pid int) (driver.Files, error) {
 	process, err := readProcess(instance)
 	if err != nil || !isMounted(rootPath(instance)) {
-		return "", driver.User{}, errors.New("it has not been started yet")
+		return nil, errors.New("it has not been started yet")
 	}
-	user := driver.User{UID: process.User.UID, GID: process.User.GID}
-	if pid == 0 {
-		return rootPath(instance), user, nil
+	tree := driver.Tree{Root: driver.Root(rootPath(instance)), User: driver.User{UID: process.User.UID, GID: process.User.GID}}
+	if pid != 0 {
+		tree.Root = driver.RootOf(pid)
 	}
-	return string(driver.RootOf(pid)), user, nil
+	return tree, nil
 }
 
 // Release implements driver.Driver.

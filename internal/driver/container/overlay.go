@@ -76,6 +76,15 @@ func CheckOverlay(dir string) error {
 	if err != nil {
 		return err
 	}
+	return WithLayers(scratch, nil, func(string) error { return nil })
+}
+
+// WithLayers calls use with a directory that shows an image's layers as one. Its own files go into scratch.
+func WithLayers(scratch string, layers []string, use func(root string) error) error {
 	instance := driver.Instance{Dir: scratch}
-	return errors.Join(mountRoot(instance, nil), Driver{}.Release(instance), os.RemoveAll(scratch))
+	err := mountRoot(instance, layers)
+	if err == nil {
+		err = use(rootPath(instance))
+	}
+	return errors.Join(err, Driver{}.Release(instance), os.RemoveAll(scratch))
 }

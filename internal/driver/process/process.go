@@ -6,6 +6,7 @@ package process
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -27,7 +28,7 @@ func New(ledger string) Driver { return Driver{&mountPoints{path: ledger}} }
 func planPath(instance driver.Instance) string { return filepath.Join(instance.Dir, "plan.json") }
 
 // Start implements driver.Driver.
-func (d Driver) Start(instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
+func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
 	user, err := hostRoot.User(spec.User)
 	if err != nil {
 		return driver.Command{}, err
@@ -78,7 +79,7 @@ func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart
 }
 
 // Give implements driver.Driver. The files are mounted for each command, so the host's own stay as they are.
-func (d Driver) Give(instance driver.Instance, _ int, files map[string]api.File) error {
+func (d Driver) Give(_ context.Context, instance driver.Instance, _ int, files map[string]api.File) error {
 	p, err := atomicfile.Load[plan](planPath(instance))
 	if err != nil {
 		return err
@@ -115,16 +116,16 @@ func (p plan) command(instance driver.Instance) (driver.Command, error) {
 	return command, nil
 }
 
-// Root implements driver.Driver.
-func (d Driver) Root(instance driver.Instance, pid int) (string, driver.User, error) {
+// Files implements driver.Driver.
+func (d Driver) Files(instance driver.Instance, pid int) (driver.Files, error) {
 	p, err := atomicfile.Load[plan](planPath(instance))
 	if err != nil {
-		return "", driver.User{}, errors.New("it has not been started yet")
+		return nil, errors.New("it has not been started yet")
 	}
 	if pid == 0 {
-		return string(hostRoot), p.User, nil
+		return driver.Tree{Root: hostRoot, User: p.User}, nil
 	}
-	return string(driver.RootOf(pid)), p.User, nil
+	return driver.Tree{Root: driver.RootOf(pid), User: p.User}, nil
 }
 
 // Ended implements driver.Driver. A process leaves nothing behind.

@@ -10,7 +10,6 @@ services:
   db:
     kind: vm
     image: debian-12
-    user_data: {path: ./db.cloud-init}
     volumes: {/var/lib/postgresql: pgdata}
   exporter:
     kind: process

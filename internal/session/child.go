@@ -1,8 +1,9 @@
 //go:build linux
 
-package agent
+package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,10 +25,28 @@ import (
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
-// A child is a driver's command that runs under the agent, on pipes or a terminal.
-type child struct {
-	command driver.Command
-	process *exec.Cmd
+// A Program is a command that has not been started.
+type Program struct {
+	*exec.Cmd
+	// Launch starts it, if that takes more than Start.
+	Launch func() error
+	// PID and Failure are set for a launcher: they return the process that it has started, or 0, and why it could not, or "".
+	PID     func() int
+	Failure func() string
+}
+
+// ProgramOf returns a driver's command as a program.
+func ProgramOf(command driver.Command) Program {
+	p := Program{Cmd: exec.Command(command.Args[0], command.Args[1:]...), Failure: command.Failure}
+	if p.Dir, p.Env = "/", []string{"PATH=" + os.Getenv("PATH")}; !command.StandsIn {
+		p.PID = func() int { return supervisor.ReadPID(command.PIDFile()) }
+	}
+	return p
+}
+
+// A Child is a program that runs on pipes or a terminal of ours.
+type Child struct {
+	process Program
 	// input is the write end of its standard input, or the terminal.
 	input    *os.File
 	terminal bool
@@ -38,18 +57,26 @@ type child struct {
 	standIn atomic.Int32
 }
 
-// startChild starts a command, on a terminal if a size is given, and copies its output to the writers.
-func startChild(command driver.Command, size *api.WindowSize, stdout, stderr io.Writer) (*child, error) {
-	c := &child{command: command, process: exec.Command(command.Args[0], command.Args[1:]...), terminal: size != nil}
-	c.process.Dir, c.process.Env = "/", []string{"PATH=" + os.Getenv("PATH")}
-	c.process.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: c.terminal}
+// StartChild starts a command, on a terminal if a size is given, and copies its output to the writers.
+func StartChild(program Program, size *api.WindowSize, stdout, stderr io.Writer) (*Child, error) {
+	c := &Child{process: program, terminal: size != nil}
+	c.process.SysProcAttr = cmp.Or(c.process.SysProcAttr, &syscall.SysProcAttr{})
+	c.process.SysProcAttr.Setsid, c.process.SysProcAttr.Setctty = true, c.terminal
+	if program.Launch == nil {
+		program.Launch = program.Start
+	}
 	theirs, err := c.open()
 	if err == nil {
 		c.process.Stdin, c.process.Stdout, c.process.Stderr = theirs[0], theirs[1], theirs[2]
 		if c.terminal {
 			c.resize(*size)
 		}
-		err = c.process.Start()
+		if user := c.process.SysProcAttr.Credential; user != nil {
+			for _, file := range theirs {
+				_ = file.Chown(int(user.Uid), -1) // so that it can open /dev/stdout
+			}
+		}
+		err = program.Launch()
 	}
 	for _, file := range theirs {
 		_ = file.Close()
@@ -65,7 +92,7 @@ func startChild(command driver.Command, size *api.WindowSize, stdout, stderr io.
 }
 
 // open makes the three standard files, and returns the command's ends of them.
-func (c *child) open() (theirs []*os.File, err error) {
+func (c *Child) open() (theirs []*os.File, err error) {
 	if c.terminal {
 		master, slave, err := pty.Open()
 		if err != nil {
@@ -99,7 +126,7 @@ func (c *child) open() (theirs []*os.File, err error) {
 // it is taken to come from a background process that we do not wait for.
 const lingering = 100 * time.Millisecond
 
-func (c *child) copy(to io.Writer, from *os.File) {
+func (c *Child) copy(to io.Writer, from *os.File) {
 	buffer := make([]byte, 32<<10)
 	// More than any pipe holds, so nothing that was written before the exit is lost.
 	for afterExit := 2 << 20; afterExit > 0; {
@@ -120,7 +147,7 @@ func (c *child) copy(to io.Writer, from *os.File) {
 	}
 }
 
-func (c *child) resize(size api.WindowSize) {
+func (c *Child) resize(size api.WindowSize) {
 	if raw, err := c.input.SyscallConn(); err == nil && c.terminal {
 		_ = raw.Control(func(fd uintptr) {
 			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
@@ -128,7 +155,8 @@ func (c *child) resize(size api.WindowSize) {
 	}
 }
 
-func (c *child) closeInput() {
+// CloseInput ends the program's input.
+func (c *Child) CloseInput() {
 	if c.terminal {
 		_, _ = c.input.Write([]byte{4}) // a terminal has no half to close, only its end-of-file key
 		return
@@ -136,30 +164,44 @@ func (c *child) closeInput() {
 	_ = c.input.Close()
 }
 
-// pid returns the ID of the process inside the instance, or 0 if it has not started.
-func (c *child) pid() int { return supervisor.ReadPID(c.command.PIDFile()) }
+// PID returns the ID of the process inside the instance, or 0 if it has not started.
+func (c *Child) PID() int {
+	if c.process.PID == nil {
+		return c.process.Process.Pid
+	}
+	return c.process.PID()
+}
 
-// signal signals the process and its group, or the launcher if there is no process yet.
-func (c *child) signal(signal unix.Signal) {
+// Exited reports whether the program has exited. Some of its output may still be on its way.
+func (c *Child) Exited() bool { return c.exited.Load() }
+
+// Feed gives the program the whole of its input.
+func (c *Child) Feed(input string) {
+	_, _ = c.input.WriteString(input) // a command need not read all its input
+	c.CloseInput()
+}
+
+// Signal signals the process and its group, or the launcher if there is no process yet.
+func (c *Child) Signal(signal unix.Signal) {
 	if c.exited.Load() {
 		return
 	}
-	if pid := c.pid(); pid == 0 {
+	if pid := c.PID(); pid == 0 {
 		_ = c.process.Process.Signal(signal)
 	} else if unix.Kill(-pid, signal) != nil {
 		_ = unix.Kill(pid, signal)
 	}
 }
 
-// pass delivers a client's signal. The kernel spares a container's first process the signals that
+// Pass delivers a client's signal. The kernel spares a container's first process the signals that
 // would kill any other, so Ctrl-C could not end a program that does not handle it.
-func (c *child) pass(signal unix.Signal) {
+func (c *Child) Pass(signal unix.Signal) {
 	fatal := signal == unix.SIGINT || signal == unix.SIGTERM || signal == unix.SIGHUP || signal == unix.SIGQUIT
-	if fatal && isSparedFrom(c.pid(), signal) {
+	if fatal && isSparedFrom(c.PID(), signal) {
 		c.standIn.Store(int32(signal))
 		signal = unix.SIGKILL
 	}
-	c.signal(signal)
+	c.Signal(signal)
 }
 
 // isSparedFrom reports whether a process is the first of its namespace, and neither handles, ignores nor awaits a signal.
@@ -180,15 +222,15 @@ func isSparedFrom(pid int, signal unix.Signal) (spared bool) {
 	return spared && !strings.HasPrefix(string(call), strconv.Itoa(unix.SYS_RT_SIGTIMEDWAIT)+" ")
 }
 
-// wait returns when the command has exited and its output is delivered. It kills the command if ctx ends.
-func (c *child) wait(ctx context.Context) api.SessionEnd {
+// Wait returns when the command has exited and its output is delivered. It kills the command if ctx ends.
+func (c *Child) Wait(ctx context.Context) api.SessionEnd {
 	defer c.close()
 	defer context.AfterFunc(ctx, func() {
 		// A launcher that is killed half way would leave its process running, so it gets time to name it.
-		for try := 0; try < 100 && c.pid() == 0 && !c.exited.Load(); try++ {
+		for try := 0; try < 100 && c.PID() == 0 && !c.exited.Load(); try++ {
 			time.Sleep(20 * time.Millisecond)
 		}
-		c.signal(unix.SIGKILL)
+		c.Signal(unix.SIGKILL)
 		// The launcher reaps the process, unless a background one holds its pipes.
 		time.AfterFunc(time.Second, func() { _ = c.process.Process.Kill() })
 	})()
@@ -200,16 +242,16 @@ func (c *child) wait(ctx context.Context) api.SessionEnd {
 	c.copying.Wait()
 	status, _ := c.process.ProcessState.Sys().(syscall.WaitStatus)
 	end := api.SessionEnd{Code: supervisor.ExitOf(unix.WaitStatus(status)).Code}
-	if meant := int(c.standIn.Load()); meant != 0 && end.Code == 128+sigKill {
+	if meant := int(c.standIn.Load()); meant != 0 && end.Code == 128+int(unix.SIGKILL) {
 		end.Code = 128 + meant
 	}
-	if end.Code != 0 {
-		end.Error = c.command.Failure()
+	if end.Code != 0 && c.process.Failure != nil {
+		end.Error = c.process.Failure()
 	}
 	return end
 }
 
-func (c *child) close() {
+func (c *Child) close() {
 	for _, file := range append(c.outputs, c.input) {
 		_ = file.Close()
 	}

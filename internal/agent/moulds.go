@@ -1,0 +1,124 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/supervisor"
+)
+
+// A mould is the memory and the disks of a pool's first machine, from which the others are cloned.
+// A clone has its own links to its files, so a mould can be removed at any time.
+type mould struct {
+	dir string
+	// held says that a worker is reading or making it, and hopeless that the pool's machines cannot be cloned. They are under the agent's mu.
+	held, hopeless bool
+}
+
+func (a *Agent) mouldsDir() string { return filepath.Join(a.config.Dir, "moulds") }
+
+// takeMould says in spec whether the instance is to be a clone, or to become the mould. Others wait until releaseMould is called.
+func (w *worker) takeMould(ctx context.Context, assignment link.Assignment, spec *driver.Spec) error {
+	a, name, machine := w.agent, assignment.Template+"-"+assignment.Mould, w.machine()
+	if machine == nil || !w.pooled || !spec.MayClone() {
+		return nil
+	}
+	slow := time.AfterFunc(time.Second, func() {
+		a.restate(w.instance.ID, func(s *link.Status) { s.Reason = "waiting for the VM that it is to be a clone of" })
+	})
+	defer slow.Stop()
+	var hopeless bool
+	if err := a.await(ctx, func() bool {
+		if a.moulds[name] == nil {
+			a.moulds[name] = &mould{dir: filepath.Join(a.mouldsDir(), name)}
+		}
+		taken := a.moulds[name].held
+		w.mould, hopeless, a.moulds[name].held = a.moulds[name], a.moulds[name].hopeless, true
+		return !taken
+	}); err != nil {
+		return err
+	}
+	taken := w.mould
+	w.releaseMould = sync.OnceFunc(func() { a.update(func() { taken.held = false }) })
+	if machine.IsSound(taken.dir) {
+		spec.Mould, w.record.Preparation = taken.dir, preparationDone
+		return nil
+	}
+	spec.Casting = !hopeless
+	return errors.Join(os.RemoveAll(taken.dir), os.MkdirAll(a.mouldsDir(), 0o700))
+}
+
+// cast makes the mould of a machine that has become ready, which then starts again as its first clone. It reports whether that has ended its process.
+func (w *worker) cast(ctx context.Context, process supervisor.Process) bool {
+	defer w.releaseMould()
+	w.casting = false
+	err := w.machine().Cast(ctx, w.instance, w.mould.dir)
+	if errors.Is(err, errors.ErrUnsupported) {
+		w.agent.config.Log.Warn("a pool's VMs each boot by themselves, because they cannot be cloned", "pool", w.workload, "cause", err)
+		w.agent.update(func() { w.mould.hopeless = ctx.Err() == nil })
+		return false
+	}
+	if err == nil {
+		err = atomicfile.Save(filepath.Join(w.mould.dir, bootFile), w.currentBoot(), atomicfile.SurviveCrash)
+	}
+	if err != nil {
+		w.spoilMould()
+		w.giveUp(ctx, `it cannot be saved for cloning, which "clone: false" does without: `+err.Error())
+		return true
+	}
+	w.record.Judged, w.record.Cast = process.Started, process.Started
+	_ = w.save() // without it, a later agent gives the instance up
+	template, _, _ := strings.Cut(filepath.Base(w.mould.dir), "-")
+	w.agent.removeMoulds(func(name string) bool { return strings.HasPrefix(name, template) && name != filepath.Base(w.mould.dir) })
+	return true
+}
+
+// spoilMould keeps a mould whose clone has failed from failing the next one too.
+func (w *worker) spoilMould() {
+	if w.mould != nil {
+		_ = os.RemoveAll(w.mould.dir)
+	}
+}
+
+// signsOf returns what the console of a mould had shown.
+func signsOf(mould string) []api.Sign {
+	if mould == "" {
+		return nil
+	}
+	cast, _ := atomicfile.Load[boot](filepath.Join(mould, bootFile))
+	return cast.Signs
+}
+
+// removeMoulds calls unwanted under mu.
+func (a *Agent) removeMoulds(unwanted func(name string) bool) {
+	entries, _ := os.ReadDir(a.mouldsDir())
+	for _, entry := range entries {
+		a.mu.Lock()
+		known := a.moulds[entry.Name()]
+		remove := unwanted(entry.Name()) && (known == nil || !known.held)
+		if remove {
+			delete(a.moulds, entry.Name())
+		}
+		if a.mu.Unlock(); remove {
+			_ = os.RemoveAll(filepath.Join(a.mouldsDir(), entry.Name()))
+		}
+	}
+}
+
+func (a *Agent) collectMoulds() {
+	a.removeMoulds(func(name string) bool {
+		template, _, _ := strings.Cut(name, "-")
+		return a.desired.Templates[template] == nil
+	})
+}

@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+)
+
+func (a *app) vm() *cobra.Command {
+	return group("vm", "Work with virtual machines", a.vmConsole(),
+		a.power(api.PowerStart, "Start a VM that is stopped, from its own disks"),
+		a.power(api.PowerStop, "Shut a VM down; it keeps its disks, its address and its room"),
+		a.power(api.PowerReboot, "Shut a VM down and start it again"),
+		a.power(api.PowerPause, "Freeze a VM, with its memory"),
+		a.power(api.PowerResume, "Have a paused VM go on"),
+		a.snapshot(), a.migrate(), a.removeVM())
+}
+
+// pickVM does not guess among several, for what is done to a VM is not done to its twins.
+func pickVM(ctx context.Context, c *client.Client, ref string) (api.Instance, error) {
+	instances, err := c.Instances(ctx, ref)
+	if err != nil {
+		return api.Instance{}, err
+	}
+	if len(instances) > 1 && !api.IsLeaseID(localRef(ref)) && !namesOne(ref, instances) {
+		return api.Instance{}, badInputf("%s has %d instances; name one, like %s", ref, len(instances), instances[0].Name)
+	}
+	return pickInstance(ctx, c, ref)
+}
+
+// onVM returns a command that carries out an operation on one VM.
+func (a *app) onVM(name, short string, start func(context.Context, *client.Client, api.Instance, client.ChangeOptions) (api.Operation, error)) *cobra.Command {
+	command := &cobra.Command{Use: name + " REF", Short: short, Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2)}
+	perform := a.operating(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		return perform(command.Context(), func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			instance, err := pickVM(command.Context(), c, args[0])
+			if err != nil {
+				return api.Operation{}, err
+			}
+			return start(command.Context(), c, instance, options)
+		})
+	}
+	return command
+}
+
+func (a *app) power(action api.PowerAction, short string) *cobra.Command {
+	request := api.PowerRequest{Action: action}
+	command := a.onVM(string(action), short, func(ctx context.Context, c *client.Client, vm api.Instance, options client.ChangeOptions) (api.Operation, error) {
+		return c.Power(ctx, vm.ID, request, options)
+	})
+	if action == api.PowerStop || action == api.PowerReboot {
+		command.Flags().BoolVar(&request.Force, "force", false, "cut its power at once")
+	}
+	return command
+}
+
+func (a *app) migrate() *cobra.Command {
+	var request api.MigrateRequest
+	command := a.onVM("migrate", "Move a VM to another node while it runs", func(ctx context.Context, c *client.Client, vm api.Instance, options client.ChangeOptions) (api.Operation, error) {
+		return c.Migrate(ctx, vm.ID, request, options)
+	})
+	timeout := command.Flags().Lookup("timeout")
+	timeout.DefValue, timeout.Usage = "2h", "call it off if it has not ended by then" // whole disks are copied
+	_ = timeout.Value.Set(timeout.DefValue)
+	command.Flags().StringVar(&request.To, "to", "", "the node (default: the one with the most free memory)")
+	command.Flags().BoolVar(&request.Cold, "cold", false, "shut it down first, so that the nodes' processors may differ")
+	return command
+}
+
+func (a *app) removeVM() *cobra.Command {
+	return a.onVM("rm", "Delete a VM with its disks; its service makes a new one from the image", func(ctx context.Context, c *client.Client, vm api.Instance, options client.ChangeOptions) (api.Operation, error) {
+		return c.RemoveVM(ctx, vm.ID, options)
+	})
+}
+
+// deletingDisks gives a command the flag that lets it delete disks. Without that, a terminal's user is asked.
+func deletingDisks(command *cobra.Command) func(starter) starter {
+	allowed := command.Flags().Bool("delete-disks", false, "let it delete VMs that are not disposable, with their disks")
+	return func(start starter) starter {
+		return func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			options.DeleteDisks = *allowed
+			operation, err := start(c, options)
+			if problem, refused := errors.AsType[*api.Problem](err); refused && len(problem.Disks) > 0 && stdinIsTerminal() && term.IsTerminal(int(os.Stderr.Fd())) {
+				fmt.Fprintf(os.Stderr, "This deletes the disks of %s. Type yes to go on: ", strings.Join(problem.Disks, ", "))
+				var answer string
+				if _, _ = fmt.Scanln(&answer); answer != "yes" {
+					return operation, errors.New("nothing was changed")
+				}
+				options.DeleteDisks = true
+				return start(c, options)
+			}
+			return operation, err
+		}
+	}
+}
+
+func (a *app) snapshot() *cobra.Command {
+	var request api.SnapshotRequest
+	command := &cobra.Command{Use: "snapshot REF NAME", Short: "Make a VM's disks the next version of an image, while it runs", Args: arity(2, 2), ValidArgsFunction: a.completeRefs(2)}
+	command.Flags().StringArrayVar(&request.Tags, "tag", nil, "a tag for this version, besides vN and latest; may be repeated")
+	command.Flags().IntVar(&request.Keep, "keep", 5, "how many versions stay, besides those that are used or tagged")
+	command.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		if request.Name = args[1]; request.Keep < 1 {
+			return badInputf("--keep must be at least 1")
+		}
+		if err := api.CheckVersionedName(request.Name, request.Tags); err != nil {
+			return badInput(err)
+		}
+		instance, err := pickVM(ctx, c, args[0])
+		if err != nil {
+			return err
+		}
+		stop := watch(func() []string { return []string{"copying the disks of " + instance.Name} })
+		image, err := c.Snapshot(ctx, instance.ID, request)
+		if stop(); err != nil {
+			return err
+		}
+		return show(a, image, func() { say("%s", image.Name) })
+	})
+	return command
+}
+
+func (a *app) vmConsole() *cobra.Command {
+	command := &cobra.Command{
+		Use: "console REF", Short: "Attach to a VM's serial port, which Ctrl-] leaves; or with --vnc, offer its screen on a local port", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+	}
+	vnc := command.Flags().Bool("vnc", false, "offer its screen to a VNC viewer, until interrupted")
+	listen := command.Flags().String("listen", "127.0.0.1:0", "with --vnc, the local HOST:PORT, which asks for no password")
+	command.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		instance, err := pickVM(ctx, c, args[0])
+		if err != nil {
+			return err
+		}
+		ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		if *vnc {
+			return a.offerDisplay(ctx, c, instance, *listen)
+		}
+		return attachConsole(ctx, c, instance)
+	})
+	return command
+}
+
+func (a *app) offerDisplay(ctx context.Context, c *client.Client, instance api.Instance, address string) error {
+	// A VM that has none is named before a viewer is kept waiting.
+	trial, err := c.Display(ctx, instance.ID)
+	if err != nil {
+		return err
+	}
+	_, _ = trial.Run(ctx, nil, io.Discard, io.Discard)
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	offer := struct {
+		Address  string `json:"address"`
+		Instance string `json:"instance"`
+	}{listener.Addr().String(), instance.Name}
+	if err := show(a, offer, func() { say("vnc://%s", offer.Address) }); err != nil {
+		return err
+	}
+	return serveSessions(ctx, listener, func() (*client.Session, error) { return c.Display(ctx, instance.ID) })
+}
+
+// An escapable input calls leave at Ctrl-]. Its own end is none for the console, whose output goes on.
+type escapable struct {
+	ctx   context.Context
+	leave func()
+}
+
+func (e escapable) Read(p []byte) (int, error) {
+	count, err := os.Stdin.Read(p)
+	if bytes.IndexByte(p[:count], 0x1d) >= 0 {
+		e.leave()
+	} else if err == nil || count > 0 {
+		return count, nil
+	}
+	<-e.ctx.Done()
+	return 0, io.EOF
+}
+
+func attachConsole(ctx context.Context, c *client.Client, instance api.Instance) error {
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	session, err := c.Console(ctx, instance.ID)
+	if err != nil {
+		return err
+	}
+	note("attached to %s; Ctrl-] leaves, and Enter may bring a prompt", instance.Name)
+	if cooked, err := term.MakeRaw(int(os.Stdin.Fd())); err == nil {
+		defer func() { _ = term.Restore(int(os.Stdin.Fd()), cooked) }()
+	}
+	if _, err = session.Run(ctx, escapable{ctx, leave}, os.Stdout, io.Discard); ctx.Err() != nil {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,25 @@
+package link
+
+// Power is the state in which a VM is to be kept. The zero value is running.
+type Power string
+
+// The states besides running.
+const (
+	PowerPaused  Power = "paused"
+	PowerStopped Power = "stopped"
+)
+
+// A Migration moves a VM. It belongs to From until the leader has heard that To has all of it.
+type Migration struct {
+	ID   string `json:"id"`
+	From string `json:"from"`
+	To   string `json:"to"`
+	Cold bool   `json:"cold,omitempty"`
+}
+
+// A Transit is a node's word on a migration. Only the new node can say that it has arrived, and either that it has failed.
+type Transit struct {
+	ID      string `json:"id"`
+	Arrived bool   `json:"arrived,omitempty"`
+	Error   string `json:"error,omitempty"`
+}
