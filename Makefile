@@ -24,6 +24,7 @@ demo: build
 test-setup: build
 	@scripts/install run test
 	@$(SUDO) scripts/test-images
+	@$(SUDO) scripts/small-guest
 
 test: test-setup dist
 	$(GO_TEST) -timeout 20m -p 1 ./...
@@ -31,6 +32,7 @@ test: test-setup dist
 soak: test-setup dist
 	@scripts/install soak
 	@$(SUDO) scripts/guest-image
+	@$(SUDO) scripts/cloud-image
 	$(GO_TEST) -timeout 2h -tags soak -run Soak -v ./e2e
 
 bench: test-setup

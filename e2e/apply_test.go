@@ -122,7 +122,7 @@ func TestABadFileChangesNothing(t *testing.T) {
 		name: shop
 		services:
 			web: {<<: *idle, replicas: 3, count: many}
-		allow: [{from: web, to: dbb, ports: 80}]`).Want(2, `blueprint.yaml:5:20: services.web: unknown key "replicas"; did you mean "count"?`, `"many"`, `"dbb"`)
+		allow: [{from: web, to: dbb, ports: 80}]`).Want(2, `blueprint.yaml:6:20: services.web: unknown key "replicas"; did you mean "count"?`, `"many"`, `"dbb"`)
 	equal(t, "standard output", result.Stdout, "")
 	equal(t, "instances", node.Instances(), before)
 	equal(t, "events", node.Must("events"), events)

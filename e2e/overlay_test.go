@@ -251,7 +251,7 @@ func TestAFloatingAddressFollowsItsInstance(t *testing.T) {
 		services: {db: {<<: *idle, floating: lan}, friend: {<<: *idle, count: 2}, stranger: {<<: *idle, count: 2}}
 		allow: [{from: [outside, 198.51.100.0/24, friend], to: db, ports: [80, 80/udp]}, {from: stranger, to: [outside, 198.51.100.0/24], ports: all}]`
 	admin.Apply(blueprint)
-	admin.Run("scale", "shop/db", "3").Want(1, "has 2 addresses")
+	admin.Run("scale", "shop/db", "3").Want(2, "has 2 addresses")
 	macs := map[string]bool{}
 	for range 2 {
 		db := admin.Instances()["shop/db-0"]

@@ -42,57 +42,61 @@ func eachWayIn(t *testing.T, test func(t *testing.T, node *lab.Node, with func(.
 
 func TestACommandKeepsItsStreamsAndStatus(t *testing.T) {
 	t.Parallel()
-	eachWayIn(t, func(t *testing.T, node *lab.Node, with func(...string) []string) {
-		result := node.Run(with("-e", "A=x y", "-u", "nobody", "-w", "/tmp", "--", "sh", "-c", `echo "$A $1" $(id -un) $PWD; echo err >&2; exit 42`, "sh", "$HOME;")...).Want(42)
-		equal(t, "the streams", []string{result.Stdout, result.Stderr}, []string{"x y $HOME; nobody /tmp\n", "err\n"})
-		node.Run(with("--", "nothing-here")...).Want(127, `"nothing-here" was not found`)
-		node.Run(with("--", "/etc/passwd")...).Want(126, "not an executable")
+	eachWayIn(t, keepsStreamsAndStatus)
+}
 
-		data := make([]byte, 8<<20)
-		_, _ = rand.Read(data)
-		cat := node.Hostler(with("-i", "--", "cat")...)
-		cat.Stdin = bytes.NewReader(data)
-		if echoed := lab.Start(t, cat).Wait().Want(0).Stdout; echoed != string(data) {
-			t.Fatalf("cat gave back %d bytes of %d, or other ones", len(echoed), len(data))
-		}
+func keepsStreamsAndStatus(t *testing.T, node *lab.Node, with func(...string) []string) {
+	result := node.Run(with("-e", "A=x y", "-u", "nobody", "-w", "/tmp", "--", "sh", "-c", `echo "$A $1" $(id -un) $PWD; echo err >&2; exit 42`, "sh", "$HOME;")...).Want(42)
+	equal(t, "the streams", []string{result.Stdout, result.Stderr}, []string{"x y $HOME; nobody /tmp\n", "err\n"})
+	node.Run(with("--", "nothing-here")...).Want(127, `"nothing-here" was not found`)
+	node.Run(with("--", "/etc/passwd")...).Want(126, "not an executable")
 
-		for script, status := range map[string]int{`trap "exit 9" INT; echo waiting; sleep infinity & wait`: 9, "echo waiting; exec sleep infinity": 130} {
-			waiting := node.Begin(with("--", "sh", "-c", script)...)
-			waiting.Stdout.Await(t, "waiting")
-			waiting.Signal(syscall.SIGINT)
-			waiting.Wait().Want(status)
-		}
-	})
+	data := make([]byte, 8<<20)
+	_, _ = rand.Read(data)
+	cat := node.Hostler(with("-i", "--", "cat")...)
+	cat.Stdin = bytes.NewReader(data)
+	if echoed := lab.Start(t, cat).Wait().Want(0).Stdout; echoed != string(data) {
+		t.Fatalf("cat gave back %d bytes of %d, or other ones", len(echoed), len(data))
+	}
+
+	for script, status := range map[string]int{`trap "exit 9" INT; echo waiting; sleep infinity & wait`: 9, "echo waiting; exec sleep infinity": 130} {
+		waiting := node.Begin(with("--", "sh", "-c", script)...)
+		waiting.Stdout.Await(t, "waiting")
+		waiting.Signal(syscall.SIGINT)
+		waiting.Wait().Want(status)
+	}
 }
 
 func TestATerminalIsRealAndResizes(t *testing.T) {
 	t.Parallel()
-	eachWayIn(t, func(t *testing.T, node *lab.Node, with func(...string) []string) {
-		terminal, device, err := pty.Open()
+	eachWayIn(t, hasARealTerminal)
+}
+
+func hasARealTerminal(t *testing.T, node *lab.Node, with func(...string) []string) {
+	terminal, device, err := pty.Open()
+	lab.Check(t, err)
+	defer terminal.Close()
+	lab.Check(t, pty.Setsize(terminal, &pty.Winsize{Rows: 31, Cols: 97}))
+	command := node.Hostler(with("-it", "--", "sh")...)
+	command.Stdin, command.Stdout, command.Stderr = device, device, device
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	shell := lab.Start(t, command)
+	lab.Check(t, device.Close())
+	go func() { _, _ = io.Copy(&shell.Stdout, terminal) }()
+	press := func(keys, expect string) {
+		t.Helper()
+		_, err := terminal.WriteString(keys)
 		lab.Check(t, err)
-		defer terminal.Close()
-		lab.Check(t, pty.Setsize(terminal, &pty.Winsize{Rows: 31, Cols: 97}))
-		command := node.Hostler(with("-it", "--", "sh")...)
-		command.Stdin, command.Stdout, command.Stderr = device, device, device
-		command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-		shell := lab.Start(t, command)
-		lab.Check(t, device.Close())
-		go func() { _, _ = io.Copy(&shell.Stdout, terminal) }()
-		press := func(keys, expect string) {
-			t.Helper()
-			_, err := terminal.WriteString(keys)
-			lab.Check(t, err)
-			shell.Stdout.Await(t, expect)
-		}
-		press("", "# ")
-		press("stty size; tty\r", "31 97\r\n/dev/pts/")
-		lab.Check(t, pty.Setsize(terminal, &pty.Winsize{Rows: 40, Cols: 120}))
-		press("until [ \"$(stty size)\" = '40 120' ]; do :; done; echo re''sized\r", "resized")
-		press("sh -c 'echo a''sleep; exec sleep infinity'\r", "asleep")
-		press("\x03", "^C")
-		press("exit 5\r", "exit 5")
-		shell.Wait().Want(5)
-	})
+		shell.Stdout.Await(t, expect)
+	}
+	press("", "# ")
+	press("stty size; tty\r", "31 97\r\n/dev/pts/")
+	lab.Check(t, pty.Setsize(terminal, &pty.Winsize{Rows: 40, Cols: 120}))
+	press("until [ \"$(stty size)\" = '40 120' ]; do :; done; echo re''sized\r", "resized")
+	press("sh -c 'echo a''sleep; exec sleep infinity'\r", "asleep")
+	press("\x03", "^C")
+	press("exit 5\r", "exit 5")
+	shell.Wait().Want(5)
 }
 
 func TestWhatAClientLeavesBehindIsRemoved(t *testing.T) {

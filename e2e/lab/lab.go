@@ -19,7 +19,14 @@ import (
 )
 
 // Patience bounds every wait. It is long, because it only ends a test that has already failed.
-const Patience = 90 * time.Second
+var Patience = 90 * time.Second
+
+// BePatient is for a test that boots whole systems under emulation. It must not be parallel.
+func BePatient(t testing.TB) {
+	usual := Patience
+	Patience = 15 * time.Minute
+	t.Cleanup(func() { Patience = usual })
+}
 
 var (
 	// Binary is the hostler under test.
@@ -34,10 +41,12 @@ func Source(path string) string {
 	return absolute
 }
 
+func cacheDir() string { return cmp.Or(os.Getenv("HOSTLER_TEST_CACHE"), "/var/cache/hostler-test") }
+
 // Cached returns the path of a file that `make test` prepares, and skips the test if it is missing.
 func Cached(t testing.TB, name string) string {
 	t.Helper()
-	path := filepath.Join(cmp.Or(os.Getenv("HOSTLER_TEST_CACHE"), "/var/cache/hostler-test"), name)
+	path := filepath.Join(cacheDir(), name)
 	if _, err := os.Stat(path); err != nil {
 		t.Skipf("%v; the Makefile prepares it", err)
 	}

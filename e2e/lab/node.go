@@ -8,12 +8,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/hostler/hostler/client"
-
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
 	"github.com/hostler/hostler/internal/agent"
 	"github.com/hostler/hostler/internal/cgroup"
 )
@@ -28,9 +28,14 @@ type Node struct {
 	// Name is set for a node of a Cluster, and Flags is what each `hostler up` gets.
 	Name  string
 	Flags []string
+	// TriesKVM has it probe KVM, which can take a second, and use that if it works.
+	TriesKVM bool
 	// Daemon is the latest `hostler up`.
 	Daemon *Process
 }
+
+// SmallGuest is the directory in the cache that scripts/small-guest makes.
+const SmallGuest = "small-guest-1"
 
 // NewNode returns a node that has not been started.
 func (h *Host) NewNode() *Node {
@@ -113,7 +118,7 @@ func (n *Node) Up(flags ...string) *Node {
 // BeginUp starts `hostler up`.
 func (n *Node) BeginUp(flags ...string) *Node {
 	n.t.Helper()
-	n.Daemon = n.Begin(slices.Concat([]string{"up", "--data-dir", n.Dir}, n.Flags, flags)...)
+	n.Daemon = n.Begin(slices.Concat([]string{"up", "--data-dir", n.Dir, "--emulate=" + strconv.FormatBool(!n.TriesKVM), "--guest-kernel", filepath.Join(cacheDir(), SmallGuest, "kernel")}, n.Flags, flags)...)
 	return n
 }
 
@@ -152,10 +157,11 @@ func (n *Node) ImportBusybox() *Node {
 	return n
 }
 
-// Blueprint writes a blueprint whose services may merge *idle, a container that does nothing, and returns its path.
+// Blueprint writes a blueprint whose services may merge *idle, a container that does nothing, or *micro, such a VM, and returns its path.
 // Tabs indent it, as they do the test that holds it.
 func Blueprint(t testing.TB, text string) string {
-	const idle = "x-idle: &idle {image: busybox, command: [sleep, infinity], cpu: 0.001, memory: 16Mi, stop_signal: SIGKILL}\n"
+	const idle = "x-idle: &idle {image: busybox, command: [sleep, infinity], cpu: 0.001, memory: 16Mi, stop_signal: SIGKILL}\n" +
+		"x-micro: &micro {kind: vm, image: busybox, command: [sleep, infinity], cpu: 0.001, memory: 64Mi}\n"
 	margin := text[:len(text)-len(strings.TrimLeft(text, "\n\t"))]
 	if margin != "" {
 		text = strings.ReplaceAll(text, margin, "\n")
@@ -216,4 +222,11 @@ func (n *Node) ServiceAddress(ref string) string {
 func (n *Node) Sh(ref, script string) string {
 	n.t.Helper()
 	return strings.TrimSuffix(n.Must("exec", ref, "--", "sh", "-c", script), "\n")
+}
+
+// ImportSmallGuest imports the disk image small, which runs its user-data as a script.
+func (n *Node) ImportSmallGuest() *Node {
+	n.t.Helper()
+	n.Must("image", "import", "small", Cached(n.t, SmallGuest+"/small.qcow2"))
+	return n
 }
