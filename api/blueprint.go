@@ -13,24 +13,32 @@ const MaxBlueprintSize = 4 * MiB
 
 // A Blueprint is a named set of workloads and the traffic allowed between them.
 type Blueprint struct {
-	Name     string                 `json:"name" doc:"A DNS label, unique inside the tenant."`
-	Tenant   string                 `json:"tenant,omitempty" doc:"The owner. Default: the caller's tenant."`
-	Services map[string]Service     `json:"services,omitempty"`
-	Jobs     map[string]Job         `json:"jobs,omitempty"`
-	Pools    map[string]Pool        `json:"pools,omitempty"`
-	Images   map[string]Build       `json:"images,omitempty" doc:"Images that are built from a base and a script."`
-	Networks map[string]NetworkSpec `json:"networks,omitempty" doc:"Made if the tenant does not have them, and removed with their last user."`
-	Allow    []Rule                 `json:"allow,omitempty" doc:"Traffic that no rule allows is dropped, outbound too."`
+	Name     string                  `json:"name" doc:"A DNS label, unique inside the tenant."`
+	Tenant   string                  `json:"tenant,omitempty" doc:"The owner. Default: the caller's tenant."`
+	Services map[string]Service      `json:"services,omitempty"`
+	Jobs     map[string]Job          `json:"jobs,omitempty"`
+	Pools    map[string]Pool         `json:"pools,omitempty"`
+	Images   map[string]Build        `json:"images,omitempty" doc:"Images that are built from a base and a script."`
+	Networks map[string]NetworkSpec  `json:"networks,omitempty" doc:"Made if the tenant does not have them, and removed with their last user."`
+	Volumes  map[string]VolumeSpec   `json:"volumes,omitempty"`
+	Secrets  map[string]SecretSource `json:"secrets,omitempty" doc:"Secrets that the client stores for this blueprint. Others are the tenant's."`
+	Assert   []Assertion             `json:"assert,omitempty"`
+	Allow    []Rule                  `json:"allow,omitempty" doc:"Traffic that no rule allows is dropped, outbound too."`
 }
 
 // A Service keeps a number of identical instances running.
 type Service struct {
 	Template
 	Placement
-	Count    *Count    `json:"count,omitempty" doc:"A number, or per-node. Default: 1."`
-	Publish  []Publish `json:"publish,omitempty"`
-	Floating string    `json:"floating,omitempty" doc:"A range from which each index gets an address that follows its instance."`
-	After    []string  `json:"after,omitempty" doc:"Services that must be ready, and jobs that must have succeeded, before this one starts."`
+	Build     *Dockerfile `json:"build,omitempty"`
+	Aliases   []string    `json:"aliases,omitempty" doc:"Further names by which the blueprint's instances find it."`
+	Routes    []Route     `json:"routes,omitempty"`
+	Rollout   Rollout     `json:"rollout,omitzero"`
+	Autoscale *Autoscale  `json:"autoscale,omitempty"`
+	Count     *Count      `json:"count,omitempty" doc:"A number, or per-node. Default: 1."`
+	Publish   []Publish   `json:"publish,omitempty"`
+	Floating  string      `json:"floating,omitempty" doc:"A range from which each index gets an address that follows its instance."`
+	After     []string    `json:"after,omitempty" doc:"Services that must be ready, and jobs that must have succeeded, before this one starts."`
 }
 
 // IsPerNode reports whether the service wants an instance on every node that suits it.
@@ -70,6 +78,8 @@ type Template struct {
 	Entrypoint      []string          `json:"entrypoint,omitzero" doc:"Replaces the image's ENTRYPOINT and drops its CMD. An empty list clears it."`
 	Command         []string          `json:"command,omitempty" doc:"Replaces the image's CMD."`
 	Env             map[string]string `json:"env,omitempty"`
+	SecretEnv       map[string]string `json:"secret_env,omitempty" doc:"Variables whose values are those of the named secrets."`
+	Volumes         map[string]Mount  `json:"volumes,omitempty" doc:"By absolute path."`
 	Files           map[string]File   `json:"files,omitempty" doc:"Read-only files, by absolute path."`
 	User            string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number."`
 	Workdir         string            `json:"workdir,omitempty"`
@@ -83,6 +93,7 @@ type Template struct {
 	Networks        []string          `json:"networks,omitempty" doc:"Default: the default network."`
 	RescheduleAfter Duration          `json:"reschedule_after,omitempty" doc:"How long its node may be silent before it is placed elsewhere. Default: 30s."`
 	Exclusive       bool              `json:"exclusive,omitempty" doc:"Two instances with one index never run at once: a node that is cut off stops its own first."`
+	Confinement
 	Machine
 }
 
@@ -126,6 +137,7 @@ const (
 type File struct {
 	Text   string `json:"text" required:"false"`
 	Base64 []byte `json:"base64,omitempty" doc:"Content that is not UTF-8 text."`
+	Secret string `json:"secret,omitempty" doc:"The name of a secret, whose value is the content."`
 	Mode   string `json:"mode,omitempty" doc:"Octal permissions. Default: 0644."`
 }
 

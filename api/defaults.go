@@ -39,13 +39,14 @@ func (b Blueprint) WithDefaults() Blueprint {
 	b.Images = nilIfEmpty(builds)
 	b.Services, b.Jobs, b.Pools, b.Networks = nilIfEmpty(services), nilIfEmpty(jobs), nilIfEmpty(pools), nilIfEmpty(b.Networks)
 	b.Allow = mapped(b.Allow, Rule.WithDefaults)
-	return b
+	b.Volumes, b.Secrets = nilIfEmpty(b.Volumes), nilIfEmpty(b.Secrets)
+	return b.withBuiltNames()
 }
 
 func (s Service) withDefaults() Service {
 	s.Template, s.Placement = s.Template.WithDefaults(), s.Placement.WithDefaults(false)
 	s.Count = cmp.Or(s.Count, new(Count(1)))
-	s.After = orNil(s.After)
+	s.After, s.Aliases, s.Routes = orNil(s.After), orNil(s.Aliases), s.routesWithDefaults()
 	s.Publish = mapped(s.Publish, func(p Publish) Publish {
 		p.To = cmp.Or(p.To, p.Port)
 		p.Protocol = cmp.Or(p.Protocol, TCP)
@@ -104,7 +105,7 @@ func (t Template) WithDefaults() Template {
 		files[path] = file
 	}
 	t.Files = nilIfEmpty(files)
-	t.Env = nilIfEmpty(t.Env)
+	t.Env, t.SecretEnv, t.Volumes, t.Confinement = nilIfEmpty(t.Env), nilIfEmpty(t.SecretEnv), nilIfEmpty(t.Volumes), t.Confinement.withDefaults()
 	t.Command = orNil(t.Command) // unlike an empty entrypoint, an empty command says nothing
 	if t.Prepare = orNil(t.Prepare); t.Prepare != nil {
 		t.PrepareTimeout = cmp.Or(t.PrepareTimeout, DefaultPrepareTimeout)

@@ -24,12 +24,14 @@ type Job struct {
 	Template
 	Placement
 	Batch
-	Count *int     `json:"count,omitempty" doc:"How many indexes must succeed. Default: 1."`
-	After []string `json:"after,omitempty" doc:"Services that must be ready, and jobs that must have succeeded, before this one starts."`
+	Build *Dockerfile `json:"build,omitempty"`
+	Count *int        `json:"count,omitempty" doc:"How many indexes must succeed. Default: 1."`
+	After []string    `json:"after,omitempty" doc:"Services that must be ready, and jobs that must have succeeded, before this one starts."`
 }
 
 // Batch says how a job goes through its indexes.
 type Batch struct {
+	Recurrence
 	Parallelism int      `json:"parallelism,omitempty" doc:"At most so many at once. Default: all."`
 	Retries     int      `json:"retries,omitempty" doc:"How often an index that has failed is run again."`
 	Gang        bool     `json:"gang,omitempty" doc:"All start, and are evicted or retried, together."`
@@ -62,7 +64,7 @@ func (w Workload) IsPreemptible() bool { return *cmp.Or(w.Preemptible, new(w.Bat
 // Workload returns the job in the form that it shares with a service.
 func (j Job) Workload() Workload {
 	count := Count(*cmp.Or(j.Count, new(1)))
-	return Workload{Service: Service{Template: j.Template, Placement: j.Placement, Count: &count, After: j.After}, Batch: &j.Batch}
+	return Workload{Service: Service{Template: j.Template, Placement: j.Placement, Build: j.Build, Count: &count, After: j.After}, Batch: &j.Batch}
 }
 
 // Workload returns the service, job or pool of a name.
@@ -127,6 +129,7 @@ func (j Job) WithDefaults() Job {
 // validateJob checks what only a job has.
 func (w Workload) validateJob(f field) {
 	b, count := w.Batch, int(*w.Count)
+	w.validateRecurrence(f)
 	if w.Restart != RestartNever {
 		f.at("restart").fail(`a job is not restarted in place; use "retries"`)
 	}

@@ -129,6 +129,9 @@ func (b Blueprint) Validate() []FieldError {
 			b.validateWorkload(root.at(workloads[name].Section(), name), name, workloads, names)
 		}
 	}
+	for _, validate := range []func(field){b.validateAliases, b.validateDockerfiles, b.validateVolumes, b.validateSecrets, b.validateRoutes, b.validateAssertions} {
+		validate(root)
+	}
 	validateOrder(root, workloads, names)
 	b.validateClaims(root.at("services"), names)
 	validateRules(root.at("allow"), b.Allow, b.Name, names)
@@ -195,6 +198,7 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 	if count := service.Replicas(); service.Stock == nil && (count < 0 || count > MaxCount) {
 		f.at("count").fail("%d is out of range; use 0 to %d", count, MaxCount)
 	}
+	service.validateRollout(f)
 	for i, publish := range service.Publish {
 		publish.validate(f.at("publish").item(i))
 	}

@@ -68,6 +68,7 @@ func (t Template) validate(f field) {
 		f.at("disk").fail("%s is too little to reserve; write it like 10Gi", withUnit(t.Disk))
 	}
 	t.validateNeeds(f)
+	t.validateConfinement(f)
 	if t.LogSize < minLogSize {
 		f.at("log_size").fail("%s is too little; use at least %s", withUnit(t.LogSize), minLogSize)
 	}

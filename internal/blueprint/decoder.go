@@ -204,10 +204,7 @@ func (v *value) entries(want string) []*value {
 	return entries
 }
 
-const unsupported = "this version of Hostler does not support %s; %s"
-
 // keys maps the keys of an object to the functions that read their values.
-// A key without a function is one that this version does not support.
 type keys map[string]func(*value)
 
 // object reads a mapping with fixed keys. Those that start with "x-" are the
@@ -216,9 +213,6 @@ func (v *value) object(want string, known keys) {
 	for _, entry := range v.entries(want) {
 		read, ok := known[entry.name]
 		switch {
-		case ok && read == nil:
-			entry.unread = true
-			v.failOn(entry.key, unsupported, strconv.Quote(entry.name), "remove it")
 		case ok && !isNull(entry.node):
 			read(entry)
 		case ok, strings.HasPrefix(entry.name, "x-"), len(v.d.errs) >= maxErrors:
@@ -234,7 +228,7 @@ func (v *value) unknownKey(entry *value, known keys) {
 		v.failOn(entry.key, foreignComment)
 		return
 	}
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(known)), func(name string) bool { return known[name] == nil })
+	names := slices.Sorted(maps.Keys(known))
 	meant, advice := api.Nearest(entry.name, names), api.Suggest(entry.name, names)
 	for _, ours := range foreignKeys[entry.name] {
 		if known[ours] != nil {

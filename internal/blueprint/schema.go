@@ -62,17 +62,24 @@ func (v *value) blueprint() (b api.Blueprint) {
 		},
 		"pools":   func(v *value) { b.Pools = mapOf(v, "a mapping from names to pools", (*value).pool) },
 		"images":  func(v *value) { b.Images = mapOf(v, "a mapping from names to builds", (*value).build) },
-		"volumes": nil, "assert": nil,
+		"volumes": func(v *value) { b.Volumes = mapOf(v, "a mapping from names to volumes", (*value).volume) },
+		"secrets": func(v *value) { b.Secrets = mapOf(v, "a mapping from names to sources", (*value).secretSource) },
+		"assert":  func(v *value) { b.Assert = listOf(v, (*value).assertion) },
 	})
 	return b
 }
 
 func (v *value) service() (s api.Service) {
 	v.object("a service, like {image: nginx}", joined(templateKeys(&s.Template), needKeys(&s.Template), placementKeys(&s.Placement), keys{
-		"count":    func(v *value) { s.Count = new(v.count()) },
-		"publish":  func(v *value) { s.Publish = listOf(v, (*value).publish) },
-		"after":    func(v *value) { s.After = v.texts() },
-		"floating": func(v *value) { s.Floating = v.floating() },
+		"count":     func(v *value) { s.Count = new(v.count()) },
+		"publish":   func(v *value) { s.Publish = listOf(v, (*value).publish) },
+		"after":     func(v *value) { s.After = v.texts() },
+		"floating":  func(v *value) { s.Floating = v.floating() },
+		"build":     func(v *value) { s.Build = new(v.dockerfile()) },
+		"aliases":   func(v *value) { s.Aliases = v.texts() },
+		"routes":    func(v *value) { s.Routes = listOf(v, (*value).route) },
+		"rollout":   func(v *value) { s.Rollout = v.rollout() },
+		"autoscale": func(v *value) { s.Autoscale = new(v.autoscale()) },
 	}))
 	s.Image = v.withChecksum(s.Image)
 	return s
@@ -88,7 +95,10 @@ func (v *value) job() (j api.Job) {
 		"timeout":     func(v *value) { j.Timeout = positive(v, v.duration()) },
 		"keep":        func(v *value) { j.Keep = new(v.integer()) },
 		"keep_for":    func(v *value) { j.KeepFor = positive(v, v.duration()) },
-		"schedule":    nil, "timezone": nil,
+		"build":       func(v *value) { j.Build = new(v.dockerfile()) },
+		"schedule":    func(v *value) { j.Schedule = v.text() },
+		"timezone":    func(v *value) { j.Timezone = v.text() },
+		"overlap":     func(v *value) { j.Overlap = api.Overlap(v.text()) },
 	}))
 	j.Image = v.withChecksum(j.Image)
 	return j
@@ -135,12 +145,12 @@ func joined(parts ...keys) keys {
 
 // templateKeys reads what an instance runs.
 func templateKeys(t *api.Template) keys {
-	return joined(machineKeys(&t.Machine), keys{
+	return joined(machineKeys(&t.Machine), confinementKeys(&t.Confinement), keys{
 		"kind":             func(v *value) { t.Kind = api.Kind(v.text()) },
 		"image":            func(v *value) { t.Image = v.text() },
 		"entrypoint":       func(v *value) { t.Entrypoint = v.arguments() },
 		"command":          func(v *value) { t.Command = v.arguments() },
-		"env":              func(v *value) { t.Env = v.env() },
+		"env":              func(v *value) { t.Env = v.env(&t.SecretEnv) },
 		"files":            func(v *value) { t.Files = v.files() },
 		"user":             func(v *value) { t.User = v.text() },
 		"workdir":          func(v *value) { t.Workdir = v.text() },
@@ -153,7 +163,10 @@ func templateKeys(t *api.Template) keys {
 		"exclusive":        func(v *value) { t.Exclusive = v.boolean() },
 		"reschedule_after": func(v *value) { t.RescheduleAfter = positive(v, v.duration()) },
 		"checksum":         func(v *value) { v.text() },
-		"volumes":          nil,
+		"volumes":          func(v *value) { t.Volumes = mapOf(v, "a mapping from absolute paths to volumes", (*value).mount) },
+		"secret_env": func(v *value) {
+			t.SecretEnv = merged(t.SecretEnv, mapOf(v, "a mapping from variables to secrets", (*value).text))
+		},
 	})
 }
 
@@ -202,12 +215,15 @@ func (v *value) restart() api.RestartPolicy {
 	}
 }
 
-func (v *value) env() map[string]string {
+// env refuses secrets if it has no place for them.
+func (v *value) env(secrets *map[string]string) map[string]string {
 	env := map[string]string{}
 	for _, entry := range v.entries("a mapping, like {NAME: value}") {
 		switch {
-		case entry.has("secret"):
-			entry.fail(unsupported, "secrets", "give the value as text")
+		case entry.has("secret") && secrets != nil:
+			entry.object("a secret, like {secret: db-password}", keys{
+				"secret": func(v *value) { *secrets = merged(*secrets, map[string]string{entry.name: v.text()}) },
+			})
 		case !isNull(entry.node):
 			env[entry.name] = entry.text()
 		case entry.node.Value == "" && entry.braced:
@@ -242,13 +258,13 @@ func (v *value) file() (f api.File) {
 			sources["base64"] = fileOf(content)
 		},
 		"mode":   func(v *value) { f.Mode = v.text() },
-		"secret": nil,
+		"secret": func(v *value) { sources["secret"] = api.File{Secret: v.text()} },
 	})
-	if _, encoded := sources["base64"]; encoded && sources["text"].Text == "" {
+	if (v.has("secret") || v.has("base64")) && sources["text"].Text == "" {
 		delete(sources, "text") // as render prints it
 	}
 	for _, source := range sources {
-		f.Text, f.Base64 = source.Text, source.Base64
+		f.Text, f.Base64, f.Secret = source.Text, source.Base64, source.Secret
 	}
 	lost := func(source string) bool { return v.lost([]string{source}) }
 	if len(sources) > 1 {
@@ -257,6 +273,20 @@ func (v *value) file() (f api.File) {
 		v.failOn(v.key, "the file has no content; give %s", want)
 	}
 	return f
+}
+
+func merged(into, more map[string]string) map[string]string {
+	maps.Copy(more, into)
+	return more
+}
+
+// localPath returns an absolute one, so that what render prints means the same anywhere.
+func (v *value) localPath() string {
+	path := v.text()
+	if path != "" && !filepath.IsAbs(path) {
+		path, _ = filepath.Abs(filepath.Join(v.d.dir, path))
+	}
+	return path
 }
 
 // localFile reads the file that the value names, byte for byte.

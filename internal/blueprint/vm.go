@@ -109,7 +109,7 @@ func (v *value) build() (b api.Build) {
 		"memory":    func(v *value) { b.Memory = positive(v, v.size()) },
 		"disk":      func(v *value) { b.Disk = v.size() },
 		"firmware":  func(v *value) { b.Firmware = api.Firmware(strings.ToLower(v.text())) },
-		"env":       func(v *value) { b.Env = v.env() },
+		"env":       func(v *value) { b.Env = v.env(nil) },
 		"files":     func(v *value) { b.Files = v.files() },
 		"networks":  func(v *value) { b.Networks = v.texts() },
 		"partition": func(v *value) { b.Partition = v.text() },
