@@ -45,6 +45,10 @@ func (b Blueprint) WithDefaults() Blueprint {
 
 func (s Service) withDefaults() Service {
 	s.Template, s.Placement = s.Template.WithDefaults(), s.Placement.WithDefaults(false)
+	if s.Autoscale != nil {
+		s.Autoscale = s.Autoscale.withDefaults()
+		s.Count = cmp.Or(s.Count, new(Count(s.Autoscale.Min)))
+	}
 	s.Count = cmp.Or(s.Count, new(Count(1)))
 	s.After, s.Aliases, s.Routes = orNil(s.After), orNil(s.Aliases), s.routesWithDefaults()
 	s.Publish = mapped(s.Publish, func(p Publish) Publish {

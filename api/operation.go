@@ -6,7 +6,7 @@ import "time"
 // reported that the change is in force.
 type Operation struct {
 	ID        string         `json:"id"`
-	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance,power,migrate,remove"`
+	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance,power,migrate,remove,rollback,promote"`
 	Tenant    string         `json:"tenant"`
 	Blueprint string         `json:"blueprint"`
 	Target    string         `json:"target" doc:"Such as shop, shop/web, shop/web-0 or node:n1."`
@@ -18,6 +18,10 @@ type Operation struct {
 	Moves     []Move         `json:"moves,omitempty" doc:"Those of a rebalance."`
 	Error     string         `json:"error,omitempty"`
 	Culprit   string         `json:"culprit,omitempty" doc:"The ID of the instance that made it fail."`
+	Version   int            `json:"version,omitempty" doc:"The version of the blueprint that it rolls out."`
+	Restores  int            `json:"restores,omitempty" doc:"The version that a rollback goes back to."`
+	Canaries  []string       `json:"canaries,omitempty" doc:"The services whose rollouts wait for a promotion."`
+	Rollback  string         `json:"rollback,omitempty" doc:"The ID of the operation that its failure has started."`
 	Started   time.Time      `json:"started"`
 	Deadline  time.Time      `json:"deadline"`
 	Ended     time.Time      `json:"ended,omitzero"`
@@ -37,6 +41,8 @@ const (
 	OperationPower     OperationKind = "power"
 	OperationMigrate   OperationKind = "migrate"
 	OperationRemove    OperationKind = "remove"
+	OperationRollback  OperationKind = "rollback"
+	OperationPromote   OperationKind = "promote"
 )
 
 // OperationState says whether, and how, an operation has ended.
@@ -81,8 +87,9 @@ type Eviction struct {
 // A Change is one difference between two versions of a blueprint.
 type Change struct {
 	Action   Action   `json:"action" enum:"create,update,replace,reboot,delete"`
-	Workload string   `json:"workload,omitempty" doc:"Absent for a change to the traffic rules."`
+	Workload string   `json:"workload,omitempty" doc:"Absent for a change to the rest of the blueprint."`
 	Details  []string `json:"details,omitempty"`
+	Stops    int      `json:"stops,omitempty" doc:"How many running instances it replaces, reboots or removes."`
 }
 
 // Action says what a change does to running instances.

@@ -198,7 +198,7 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 	if count := service.Replicas(); service.Stock == nil && (count < 0 || count > MaxCount) {
 		f.at("count").fail("%d is out of range; use 0 to %d", count, MaxCount)
 	}
-	service.validateRollout(f)
+	b.validateRollout(f, service.Service)
 	for i, publish := range service.Publish {
 		publish.validate(f.at("publish").item(i))
 	}

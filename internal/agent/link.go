@@ -99,9 +99,9 @@ func (a *Agent) serveLink(ctx context.Context, address string, through bool, pro
 func (a *Agent) beat(ctx context.Context, conn *link.AgentConn) {
 	tick := time.NewTicker(link.BeatEvery)
 	defer tick.Stop()
-	for {
+	for usage := new(gauge); ; {
 		disk, _ := image.DiskOf(a.config.Dir)
-		beat := link.Beat{Time: time.Now(), DiskFree: int64(disk.Free), DiskSpare: int64(disk.Free - disk.Floor())}
+		beat := link.Beat{Time: time.Now(), DiskFree: int64(disk.Free), DiskSpare: int64(disk.Free - disk.Floor()), MilliCPU: usage.read(a)}
 		if a.exclusives.Load() > 0 {
 			beat.Clock = supervisor.Clock()
 		}

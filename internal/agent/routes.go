@@ -51,7 +51,7 @@ func (a *Agent) routes(ctx context.Context) http.Handler {
 		return json.NewEncoder(w).Encode(a.host.Drops(r.URL.Query().Get("workload")))
 	})
 	handle("POST /ports/probe", a.probePorts)
-	handleInstance("GET", "logs", target.logs)
+	handle("GET /instances/{id}/logs", a.logs)
 	handleInstance("GET", "exec", target.exec)
 	handleInstance("GET", "attach", target.attach)
 	handleInstance("GET", "forward", target.forward)
@@ -154,11 +154,11 @@ func (a *Agent) probePorts(w http.ResponseWriter, r *http.Request) error {
 	return json.NewEncoder(w).Encode(refusals)
 }
 
-func (t target) logs(w http.ResponseWriter, r *http.Request) error {
-	query, a, id := r.URL.Query(), t.worker.agent, t.assignment.ID
+func (a *Agent) serveLog(w http.ResponseWriter, r *http.Request, id, dir string) error {
+	query := r.URL.Query()
 	tail, _ := strconv.Atoi(query.Get("tail"))
 	since, _ := time.Parse(time.RFC3339Nano, query.Get("since"))
-	reader, err := logs.NewReader(supervisor.LogDir(t.worker.instance.Dir), tail)
+	reader, err := logs.NewReader(dir, tail)
 	if err != nil {
 		return err
 	}

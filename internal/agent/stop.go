@@ -110,10 +110,15 @@ func (w *worker) release() error {
 func (w *worker) remove(ctx context.Context) {
 	w.agent.mu.Lock()
 	orphaned := w.record.Precious && !w.condemned && w.record.Migration == ""
+	status, spec := w.agent.statuses[w.instance.ID], w.template.Load()
 	w.agent.mu.Unlock()
+	failed := spec != nil && !w.pooled && (status.Failing || !status.Ready && spec.Spec.Restart != api.RestartNever || w.record.Restarts > 0)
 	w.failing = false
 	if _, err := w.stop(ctx); err != nil {
 		return
+	}
+	if failed {
+		w.keepLog()
 	}
 	w.giving.Lock()
 	w.removing = true

@@ -73,6 +73,10 @@ func Diff(old, next Version) []api.Change {
 			details = append(details, "declare the network "+name+" as "+is.Range)
 		}
 	}
+	rest := func(b api.Blueprint) json.RawMessage {
+		return encode(api.Blueprint{Volumes: b.Volumes, Secrets: b.Secrets, Assert: b.Assert})
+	}
+	details = append(details, differences("", rest(old.Spec), rest(next.Spec))...)
 	if len(details) > 0 {
 		changes = append(changes, api.Change{Action: api.ActionUpdate, Details: details})
 	}
@@ -119,6 +123,9 @@ func differences(path string, before, after json.RawMessage) []string {
 	}
 	var old, next map[string]json.RawMessage
 	if before != nil && json.Unmarshal(before, &old) != nil || after != nil && json.Unmarshal(after, &next) != nil {
+		return []string{fmt.Sprintf("%s: %s -> %s", path, brief(before), brief(after))}
+	}
+	if len(old)+len(next) == 0 {
 		return []string{fmt.Sprintf("%s: %s -> %s", path, brief(before), brief(after))}
 	}
 	var lines []string

@@ -17,9 +17,10 @@ func (v *value) rollout() (r api.Rollout) {
 
 func (v *value) autoscale() (a api.Autoscale) {
 	v.object("bounds, like {min: 2, max: 10}", keys{
-		"min": func(v *value) { a.Min = v.integer() },
-		"max": func(v *value) { a.Max = v.integer() },
-		"cpu": func(v *value) { a.CPU = positive(v, v.number()) },
+		"min":        func(v *value) { a.Min = positive(v, v.integer()) },
+		"max":        func(v *value) { a.Max = v.integer() },
+		"down_after": func(v *value) { a.DownAfter = positive(v, v.duration()) },
+		"cpu":        func(v *value) { a.CPU = positive(v, v.number()) },
 	})
 	return a
 }

@@ -89,6 +89,7 @@ func (a *app) plan() *cobra.Command {
 		printWarnings(plan.Warnings)
 		return show(a, plan, func() {
 			printChanges(say, plan.Blueprint, plan.Changes)
+			sayStops(plan)
 			if slices.ContainsFunc(plan.Changes, func(c api.Change) bool { return c.Action == api.ActionReplace || c.Action == api.ActionDelete }) {
 				say("an instance that is replaced or deleted loses the files that it has written")
 			}

@@ -106,7 +106,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("This machine", a.up(), a.down(), a.doctor())
-	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart(), a.reach())
+	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart(), a.promote(), a.history(), a.rollback(), a.reach())
 	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward(), a.vm())
 	section("Leases", a.lease(), a.renew(), a.hold(), a.release(), a.pool(), a.gitlab())
 	section("The cluster", a.node(), a.tenantCommands(), a.partition(), a.rebalance(), a.network(), a.events(), a.image(), a.operation(), a.simulate(), a.version())

@@ -32,7 +32,11 @@ func (a *app) logs() *cobra.Command {
 		}
 		instances, err := c.Instances(ctx, args[0])
 		if err != nil {
-			return err
+			// The log of one that has made an operation fail outlasts it.
+			if !hasLog(ctx, c, args[0]) {
+				return err
+			}
+			instances, *follow, options.Follow = []api.Instance{{ID: args[0], Name: args[0]}}, false, false
 		}
 		instances = slices.DeleteFunc(instances, func(i api.Instance) bool { return i.State == api.StateLost && len(instances) > 1 })
 		p := &logPrinter{out: bufio.NewWriter(os.Stdout), json: a.format == formatJSON, timestamps: *timestamps, named: len(instances) > 1}
@@ -42,6 +46,11 @@ func (a *app) logs() *cobra.Command {
 		return p.dump(ctx, c, instances, options)
 	})
 	return command
+}
+
+func hasLog(ctx context.Context, c *client.Client, id string) bool {
+	operations, _ := c.Operations(ctx)
+	return id != "" && slices.ContainsFunc(operations, func(o api.Operation) bool { return o.Culprit == id })
 }
 
 func parseSince(text string) (time.Time, error) {

@@ -69,7 +69,7 @@ func (a *app) await(ctx context.Context, c *client.Client, id string) error {
 	}); err != nil || succeeded {
 		return err
 	}
-	return errors.New(failureOf(ctx, c, operation))
+	return errors.New(failureOf(ctx, c, operation) + rollbackOf(ctx, c, operation))
 }
 
 func progressOf(operation *api.Operation) (lines []string) {
@@ -102,12 +102,18 @@ func outcomeOf(operation api.Operation) string {
 	if operation.Kind == api.OperationRebalance {
 		return rebalanceOutcome(operation)
 	}
+	if len(operation.Canaries) > 0 {
+		return fmt.Sprintf("the canary of %s is ready, and the rest wait; `hostler promote %s` goes on, and `hostler rollback %[2]s` goes back", strings.Join(operation.Canaries, ", "), operation.Blueprint)
+	}
+	if operation.Kind == api.OperationRollback {
+		return fmt.Sprintf("%s is back at version %d", operation.Target, operation.Restores)
+	}
 	if operation.Kind == api.OperationApply && len(operation.Changes) == 0 {
 		return operation.Target + " is up to date: no changes"
 	}
 	done := map[api.OperationKind]string{
 		api.OperationApply: "applied", api.OperationDestroy: "destroyed", api.OperationScale: "scaled", api.OperationRestart: "restarted", api.OperationDrain: "drained",
-		api.OperationMigrate: "migrated", api.OperationRemove: "deleted",
+		api.OperationMigrate: "migrated", api.OperationRemove: "deleted", api.OperationPromote: "promoted",
 		api.OperationPower: map[api.PowerAction]string{api.PowerStart: "started", api.PowerStop: "stopped", api.PowerReboot: "rebooted", api.PowerPause: "paused", api.PowerResume: "resumed"}[operation.Action],
 	}[operation.Kind]
 	return fmt.Sprintf("%s %s in %s", done, operation.Target, took(operation.Ended.Sub(operation.Started)))

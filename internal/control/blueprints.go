@@ -32,6 +32,9 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 			return err
 		}
 	case state.ServicesByBlueprint.Count(tx.View, key) == 0:
+		for _, revision := range state.History(tx.View, key) {
+			state.Revisions.Delete(tx, revision.Key())
+		}
 		state.Blueprints.Delete(tx, key)
 		state.Policies.Delete(tx, key)
 		return nil
@@ -63,12 +66,15 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 		service := state.Service{
 			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Port: listensOn(spec.Service), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
-			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock,
+			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock, Rollout: rolloutOf(blueprint, name), Autoscale: spec.Autoscale,
 		}
 		old := state.Services.Get(tx.View, service.Key())
 		var was state.Service
 		if old != nil {
 			was = *old
+		}
+		if service.Metered = spec.Autoscale != nil; service.Metered && old != nil && !was.Deleting {
+			service.Count = min(max(was.Count, spec.Autoscale.Min), spec.Autoscale.Max)
 		}
 		var err error
 		if spec.Stock != nil {

@@ -34,6 +34,7 @@ type Controller struct {
 	blueprints, leases, waiters, services, placement, departures, migrations, nodes, networks, operations, reboots, history loop
 	elected                                                                                                                 time.Time
 	callers                                                                                                                 callers
+	meter                                                                                                                   meter
 
 	// The rest is used only inside transactions, which run one at a time.
 
@@ -50,6 +51,8 @@ type Controller struct {
 	pools       map[string]*poolMemory
 	waits       map[string]wait
 	lastArrival time.Time
+	// trends is by service.
+	trends map[string]trend
 }
 
 // A loop reconciles one key at a time. A step that fills its transaction simply
@@ -70,6 +73,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 		store: s, config: config, bell: wake.NewBell(),
 		connected: map[string]bool{}, silences: map[string]silence{}, images: map[string][]string{},
 		elected: now(), callers: callers{bells: map[string][]wake.Bell{}, departed: map[string]*time.Time{}}, pools: map[string]*poolMemory{},
+		meter: meter{readings: map[string]reading{}}, trends: map[string]trend{},
 	}
 	newLoop := func(name string, step func(*store.Tx, string) error) loop {
 		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}}

@@ -57,6 +57,7 @@ func restart(tx *store.Tx, instance *state.Instance, epoch, attempt int) {
 // restarted returns an instance in its next generation. A VM that is stopped stays so.
 func restarted(tx *store.Tx, instance state.Instance) state.Instance {
 	instance = withdrawn(tx, instance)
+	instance.Proven, instance.Faltered = false, false
 	if instance.Generation, instance.Force = instance.Generation+1, false; instance.Power == link.PowerPaused {
 		instance.Power = ""
 	}

@@ -42,7 +42,6 @@ type jobPass struct {
 	// finished holds the instances that are kept for their logs, and former the last one of each index that has no holder.
 	finished []*state.Instance
 	former   map[int]*state.Instance
-	alarm
 }
 
 // reconcileJob counts the instances that have ended, starts the indexes that are due, and prunes.

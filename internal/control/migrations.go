@@ -174,7 +174,7 @@ func (p *pass) evacuate(instance *state.Instance) {
 	why := "it is waiting for its turn"
 	if hasFailedToMove(instance) {
 		why = instance.Moved.Error
-		p.c.services.wakeIn(p.service.Key(), migrationRetry)
+		p.due(instance.Moved.At.Add(migrationRetry))
 	} else if len(departing) < mostDeparting {
 		why = p.c.beginMigration(p.tx, instance, randomHex(8), api.MigrateRequest{Cold: state.Nodes.Get(p.tx.View, instance.Node).Cold})
 	}

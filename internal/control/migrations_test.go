@@ -165,7 +165,7 @@ func TestADrainTriesAgain(t *testing.T) {
 		w.verdict("n2", w.vm("db-0"), "no room")
 		w.expect(drain, api.OperationFailed, "its migration failed: no room")
 		w.want("migrating at once", w.count(isMigrating), 0)
-		w.pass(migrationRetry)
+		w.pass(migrationRetry + time.Second)
 		w.carry()
 		w.wantKept(vm, "n2")
 	})

@@ -26,12 +26,14 @@ func onSilentNode(v *store.View, instance *state.Instance) bool {
 	return node != nil && node.State != api.NodeUp
 }
 
-// handOver stops an instance that is leaving once its successor, which may be nil, serves. If its drain or its move has been called off, it stays instead.
+// handOver stops an instance that is leaving once its successor, which may be nil, serves. If its drain, its move or its rollout has been called off, it stays instead.
 func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.Service) {
+	outdated := leaving.Surged && leaving.Template != service.Template
 	switch {
-	case !service.Keeps(leaving) || !leaving.Served || successor != nil && successor.Settled():
+	case !service.Keeps(leaving) || !leaving.Served,
+		successor != nil && successor.Settled() && (!leaving.Surged || current(successor, service) && proven(successor, service)):
 		retire(tx, leaving)
-	case leaving.MoveTo != "" && successor != nil:
+	case outdated, leaving.MoveTo != "" && successor != nil:
 	case !mustMove(tx.View, leaving) && !onSilentNode(tx.View, leaving):
 		if successor != nil {
 			unwanted := *successor
@@ -39,7 +41,7 @@ func handOver(tx *store.Tx, leaving, successor *state.Instance, service *state.S
 			retire(tx, &unwanted)
 		}
 		staying := *leaving
-		staying.Leaving, staying.MoveTo = false, ""
+		staying.Leaving, staying.Surged, staying.MoveTo = false, false, ""
 		state.Instances.Put(tx, staying)
 	}
 }

@@ -190,6 +190,7 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		observed.NetworkGeneration = nextGeneration(tx)
 	}
 	observed.Status, observed.Served = status, instance.Served || status.Ready
+	observeProof(tx.View, &observed, was)
 	c.observeVM(tx, &observed, was)
 	if instance.Pooled && observed.Served && !instance.Served {
 		c.noteReady(tx, &observed)

@@ -19,7 +19,10 @@ func (c *Controller) advanceOperations(tx *store.Tx, subject string) error {
 		if tx.Full() {
 			return nil
 		}
-		operation := *running
+		operation := *state.Operations.Get(tx.View, running.ID)
+		if operation.State != api.OperationRunning {
+			continue // a rollback has superseded it
+		}
 		var progress progress
 		if operation.Kind == api.OperationRebalance {
 			progress = c.advanceRebalance(tx, &operation)
@@ -30,15 +33,15 @@ func (c *Controller) advanceOperations(tx *store.Tx, subject string) error {
 		switch {
 		case progress.failure.cause != "":
 			operation.Culprit = progress.failure.instance
-			c.endOperation(tx, operation, api.OperationFailed, progress.failure.cause)
+			c.conclude(tx, operation, progress, progress.failure.cause)
 		case progress.waiting.cause == "":
-			c.endOperation(tx, operation, api.OperationSucceeded, "")
+			c.conclude(tx, operation, progress, "")
 		case !time.Now().Before(operation.Deadline):
 			operation.Culprit = progress.waiting.instance
 			if slices.ContainsFunc(progress.steps, func(step api.Step) bool { return step.Job && !step.Done }) {
 				progress.waiting.cause += "; jobs go on all the same"
 			}
-			c.endOperation(tx, operation, api.OperationFailed,
+			c.conclude(tx, operation, progress,
 				fmt.Sprintf("timed out after %s: %s", api.Duration(operation.Deadline.Sub(operation.Started)), progress.waiting.cause))
 		default:
 			deadlines = append(deadlines, operation.Deadline)
@@ -82,6 +85,8 @@ func obstacleAt(instance *state.Instance, format string, args ...any) obstacle {
 type progress struct {
 	steps            []api.Step
 	waiting, failure obstacle
+	// canaries holds the services that wait for a promotion.
+	canaries []string
 }
 
 func (c *Controller) assess(v *store.View, operation *state.Operation) (p progress) {
@@ -111,6 +116,12 @@ func (c *Controller) assess(v *store.View, operation *state.Operation) (p progre
 		p.steps, generation = append(p.steps, s.step), max(generation, s.generation)
 		p.waiting, p.failure = cmp.Or(p.waiting, s.busy), cmp.Or(p.failure, s.failure)
 		noRoom, idle = cmp.Or(noRoom, s.noRoom), cmp.Or(idle, s.held)
+		if s.atCanary {
+			p.canaries = append(p.canaries, service.Workload.Workload)
+		}
+	}
+	if slices.Sort(p.canaries); len(p.canaries) > 0 {
+		idle = obstacle{} // what starts after a canary waits for its promotion
 	}
 	if p.waiting.cause == "" && roomIsFinal(v) {
 		p.failure = cmp.Or(p.failure, noRoom)
@@ -149,6 +160,7 @@ type serviceProgress struct {
 	busy, held, noRoom, failure obstacle
 	// generation is the first that has all its ready instances in the balancer.
 	generation int64
+	atCanary   bool
 }
 
 // assessService looks at a service's instances, or at only one if its ID is given.
@@ -165,6 +177,7 @@ func (c *Controller) assessService(v *store.View, service *state.Service, bluepr
 	}
 	s.step = api.Step{Workload: service.Workload.Workload, Count: service.Count}
 	instances := state.ByName(state.InstancesByWorkload.Find(v, service.Key()))
+	understudies := tallyOf(instances).understudies
 	instances = slices.DeleteFunc(instances, func(instance *state.Instance) bool {
 		return instance.Lost || (instance.Leaving && !instance.Stop || isExcused(v, instance)) && only == ""
 	})
@@ -191,6 +204,10 @@ func (c *Controller) assessService(v *store.View, service *state.Service, bluepr
 			if outdated == nil || outdated.Ready() && !instance.Ready() {
 				outdated = instance
 			}
+		case instance.Faltered && instance.Attempt == blueprint.Attempt:
+			s.failure = cmp.Or(s.failure, obstacleAt(instance, "was not ready for as long as %s%s", service.Rollout.MinHealthy, because(true, instance.Status.Reason)))
+		case instance.Settled() && (!proven(instance, service) || understudies[instance.Index] != nil):
+			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is ready, and must stay so for %s", service.Rollout.MinHealthy))
 		case instance.Settled():
 			s.step.Ready++
 			s.generation = max(s.generation, instance.NetworkGeneration)
@@ -208,7 +225,7 @@ func (c *Controller) assessService(v *store.View, service *state.Service, bluepr
 			s.busy = cmp.Or(s.busy, obstacleAt(instance, "is starting%s", because(instance.Heard(), instance.Status.Reason)))
 		}
 	}
-	if outdated != nil && s.noRoom.cause == "" {
+	if s.atCanary = outdated != nil && atCanary(v, service); outdated != nil && s.noRoom.cause == "" && !s.atCanary {
 		c.assessOutdated(v, &s, outdated, service)
 	}
 	if len(instances) < s.step.Count || service.Deleting {
@@ -249,6 +266,8 @@ func (c *Controller) assessOutdated(v *store.View, s *serviceProgress, instance 
 		s.held = cmp.Or(s.held, obstacle{cause: instance.Name() + " is " + waiting})
 	} else if why := c.replacementMisfit(v, instance, service); why != "" && (instance.Served || instance.Booted) {
 		s.noRoom = obstacle{cause: why}
+	} else if service.Blocked != "" {
+		s.noRoom = obstacle{cause: service.Blocked}
 	} else if instance.Next != instance.Status.Next.Prefetch {
 		s.busy = cmp.Or(s.busy, obstacle{cause: instance.Name() + " goes on while the new image is pulled"})
 	} else {

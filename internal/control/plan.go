@@ -21,6 +21,9 @@ type Proposal struct {
 	// Images holds what each image name in Spec resolved to.
 	Images   map[string]link.Image
 	Warnings []string
+	// For a rollback, Restores is the version, and Pinned holds the image of each workload.
+	Restores int
+	Pinned   map[string]link.Image
 }
 
 // Plan says what Apply would do with the proposal.
@@ -59,7 +62,18 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, kept, idleRules(v, next.Spec))
-	return api.Plan{Blueprint: next.Spec.Name, Changes: diff(old, &next), Warnings: warnings}, nil
+	changes := diff(old, &next)
+	for i, change := range changes {
+		running := 0
+		for _, instance := range state.InstancesByWorkload.Find(v, next.Workload(change.Workload).WorkloadKey()) {
+			if spec, _ := next.Spec.Workload(change.Workload); instance.HoldsRoom() && !instance.Stop && !instance.Leaving && (instance.Lease == "" || spec.Stock == nil) &&
+				(change.Action != api.ActionUpdate || spec.Stock == nil && spec.Autoscale == nil && !spec.IsPerNode() && instance.Index >= spec.Replicas()) {
+				running++
+			}
+		}
+		changes[i].Stops = running
+	}
+	return api.Plan{Blueprint: next.Spec.Name, Changes: changes, Warnings: warnings}, nil
 }
 
 func diff(old, next *state.Blueprint) []api.Change {

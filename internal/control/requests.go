@@ -78,41 +78,51 @@ func (c *Controller) supersede(tx *store.Tx, by *state.Operation) {
 
 // Apply makes a proposal the blueprint's next version, unless it changes nothing.
 func (c *Controller) Apply(ctx context.Context, request Request, proposal Proposal) (api.Operation, error) {
-	next := proposal.record()
-	request.Tenant = next.Spec.Tenant
-	return c.start(ctx, request, api.OperationApply, state.Hash(next.Spec), func(tx *store.Tx, operation *state.Operation) error {
-		next = proposal.recordOver(tx.View)
-		plan, err := review(tx.View, proposal)
-		if err = cmp.Or(err, guardDisks(tx.View, request, next)); err != nil {
-			return err
-		}
-		impossible, err := c.impossible(tx.View, next)
-		if err != nil {
-			return err
-		}
-		operation.Blueprint, operation.Target = next.Spec.Name, next.Spec.Name
-		operation.Changes, operation.Warnings = plan.Changes, slices.Concat(plan.Warnings, impossible)
-		old := state.Blueprints.Get(tx.View, next.Key())
-		if old != nil {
-			next.Version, next.Serial, next.Attempt, next.Epochs, next.Updated = old.Version, old.Serial, old.Attempt+1, old.Epochs, old.Updated
-		}
-		switch {
-		case len(plan.Changes) > 0:
-			c.supersede(tx, operation)
-			next.Version, next.Updated = next.Version+1, now()
-			putBlueprint(tx, next)
-			for _, name := range slices.Sorted(maps.Keys(next.Spec.Networks)) {
-				if err := putNetwork(tx, api.Network{Name: name, Tenant: request.Tenant, NetworkSpec: next.Spec.Networks[name]}, false); err != nil {
-					return err
-				}
-			}
-			c.event(tx, api.Event{Code: "blueprint.applied", Tenant: request.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied", next.Version)})
-		case !maps.Equal(old.Trials, next.Trials), slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed),
-			slices.ContainsFunc(state.ServicesByBlueprint.Find(tx.View, next.Key()), func(job *state.Service) bool { return len(job.Progress.Failed) > 0 || job.Trouble.Reason != "" }):
-			putBlueprint(tx, next)
-		}
-		return nil
+	request.Tenant = proposal.Spec.Tenant
+	return c.start(ctx, request, api.OperationApply, state.Hash(proposal.Spec), func(tx *store.Tx, operation *state.Operation) error {
+		return c.adopt(tx, request, operation, proposal)
 	})
+}
+
+func (c *Controller) adopt(tx *store.Tx, request Request, operation *state.Operation, proposal Proposal) error {
+	next := proposal.recordOver(tx.View)
+	plan, err := review(tx.View, proposal)
+	if err = cmp.Or(err, guardDisks(tx.View, request, next)); err != nil {
+		return err
+	}
+	impossible, err := c.impossible(tx.View, next)
+	if err != nil {
+		return err
+	}
+	operation.Blueprint, operation.Target = next.Spec.Name, next.Spec.Name
+	operation.Changes, operation.Warnings = plan.Changes, slices.Concat(plan.Warnings, impossible)
+	old := state.Blueprints.Get(tx.View, next.Key())
+	if old != nil {
+		next.Version, next.Serial, next.Attempt, next.Epochs, next.Updated = old.Version, old.Serial, old.Attempt+1, old.Epochs, old.Updated
+		next.Promoted = cloned(old.Promoted)
+		maps.DeleteFunc(next.Promoted, func(name, template string) bool { return next.Templates[name] != template })
+	}
+	switch {
+	case len(plan.Changes) > 0:
+		c.supersede(tx, operation)
+		next.Version, next.Updated = next.Version+1, now()
+		if proposal.Restores != 0 { // it has been tried already
+			next.Promoted = next.Templates
+		}
+		c.addRevision(tx, next, plan.Changes, proposal.Restores)
+		putBlueprint(tx, next)
+		for _, name := range slices.Sorted(maps.Keys(next.Spec.Networks)) {
+			if err := putNetwork(tx, api.Network{Name: name, Tenant: next.Spec.Tenant, NetworkSpec: next.Spec.Networks[name]}, false); err != nil {
+				return err
+			}
+		}
+		c.event(tx, api.Event{Code: "blueprint.applied", Tenant: next.Spec.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied%s", next.Version, because(proposal.Restores != 0, fmt.Sprint("it goes back to version ", operation.Restores)))})
+	case !maps.Equal(old.Trials, next.Trials), slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed),
+		slices.ContainsFunc(state.ServicesByBlueprint.Find(tx.View, next.Key()), func(job *state.Service) bool { return len(job.Progress.Failed) > 0 || job.Trouble.Reason != "" }):
+		putBlueprint(tx, next)
+	}
+	operation.Version = reopenRevision(tx, next.Key())
+	return nil
 }
 
 func hasFailed(instance *state.Instance) bool {
@@ -177,6 +187,9 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 		}
 		if old.Spec.Services[operation.Workload].IsPerNode() {
 			return api.Problemf(http.StatusUnprocessableEntity, "%s runs on every node that suits it; give it a count in its blueprint first", target.Name())
+		}
+		if old.Spec.Services[operation.Workload].Autoscale != nil {
+			return api.Problemf(http.StatusUnprocessableEntity, `%s scales by itself; change its "autoscale"`, target.Name())
 		}
 		next := old
 		next.Spec = old.Spec.WithCount(operation.Workload, scale.Count)
@@ -249,7 +262,7 @@ func (p Proposal) record() state.Blueprint {
 	blueprint := state.Blueprint{Spec: p.Spec, Images: map[string]link.Image{}, Templates: map[string]string{}}
 	for name, service := range p.Spec.Workloads() {
 		if service.Image != "" {
-			blueprint.Images[name] = p.Images[service.Image]
+			blueprint.Images[name] = cmp.Or(p.Pinned[name], p.Images[service.Image])
 		}
 		blueprint.Templates[name] = blueprint.Template(name).Hash
 	}

@@ -46,6 +46,8 @@ func (c *Controller) reconcileService(tx *store.Tx, key string) error {
 	}
 	service = &p.service
 	c.pin(tx.View, service)
+	p.autoscale(instances)
+	p.tally = tallyOf(instances)
 	former := map[int]*state.Instance{}
 	for _, instance := range instances {
 		if former[instance.Index] = cmp.Or(former[instance.Index], instance); !tx.Full() {
@@ -57,13 +59,9 @@ func (c *Controller) reconcileService(tx *store.Tx, key string) error {
 			state.Instances.Put(tx, pending(successor(tx.View, service, index, former[index]), service, blueprint, p.waiting))
 		}
 	}
-	// One at a time, and only while all of the new version serve, so that a bad version costs one instance.
-	if next := p.next; next != nil && p.steady == service.Count && p.waiting == "" && next.Status.Next == (link.Prefetched{Prefetch: next.Next}) && !tx.Full() {
-		if why := c.replacementMisfit(tx.View, next, service); why == "" {
-			p.renew(next)
-		} else {
-			p.blocked = why
-		}
+	p.roll()
+	if !p.at.IsZero() {
+		c.services.set(key, p.alarm)
 	}
 	p.service.Blocked = p.blocked
 	state.Services.Put(tx, p.service)
@@ -80,9 +78,8 @@ type pass struct {
 	waiting string
 	// holders is by index.
 	holders map[int]*state.Instance
-	// steady counts the indexes that let a rollout go on, and next is the instance whose turn it is.
-	steady int
-	next   *state.Instance
+	tally
+	alarm
 	// blocked is what becomes the service's Blocked.
 	blocked string
 }
@@ -110,6 +107,10 @@ func (p *pass) visit(instance *state.Instance) {
 	p.holders[instance.Index] = instance
 	moving := mustMove(tx.View, instance)
 	outdated := moving || !current(instance, service)
+	if !outdated {
+		instance = p.prove(instance)
+		p.holders[instance.Index] = instance
+	}
 	switch {
 	case instance.Stop:
 	case !service.Keeps(instance):
@@ -124,7 +125,8 @@ func (p *pass) visit(instance *state.Instance) {
 		leaving.Leaving = true
 		state.Instances.Put(tx, leaving)
 		delete(p.holders, instance.Index)
-	case outdated && !instance.Ready() && (!instance.Served || instance.Template == service.Template && !moving):
+	case instance.Template != service.Template && p.understudies[instance.Index] != nil,
+		outdated && !instance.Ready() && (!instance.Served || instance.Template == service.Template && !moving):
 		p.renew(instance) // nothing is lost by it, so it need not wait its turn
 	case onSilentNode(tx.View, instance):
 	case outdated:
@@ -136,7 +138,7 @@ func (p *pass) visit(instance *state.Instance) {
 		p.handBack(instance)
 	case instance.Failing() && instance.Attempt < p.blueprint.Attempt && instance.Status.State != api.StateRunning:
 		p.renew(instance) // a new apply tries again at once
-	case askForImage(tx, instance, service, p.blueprint).Settled():
+	case proven(askForImage(tx, instance, service, p.blueprint), service):
 		p.steady++
 	}
 }

@@ -90,6 +90,8 @@ type Beat struct {
 	DiskFree int64         `json:"disk_free"`
 	// DiskSpare is what images may still take.
 	DiskSpare int64 `json:"disk_spare"`
+	// MilliCPU holds what each instance of a Metered service has lately used. It comes once in each MeasureEvery.
+	MilliCPU map[string]int64 `json:"milli_cpu,omitempty"`
 }
 
 // An Assignment tells a node to run an instance.

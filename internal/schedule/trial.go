@@ -41,10 +41,17 @@ func (t *Trial) add(request *Request) *task {
 }
 
 // Place seats one more task, with the evictions that it has a right to. It returns its node, or else why it has none.
-func (t *Trial) Place(request *Request) (node, misfit string) {
+func (t *Trial) Place(request *Request) (node, misfit string) { return t.place(request, !request.Warm) }
+
+// PlaceInFreeRoom is Place with no evictions.
+func (t *Trial) PlaceInFreeRoom(request *Request) (node, misfit string) {
+	return t.place(request, false)
+}
+
+func (t *Trial) place(request *Request, mayEvict bool) (node, misfit string) {
 	c, added := t.c, t.add(request)
 	k := c.claimOf(added.class)
-	if k.mayEvict = !request.Warm; c.seat(added, &k) {
+	if k.mayEvict = mayEvict; c.seat(added, &k) {
 		return added.node.Name, ""
 	}
 	return "", cmp.Or(c.overLimit(added.class), c.survey(added.class).summary())

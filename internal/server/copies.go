@@ -88,6 +88,13 @@ func scarce(v *store.View, leaving string) map[string]int64 {
 			sizes[template.Image.Digest] = 0
 		}
 	}
+	for _, revision := range state.Revisions.All(v) {
+		for _, image := range revision.Images {
+			if image.Digest != "" && image.Repository == "" {
+				sizes[image.Digest] = 0
+			}
+		}
+	}
 	for _, image := range state.Images.All(v) {
 		if image.Repository == "" {
 			sizes[image.Digest] = image.Size

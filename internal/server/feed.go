@@ -81,6 +81,13 @@ func (f *feed) observe(v *store.View, changes store.Changes) {
 	project(&d.Images, state.Images, changes, func(i *state.Image) *link.Image { return &i.Image })
 	// A template's image is kept even after its name has moved on.
 	project(&d.Images, state.Templates, changes, func(t *state.Template) *link.Image { return &t.Image })
+	for before, after := range state.Revisions.Changed(changes) {
+		if revision := cmp.Or(after, before); before == nil || after == nil {
+			for name, image := range revision.Images {
+				put(&d.Images, revision.Key()+"/"+name, map[bool]*link.Image{true: &image}[after != nil])
+			}
+		}
+	}
 	for before := range state.Templates.Changed(changes) {
 		if before != nil && f.templates[before.Hash] && state.Templates.Get(v, before.Hash) == nil {
 			delete(f.templates, before.Hash)

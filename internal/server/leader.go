@@ -85,6 +85,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addBlueprintRoutes()
 	l.addInstanceRoutes()
 	l.addVMRoutes()
+	l.addRolloutRoutes()
 	l.addPoolRoutes()
 	l.addLeaseRoutes()
 	l.addSessionRoutes()

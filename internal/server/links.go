@@ -132,6 +132,9 @@ func (l *Leader) exchange(ctx context.Context, node *nodeLink) (heard time.Time,
 				continue
 			}
 			node.vitals.Store(&vitals{*report.Beat, time.Until(report.Beat.Time)})
+			if len(report.Beat.MilliCPU) > 0 {
+				l.Control.NodeMeasured(node.peer.Name, report.Beat.MilliCPU)
+			}
 			if deltas.answer(0); report.Beat.Clock != 0 {
 				group.Go(func() error { l.grantLease(broken, deltas, report.Beat.Clock); return nil })
 			}

@@ -109,7 +109,13 @@ func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values, u
 
 // locate is findUsable, and returns the instance's node too.
 func (l *Leader) locate(ctx context.Context, id string, use access) (instance *state.Instance, node *nodeLink, env []string, err error) {
-	l.Store.Read(func(v *store.View) { instance, env, err = findUsable(v, id, use) })
+	l.Store.Read(func(v *store.View) {
+		if instance, env, err = findUsable(v, id, use); err != nil && use == looks {
+			if instance = departedCulprit(v, id); instance != nil {
+				err = nil
+			}
+		}
+	})
 	if err == nil && instance.Node == "" {
 		err = api.Problemf(http.StatusConflict, "%s is pending; `hostler why %[1]s` says why", instance.Name())
 	}

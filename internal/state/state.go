@@ -120,6 +120,8 @@ type Blueprint struct {
 	Epochs map[string]int `json:"epochs,omitempty"`
 	// Trials holds, by pool, a build that it is to move to if that boots healthy.
 	Trials map[string]link.Image `json:"trials,omitempty"`
+	// Promoted holds, by service, the template that need not wait at its canary.
+	Promoted map[string]string `json:"promoted,omitempty"`
 	// Version counts changes to Spec and Images, and Serial all changes to the record.
 	// Attempt counts applies, each of which makes what has failed try again.
 	Version  int       `json:"version"`
@@ -173,10 +175,12 @@ func (p Policy) Key() string { return link.BlueprintKey(p.Tenant, p.Blueprint) }
 // A Service keeps Count instances of a template, or if it has a Batch is a job that runs them to their end, or if it has a Stock is a pool.
 type Service struct {
 	link.Service
-	Template  string        `json:"template"`
-	Count     int           `json:"count"`
-	Epoch     int           `json:"epoch,omitempty"`
-	Placement api.Placement `json:"placement,omitzero"`
+	Template  string         `json:"template"`
+	Count     int            `json:"count"`
+	Epoch     int            `json:"epoch,omitempty"`
+	Placement api.Placement  `json:"placement,omitzero"`
+	Rollout   Rollout        `json:"rollout,omitzero"`
+	Autoscale *api.Autoscale `json:"autoscale,omitempty"`
 	// Arrival is when it last asked for something new, which gives its place in the queue.
 	Arrival time.Time `json:"arrival"`
 	// Pins holds the node of each index of a PerNode service, or "" for an index that is not in use.
@@ -279,7 +283,11 @@ type Instance struct {
 	Run   int       `json:"run,omitempty"`
 	Try   int       `json:"try,omitempty"`
 	Ended time.Time `json:"ended,omitzero"`
-	// Readied is when a pool's instance was first ready.
+	// Surged marks one that is leaving for a new version. Proven says that it has been ready for its minimum healthy time, and Faltered that it ceased to be before that.
+	Surged   bool `json:"surged,omitempty"`
+	Proven   bool `json:"proven,omitempty"`
+	Faltered bool `json:"faltered,omitempty"`
+	// Readied is when a pool's instance was first ready, or a minimum healthy time began.
 	Readied time.Time `json:"readied,omitzero"`
 	Holding
 	// Trial marks a pool's instance that tries a new build, and is never leased.
@@ -339,6 +347,8 @@ type Operation struct {
 	// Workload narrows what is waited for to one service, and Instance to one of its instances.
 	Workload string `json:"workload,omitempty"`
 	Instance string `json:"instance,omitempty"`
+	// CulpritNode has the log of its Culprit, even after that is gone.
+	CulpritNode string `json:"culprit_node,omitempty"`
 	// Power is what it has asked of a VM.
 	Power link.Power `json:"power,omitempty"`
 	// Node is the one that is being drained.

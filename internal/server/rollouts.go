@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+type (
+	rollbackRequest struct {
+		Deleting
+		Name string `path:"name"`
+		Body api.RollbackRequest
+	}
+	historyRequest struct {
+		Scope
+		Paging
+		Name string `path:"name"`
+	}
+)
+
+func (l *Leader) addRolloutRoutes() {
+	answer(l, route("GET /v1/blueprints/{name}/history", "history", "A blueprint's last versions, oldest first"), l.history)
+	answer(l, withStatus(http.StatusAccepted, route("POST /v1/blueprints/{name}/rollback", "rollback", "Make an earlier version a blueprint's next")),
+		func(ctx context.Context, in *rollbackRequest) (api.Operation, error) {
+			return l.Control.Rollback(ctx, in.request(), in.Name, in.Body.To)
+		})
+	answer(l, withStatus(http.StatusAccepted, route("POST /v1/promote", "promote", "Have rollouts go on past their canaries")),
+		func(ctx context.Context, in *changeRequest[api.PromoteRequest]) (api.Operation, error) {
+			return l.Control.Promote(ctx, in.request(), in.Body.Ref)
+		})
+}
+
+func (l *Leader) history(_ context.Context, in *historyRequest) (api.Page[api.Revision], error) {
+	return read(l, func(v *store.View) (api.Page[api.Revision], error) {
+		key := link.BlueprintKey(in.Tenant, in.Name)
+		if state.Blueprints.Get(v, key) == nil {
+			return api.Page[api.Revision]{}, state.NoBlueprint(v, in.Tenant, in.Name)
+		}
+		history := state.History(v, key)
+		slices.Reverse(history)
+		return page(in.Paging, history, func(r *state.Revision) string { return fmt.Sprintf("%012d", r.Version) }, func(r *state.Revision) api.Revision { return r.Revision })
+	})
+}
+
+// departedCulprit returns what is known of an instance that has made an operation fail and is gone, or nil.
+func departedCulprit(v *store.View, id string) *state.Instance {
+	for _, operation := range state.Operations.All(v) {
+		if operation.Culprit == id && operation.CulpritNode != "" {
+			return &state.Instance{Assignment: link.Assignment{ID: id, Workload: link.Workload{Tenant: operation.Tenant}}, Node: operation.CulpritNode}
+		}
+	}
+	return nil
+}
