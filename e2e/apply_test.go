@@ -57,7 +57,7 @@ func TestAChangeTouchesOnlyWhatItNames(t *testing.T) {
 	equal(t, "instances", node.Instances(), map[string]api.Instance{"shop/web-0": before["shop/web-0"]})
 }
 
-func TestARolloutDropsNoRequestAndABadOneCostsOneInstance(t *testing.T) {
+func TestARolloutDropsNoRequestAndABadOneIsRolledBack(t *testing.T) {
 	t.Parallel()
 	node := lab.StartNode(t)
 	// It finishes the requests that it has accepted, as a real server does.
@@ -78,11 +78,11 @@ func TestARolloutDropsNoRequestAndABadOneCostsOneInstance(t *testing.T) {
 	requests := hammer(node.Net(), "http://127.0.0.1:8080/")
 	node.Apply(version("two", "httpd"))
 	good := node.Instances()
-	node.TryApply(version("three", "htpd")).Want(1, "shop/web-0 failed: exited with code 127", "its last log lines:", "htpd: not found")
-	equal(t, "what the bad version replaced", replaced(good, node.Instances()), []string{"shop/web-0"})
+	node.TryApply(version("three", "htpd")).Want(1, "shop/web-0 failed: exited with code 127", "its last log lines:", "htpd: not found", "shop is back at version 2")
+	equal(t, "instances after the bad version", lab.JSON[[]api.Instance](node, "ps"), []api.Instance{good["shop/web-0"], good["shop/web-1"], good["shop/web-2"]})
 	equal(t, "the page", node.Net().Page("http://127.0.0.1:8080/"), "two")
-	node.Apply(version("two", "httpd"))
-	equal(t, "what going back replaced", replaced(good, node.Instances()), []string{"shop/web-0"})
+	lab.Contains(t, node.Must("logs", lab.JSON[[]api.Operation](node, "operation", "ls")[2].Culprit), "htpd: not found")
+	node.Apply(version("two", "httpd")).Want(0, "no changes")
 	lab.Check(t, requests())
 }
 
