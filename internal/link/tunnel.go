@@ -86,8 +86,10 @@ func Splice(a, b net.Conn) {
 			ended <- errors.Join(err, CloseWrite(pair[0]))
 		}()
 	}
-	if <-ended == nil {
-		<-ended
+	for range cap(ended) {
+		if <-ended != nil {
+			break
+		}
 	}
 	for _, conn := range []net.Conn{a, b} {
 		_ = conn.SetDeadline(time.Now())
