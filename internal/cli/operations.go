@@ -137,7 +137,7 @@ func failureOf(ctx context.Context, c *client.Client, operation api.Operation) s
 	return text
 }
 
-var colours = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
+var colours = regexp.MustCompile(`\x1b\[[0-9;=?]*[A-Za-z]`)
 
 func (a *app) operation() *cobra.Command {
 	return group("operation", "See changes in progress, and those that have ended",
