@@ -104,9 +104,9 @@ func TestSoakAPoolOfBuiltCloudImages(t *testing.T) {
 	node.Must("image", "import", "debian", lab.Cached(t, "debian-cloud.qcow2"))
 	node.Apply(`
 		name: ci
-		images: {builder: {from: debian, script: {text: "echo built >/opt/tool"}}}
+		images: {builder: {from: debian, cpu: 0.5, script: {text: "echo built >/opt/tool"}}}
 		services: {web: {<<: *idle, command: [httpd, -f, -p, "80", -h, /etc]}}
-		pools: {vms: {kind: vm, image: builder, ready: 2, `+booted+`}}
+		pools: {vms: {kind: vm, image: builder, cpu: 0.5, ready: 2, `+booted+`}}
 		allow: [{from: vms, to: web, ports: [80]}]`, "--timeout", "15m")
 	seen := map[string]bool{}
 	for range 2 {
@@ -124,5 +124,5 @@ func TestSoakAPoolOfBuiltCloudImages(t *testing.T) {
 	}
 	node.TryApply(`
 		name: broken
-		services: {vm: {kind: vm, image: debian, user_data: {text: "#!/bin/sh\necho no luck; exit 1"}}}`).Want(1, "its boot has failed", "no luck")
+		services: {vm: {kind: vm, image: debian, cpu: 0.5, user_data: {text: "#!/bin/sh\necho no luck; exit 1"}}}`).Want(1, "its boot has failed", "no luck")
 }
