@@ -44,9 +44,13 @@ func (v *value) ulimit() (u api.Ulimit) {
 		both := v.integer()
 		return api.Ulimit{Soft: both, Hard: both}
 	}
+	var soft, hard bool
 	v.object("a limit, like {soft: 1024, hard: 4096}", keys{
-		"soft": func(v *value) { u.Soft = v.integer() },
-		"hard": func(v *value) { u.Hard = v.integer() },
+		"soft": func(v *value) { u.Soft, soft = v.integer(), true },
+		"hard": func(v *value) { u.Hard, hard = v.integer(), true },
 	})
+	if !soft || !hard {
+		v.fail(`give both "soft" and "hard", or one number for the two`)
+	}
 	return u
 }

@@ -7,9 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/miekg/dns"
 
@@ -17,27 +15,25 @@ import (
 )
 
 const (
-	// HostResolvConf names the resolvers that the host itself uses.
-	HostResolvConf = "/etc/resolv.conf"
-	udpSize        = 1232
-	forwardTimeout = 2 * time.Second
-	maxForwarding  = 512
+	udpSize       = 1232
+	maxForwarding = 512
 )
 
 // A Server answers over UDP and TCP.
 type Server struct {
-	zone       atomic.Pointer[Zone]
-	identity   uint64
-	udp        net.PacketConn
-	tcp        net.Listener
-	forwarding chan struct{}
-	admitter   admitter
+	zone     atomic.Pointer[Zone]
+	identity uint64
+	udp      net.PacketConn
+	tcp      net.Listener
+	// Queries for the node's resolvers and for the instances' own have separate room, as anyone can name one that is slow.
+	forwarding, forwardingOwn chan struct{}
+	admitter                  admitter
 }
 
 // Listen starts a server for the zone. It listens inside the zone's namespace,
 // and forwards from the caller's, where a resolver such as 127.0.0.53 is reachable.
 func Listen(zone Zone) (*Server, error) {
-	s := &Server{identity: namespace.Identity(zone.Namespace), forwarding: make(chan struct{}, maxForwarding)}
+	s := &Server{identity: namespace.Identity(zone.Namespace), forwarding: make(chan struct{}, maxForwarding), forwardingOwn: make(chan struct{}, maxForwarding)}
 	s.zone.Store(&zone)
 	address := netip.AddrPortFrom(zone.Address, 53).String()
 	err := namespace.InNet(zone.Namespace, func() (err error) {
@@ -80,43 +76,10 @@ func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	zone, client := s.zone.Load(), from.Addr().Unmap()
 	reply, sets := zone.answer(client, query)
 	if reply == nil {
-		if reply = s.forward(query, w.RemoteAddr().Network()); s.admitter.admit(zone, client, reply, sets) != nil {
+		if reply = s.forward(query, w.RemoteAddr().Network(), zone.Resolvers[client], len(sets) > 0); s.admitter.admit(zone, client, reply, sets) != nil {
 			reply = new(dns.Msg).SetRcode(query, dns.RcodeServerFailure) // better than an address that is dropped
 		}
 	}
 	fit(reply, query, w.RemoteAddr())
 	_ = w.WriteMsg(reply) // a client that is gone asks again, or does not care
-}
-
-// forward asks the host's resolvers in turn. They are read each time, because they change with the host's links.
-func (s *Server) forward(query *dns.Msg, network string) *dns.Msg {
-	failure := new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
-	select {
-	case s.forwarding <- struct{}{}:
-		defer func() { <-s.forwarding }()
-	default:
-		return failure
-	}
-	resolvers := []string{"127.0.0.1"} // what the C library assumes
-	if config, err := dns.ClientConfigFromFile(HostResolvConf); err == nil && len(config.Servers) > 0 {
-		resolvers = config.Servers
-	}
-	client := dns.Client{Net: network, Timeout: forwardTimeout}
-	for _, resolver := range resolvers {
-		reply, _, err := client.Exchange(query, net.JoinHostPort(resolver, "53"))
-		if err == nil && reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
-			return reply
-		}
-	}
-	return failure
-}
-
-// ResolvConf returns an instance's /etc/resolv.conf. It keeps the host's search
-// domains, and ndots:0 makes the cluster's short names win over them.
-func ResolvConf(gateway netip.Addr) string {
-	text := "nameserver " + gateway.String() + "\n"
-	if config, err := dns.ClientConfigFromFile(HostResolvConf); err == nil && len(config.Search) > 0 {
-		text += "search " + strings.Join(config.Search, " ") + "\n"
-	}
-	return text + "options ndots:0\n"
 }

@@ -3,6 +3,8 @@
 package dns
 
 import (
+	"cmp"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -31,6 +33,10 @@ type Zone struct {
 	// Clients holds the key in Profiles of each instance that may ask.
 	Clients  map[netip.Addr]string `json:"clients"`
 	Profiles map[string]Profile    `json:"profiles"`
+	// Aliases holds the services that have a further name, by keys such as default:shop/db.example.com.
+	Aliases map[string][]string `json:"aliases,omitempty"`
+	// Resolvers has an entry for each client that names its own.
+	Resolvers map[netip.Addr][]Resolver `json:"resolvers,omitempty"`
 }
 
 // A Name is a service or an instance.
@@ -72,6 +78,49 @@ func (z *Zone) find(client Profile, label, domain string) (Name, netip.Addr) {
 	return name, netip.Addr{}
 }
 
+// A match is a service or an instance that a client has asked for.
+type match struct {
+	Name
+	domain  string
+	address netip.Addr
+}
+
+// matches returns all that a name stands for. The aliases of the client's blueprint hide any other blueprint's name.
+func (z *Zone) matches(client Profile, host string) (found []match) {
+	add := func(label, domain string) {
+		if name, address := z.find(client, label, domain); address.IsValid() && !slices.ContainsFunc(found, func(m match) bool { return m.address == address }) {
+			found = append(found, match{name, domain, address})
+		}
+	}
+	own := link.BlueprintKey(client.Tenant, client.Blueprint) + "/"
+	services := z.Aliases[own+host]
+	if services == nil { // a VM's resolver adds the blueprint as its search domain
+		services = z.Aliases[own+strings.TrimSuffix(host, "."+client.Blueprint)]
+	}
+	for _, service := range services {
+		add(service, "")
+	}
+	if label, domain, _ := strings.Cut(host, "."); found == nil || domain == "" || domain == client.Blueprint {
+		add(label, domain)
+	}
+	// Of several services, one with no ready instance would only refuse the connection.
+	if slices.ContainsFunc(found, func(m match) bool { return len(m.Ready) > 0 }) {
+		found = slices.DeleteFunc(found, func(m match) bool { return len(m.Ready) == 0 })
+	}
+	return found
+}
+
+// addServers adds a record for each ready instance of a service.
+func (z *Zone) addServers(reply *dns.Msg, client Profile, service match, port int) {
+	for _, instance := range service.Ready {
+		if _, address := z.find(client, instance, service.domain); address.IsValid() {
+			target := dns.Fqdn(instance + "." + cmp.Or(service.domain, client.Blueprint))
+			reply.Answer = append(reply.Answer, &dns.SRV{Hdr: header(reply.Question[0].Name, dns.TypeSRV), Weight: 1, Port: uint16(cmp.Or(port, service.Port)), Target: target})
+			reply.Extra = append(reply.Extra, &dns.A{Hdr: header(target, dns.TypeA), A: address.AsSlice()})
+		}
+	}
+}
+
 func header(name string, kind uint16) dns.RR_Header {
 	return dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: ttl}
 }
@@ -88,31 +137,26 @@ func (z *Zone) answer(from netip.Addr, query *dns.Msg) (reply *dns.Msg, sets []s
 	question := query.Question[0]
 	asked := strings.TrimSuffix(strings.ToLower(question.Name), ".")
 	port, host := cutService(asked)
-	label, domain, _ := strings.Cut(host, ".")
-	name, address := z.find(client, label, domain)
+	found := z.matches(client, host)
 	for pattern, set := range client.Hosts {
 		if api.MatchesHost(pattern, asked) {
 			sets = append(sets, set)
 		}
 	}
 	switch {
-	case !address.IsValid() && (len(sets) > 0 || client.Forward && !z.Range.Contains(reversed(asked))):
+	case found == nil && (len(sets) > 0 || (client.Forward || z.Resolvers[from] != nil) && !z.Range.Contains(reversed(asked))):
 		return nil, sets
-	case !address.IsValid():
+	case found == nil:
 		reply.Rcode = dns.RcodeNameError
 	case question.Qtype == dns.TypeSRV:
-		if port == 0 {
-			port = name.Port
-		}
-		for _, instance := range name.Ready {
-			if _, address := z.find(client, instance, domain); address.IsValid() {
-				target := dns.Fqdn(instance + "." + map[bool]string{true: client.Blueprint, false: domain}[domain == ""])
-				reply.Answer = append(reply.Answer, &dns.SRV{Hdr: header(question.Name, dns.TypeSRV), Weight: 1, Port: uint16(port), Target: target})
-				reply.Extra = append(reply.Extra, &dns.A{Hdr: header(target, dns.TypeA), A: address.AsSlice()})
-			}
+		for _, service := range found {
+			z.addServers(reply, client, service, port)
 		}
 	case host == asked && (question.Qtype == dns.TypeA || question.Qtype == dns.TypeANY):
-		reply.Answer = []dns.RR{&dns.A{Hdr: header(question.Name, dns.TypeA), A: address.AsSlice()}}
+		rand.Shuffle(len(found), func(i, j int) { found[i], found[j] = found[j], found[i] }) // most clients take the first
+		for _, m := range found {
+			reply.Answer = append(reply.Answer, &dns.A{Hdr: header(question.Name, dns.TypeA), A: m.address.AsSlice()})
+		}
 	}
 	reply.Authoritative = true
 	return reply, nil

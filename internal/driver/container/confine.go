@@ -4,12 +4,14 @@ package container
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/hostler/hostler/api"
+
 	"github.com/moby/profiles/seccomp"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/driver"
@@ -17,23 +19,30 @@ import (
 
 // Images are built and tested under Docker, so these lists match its defaults.
 var (
-	capabilities = strings.Fields(`CAP_AUDIT_WRITE CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER CAP_FSETID CAP_KILL CAP_MKNOD
-		CAP_NET_BIND_SERVICE CAP_NET_RAW CAP_SETFCAP CAP_SETGID CAP_SETPCAP CAP_SETUID CAP_SYS_CHROOT`)
+	defaultCapabilities = strings.Fields(`AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD
+		NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT`)
 	maskedPaths = strings.Fields(`/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats
 		/proc/sched_debug /proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware`)
 	readOnlyPaths = strings.Fields(`/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger`)
 )
 
-func confinedProcess() *specs.Process {
-	var files unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
-	// Some servers size their tables by this limit, so it is generous and yet finite.
-	most := min(files.Max, 1<<20)
-	return &specs.Process{
+// confinedProcess returns what the main process shares with every later command. The seccomp profile follows from its capabilities.
+func confinedProcess(c api.Confinement) (*specs.Process, error) {
+	capabilities, err := capabilitiesFor(c.Capabilities)
+	if err != nil {
+		return nil, err
+	}
+	process := &specs.Process{
 		Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
-		Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: most, Hard: most}},
 		OOMScoreAdj:  new(0), // it would inherit the supervisor's protection
 	}
+	ulimits := map[string]api.Ulimit{"nofile": {Soft: api.Unlimited, Hard: api.Unlimited}}
+	maps.Copy(ulimits, c.Ulimits)
+	limits, err := driver.Rlimits(ulimits)
+	for _, limit := range limits {
+		process.Rlimits = append(process.Rlimits, specs.POSIXRlimit{Type: "RLIMIT_" + strings.ToUpper(limit.Name), Soft: limit.Soft, Hard: limit.Hard})
+	}
+	return process, err
 }
 
 func mount(target, kind, options string) specs.Mount {

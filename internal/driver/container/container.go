@@ -28,6 +28,8 @@ import (
 type Driver struct {
 	// Runtime is a program with runc's command line.
 	Runtime string
+	// Init is where it may keep the program that is the first process of containers with "init".
+	Init string
 }
 
 // FindRuntime returns the path of the runtime.
@@ -63,7 +65,7 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 	}
 	config, err := runtimeConfig(instance, spec.Hostname, process, binds)
 	if err == nil {
-		err = spec.Granted.Apply(config)
+		err = errors.Join(d.applyKeys(config, spec.Confinement), spec.Granted.Apply(config))
 	}
 	if err != nil {
 		return driver.Command{}, err
@@ -87,12 +89,15 @@ func mainProcess(root driver.Root, spec driver.Spec, mode driver.Mode) (*specs.P
 	if len(args) == 0 {
 		return nil, driver.ErrNoCommand
 	}
-	user, err := root.User(cmp.Or(spec.User, defaults.User))
+	user, err := root.User(cmp.Or(spec.User, defaults.User), spec.Groups...)
 	if err != nil {
 		return nil, err
 	}
 	base := []string{driver.DefaultPath, "HOME=" + user.Home, "HOSTNAME=" + spec.Hostname}
-	process := confinedProcess()
+	process, err := confinedProcess(spec.Confinement)
+	if err != nil {
+		return nil, err
+	}
 	process.Args, process.Terminal, process.User = args, mode == driver.Terminal, specUser(user)
 	process.Cwd = filepath.Join("/", cmp.Or(spec.Workdir, defaults.WorkingDir))
 	process.Env = driver.Environment(spec.Env, base, driver.TerminalEnvironment(mode), defaults.Env, spec.Identity)
@@ -112,13 +117,13 @@ func specUser(user driver.User) specs.User {
 
 // Exec implements driver.Driver.
 func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart, mode driver.Mode) (driver.Command, error) {
-	process, err := readProcess(instance)
+	config, err := readConfig(instance)
 	if err != nil {
 		return driver.Command{}, err
 	}
-	root := driver.RootOf(pid)
+	root, process := driver.RootOf(pid), &config.Process
 	if request.User != "" {
-		user, err := root.User(request.User)
+		user, err := root.User(request.User, strings.FieldsFunc(config.Annotations[groupsNote], func(r rune) bool { return r == ',' })...)
 		if err != nil {
 			return driver.Command{}, err
 		}
@@ -215,8 +220,9 @@ func writeJSON[T *specs.Spec | *specs.Process](path string, value T) error {
 
 // A storedConfig is the parts of config.json that matter after the start.
 type storedConfig struct {
-	Process specs.Process
-	Hooks   *specs.Hooks
+	Process     specs.Process
+	Hooks       *specs.Hooks
+	Annotations map[string]string
 }
 
 func readConfig(instance driver.Instance) (config storedConfig, err error) {
