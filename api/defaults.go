@@ -46,7 +46,7 @@ func (b Blueprint) WithDefaults() Blueprint {
 func (s Service) withDefaults() Service {
 	s.Template, s.Placement = s.Template.WithDefaults(), s.Placement.WithDefaults(false)
 	s.Count = cmp.Or(s.Count, new(Count(1)))
-	s.After, s.Aliases, s.Routes = orNil(s.After), orNil(s.Aliases), s.routesWithDefaults()
+	s.After, s.Aliases, s.Routes = orNil(s.After), mapped(s.Aliases, canonicalName), s.routesWithDefaults()
 	s.Publish = mapped(s.Publish, func(p Publish) Publish {
 		p.To = cmp.Or(p.To, p.Port)
 		p.Protocol = cmp.Or(p.Protocol, TCP)

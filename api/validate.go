@@ -132,6 +132,7 @@ func (b Blueprint) Validate() []FieldError {
 	for _, validate := range []func(field){b.validateAliases, b.validateDockerfiles, b.validateVolumes, b.validateSecrets, b.validateRoutes, b.validateAssertions} {
 		validate(root)
 	}
+	b.validateHostNetworks(root)
 	validateOrder(root, workloads, names)
 	b.validateClaims(root.at("services"), names)
 	validateRules(root.at("allow"), b.Allow, b.Name, names)

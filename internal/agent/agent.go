@@ -108,7 +108,7 @@ func Open(config Config) (*Agent, error) {
 	a := &Agent{
 		config: config, cgroup: cgroup.Group("/hostler-" + Key(config.Dir)),
 		drivers: map[api.Kind]driver.Driver{
-			api.KindContainer: container.Driver{Runtime: config.Runtime},
+			api.KindContainer: container.Driver{Runtime: config.Runtime, Init: filepath.Join(config.Dir, "init")},
 			api.KindProcess:   process.New(filepath.Join(config.Dir, "mountpoints.json")),
 		},
 		launches:    make(chan struct{}, maxLaunches()),

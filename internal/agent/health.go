@@ -175,10 +175,10 @@ func (w *worker) probe(ctx context.Context, health api.Health, pid int) error {
 	var err error
 	switch {
 	case health.HTTP != "":
-		err = w.probeHTTP(ctx, w.record.Attachments[0], uint16(health.Port), health.HTTP)
+		err = w.probeHTTP(ctx, w.checkedAt(), uint16(health.Port), health.HTTP)
 	case health.TCP != 0:
 		var conn net.Conn
-		if conn, err = w.dial(ctx, w.record.Attachments[0], uint16(health.TCP)); err == nil {
+		if conn, err = w.dial(ctx, w.checkedAt(), uint16(health.TCP)); err == nil {
 			_ = conn.Close()
 		}
 	case health.Console != "":
@@ -194,6 +194,9 @@ func (w *worker) probe(ctx context.Context, health api.Health, pid int) error {
 
 // dial connects from where no traffic rule applies: the instance's own namespace, or for a machine its gateway.
 func (w *worker) dial(ctx context.Context, to network.Attachment, port uint16) (conn net.Conn, err error) {
+	if w.onHostNetwork() {
+		return w.agent.dialNode(ctx, port)
+	}
 	if to.Bridged {
 		return w.agent.host.Dial(ctx, to, port)
 	}

@@ -188,6 +188,7 @@ func (a *Agent) plan() network.Plan {
 		}
 		if w := a.workers[id]; w != nil && w.template.Load() != nil {
 			endpoint.Exclusive = w.template.Load().Spec.Exclusive
+			w.addResolvers(&endpoint)
 		}
 		plan.Endpoints = append(plan.Endpoints, endpoint)
 	}

@@ -19,7 +19,6 @@ import (
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/dhcp"
-	"github.com/hostler/hostler/internal/dns"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/supervisor"
@@ -82,7 +81,7 @@ func offersOf(spec driver.Spec, namespace string) (offers []dhcp.Offer) {
 	for i, port := range spec.Ports {
 		offers = append(offers, dhcp.Offer{
 			Namespace: namespace, Link: port.Bridge, Address: port.Address, Gateway: port.Gateway, Default: i == 0, Services: port.Services, MTU: port.MTU,
-			Hostname: spec.Hostname, Search: []string{spec.Domain},
+			Hostname: spec.Hostname, Search: spec.SearchDomains(),
 		})
 	}
 	return offers
@@ -92,7 +91,6 @@ func offersOf(spec driver.Spec, namespace string) (offers []dhcp.Offer) {
 func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec driver.Spec, err error) {
 	a := w.agent
 	a.mu.Lock()
-	address := assignment.Interfaces[0].Address
 	network, status := a.desired.Networks[assignment.Interfaces[0].Network], a.statuses[assignment.ID]
 	attachments := a.attachmentsOf(assignment, w.record.Kind)
 	a.mu.Unlock()
@@ -108,13 +106,12 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	if status.State != api.StateStarting || status.Generation != w.record.Generation || w.failures == 0 {
 		w.report(link.Status{State: api.StateStarting}) // a retry keeps the reason for it
 	}
-	name := api.InstanceName(assignment.Workload.Workload, assignment.Index)
 	spec = driver.Spec{
-		Template: w.template.Load().Spec, Digest: w.record.Image, OpenInput: w.pooled, Hostname: name, Domain: assignment.Blueprint, ResolvConf: dns.ResolvConf(network.Gateway()),
-		Hosts: fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s %s.%s\n", address, name, name, assignment.Blueprint),
-		Identity: []string{
-			"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name(), "HOSTLER_ADDRESS=" + address.String(),
-		},
+		Template: w.template.Load().Spec, Digest: w.record.Image, OpenInput: w.pooled, Domain: assignment.Blueprint,
+		Identity: []string{"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name()},
+	}
+	if err := w.name(ctx, &spec, assignment, network.Gateway()); err != nil {
+		return spec, err
 	}
 	if len(assignment.Devices) > 0 {
 		if spec.Granted, err = device.Read(a.config.CDIDirs).Grant(assignment.Devices); err != nil {
@@ -187,7 +184,7 @@ func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 		if err := w.agent.awaitNetwork(ctx); err != nil {
 			return err
 		}
-		return w.agent.host.Attach(w.instance.Network, w.record.Attachments)
+		return w.attachLinks()
 	})
 	limits := cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)}
 	if machine := w.machine(); machine != nil {

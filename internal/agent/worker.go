@@ -309,7 +309,7 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 			w.instance.EndCommands(process.PID)
 		}
 		if adopted && w.agent.awaitNetwork(ctx) == nil {
-			_ = w.agent.host.Attach(w.instance.Network, w.record.Attachments) // a failure is tried again, and reported for the node
+			_ = w.attachLinks() // a failure is tried again, and reported for the node
 		}
 		neverRan := process.PID == 0 && w.record.Restarts == 0
 		if idle {

@@ -65,6 +65,9 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
 			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock,
 		}
+		if service.Aliases, service.HostNetwork = spec.Aliases, spec.HostNetwork; spec.HostNetwork {
+			service.Publish = nil // the program binds them itself, and its template reserves them
+		}
 		old := state.Services.Get(tx.View, service.Key())
 		var was state.Service
 		if old != nil {

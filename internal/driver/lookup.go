@@ -73,11 +73,18 @@ func (r Root) IsDir(name string) bool {
 	return err == nil && file.Close() == nil && info.IsDir()
 }
 
-// User resolves USER or USER:GROUP against the root's own /etc/passwd and /etc/group. The default is root.
-func (r Root) User(spec string) (User, error) {
+// User resolves USER or USER:GROUP, and any further groups, against the root's own /etc/passwd and /etc/group. The default is root.
+func (r Root) User(spec string, groups ...string) (User, error) {
 	found, err := user.GetExecUser(spec, &user.ExecUser{Home: "/"}, r.read("/etc/passwd"), r.read("/etc/group"))
 	if err != nil {
 		return User{}, fmt.Errorf("%w; use a user that exists there, or a number", err)
+	}
+	if len(groups) > 0 {
+		further, err := user.GetAdditionalGroups(groups, r.read("/etc/group"))
+		if err != nil {
+			return User{}, fmt.Errorf("%w; use a group that exists there, or a number", err)
+		}
+		found.Sgids = append(found.Sgids, further...)
 	}
 	resolved := User{UID: uint32(found.Uid), GID: uint32(found.Gid), Home: found.Home}
 	for _, group := range found.Sgids {

@@ -12,6 +12,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/hostler/hostler/internal/driver"
+
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/network"
 )
@@ -50,6 +52,11 @@ type Plan struct {
 	// Attached has the program wait for a client, and OpenInput gives it an input that never ends.
 	Attached  bool `json:"attached,omitempty"`
 	OpenInput bool `json:"open_input,omitempty"`
+	// The rest is only for a container's image.
+	Groups  []string          `json:"groups,omitempty"`
+	Sysctls map[string]string `json:"sysctls,omitempty"`
+	Tmpfs   []driver.Tmpfs    `json:"tmpfs,omitempty"`
+	Init    bool              `json:"init,omitempty"`
 }
 
 // An Identity is all that tells a VM from its clones.

@@ -38,7 +38,7 @@ func (a *agent) resolve(root driver.Root, start api.SessionStart) (i invocation,
 	if len(start.Command) == 0 {
 		return i, errors.New("no command was given")
 	}
-	if i.User, err = root.User(cmp.Or(start.User, plan.User)); err != nil {
+	if i.User, err = root.User(cmp.Or(start.User, plan.User), plan.Groups...); err != nil {
 		return i, err
 	}
 	base := []string{driver.DefaultPath, "HOME=" + i.User.Home, "HOSTNAME=" + plan.Identity.Hostname}
@@ -119,7 +119,7 @@ func (a *agent) mainProgram(terminal *api.WindowSize) (session.Program, error) {
 	if err != nil {
 		return session.Program{}, err
 	}
-	first := enter.Program{Root: newRoot, Path: i.Path, Workdir: i.Workdir, Env: i.Env, Args: i.Args, IDs: []int{int(i.User.UID), int(i.User.GID)}}
+	first := enter.Program{Root: newRoot, Path: i.Path, Workdir: i.Workdir, Env: i.Env, Args: i.Args, Init: a.plan.Init, IDs: []int{int(i.User.UID), int(i.User.GID)}}
 	for _, group := range i.User.Groups {
 		first.IDs = append(first.IDs, int(group))
 	}

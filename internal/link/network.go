@@ -80,6 +80,9 @@ type Service struct {
 	// Port is what it is known to listen on, for SRV records, or 0.
 	Port  int      `json:"port,omitempty"`
 	After []string `json:"after,omitempty"`
+	// Aliases are its further names. With HostNetwork it has no name at all, and its addresses are not in use.
+	Aliases     []string `json:"aliases,omitempty"`
+	HostNetwork bool     `json:"host_network,omitempty"`
 }
 
 // An Endpoint is an instance as the network sees it. Its key is the instance's ID.
@@ -93,6 +96,9 @@ type Endpoint struct {
 	Bound string `json:"bound,omitempty"`
 	// Exclusive says that it has its floating address only while it is ready.
 	Exclusive bool `json:"-"`
+	// Resolvers are those that it names, and Namespace is where it would ask them from. Only its own node knows these.
+	Resolvers []string `json:"-"`
+	Namespace string   `json:"-"`
 	// Leaving says that another instance has its index too.
 	Leaving bool `json:"leaving,omitempty"`
 	// Pooled says that the others of its workload are strangers. Those with the same Lease are not; it is set only if there are any.

@@ -99,6 +99,9 @@ func attach(path string, ports []port) error {
 	if slices.ContainsFunc(ports, func(p port) bool { return p.bridged }) {
 		sysctls = bridgedSysctls
 	}
+	if namespace.Identity(path) != 0 && isSetUp(path) {
+		sysctls = nil // the instance may have its own by now
+	}
 	instance, err := openSpace(path, sysctls)
 	if err != nil {
 		return err
@@ -109,6 +112,16 @@ func attach(path string, ports []port) error {
 		err = errors.Join(err, p.connect(instance, i))
 	}
 	return err
+}
+
+// isSetUp goes by the loopback link, which comes up after the namespace has had its sysctls.
+func isSetUp(path string) (up bool) {
+	_ = namespace.InNet(path, func() error {
+		loopback, err := netlink.LinkByName("lo")
+		up = err == nil && loopback.Attrs().Flags&net.FlagUp != 0
+		return err
+	})
+	return up
 }
 
 func (p port) cidr() netip.Prefix { return netip.PrefixFrom(p.address, p.Instances().Bits()) }

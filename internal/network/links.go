@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hostler/hostler/api"
+
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
@@ -27,7 +29,7 @@ const (
 )
 
 // transitBlock holds the addresses of the uplinks. It is link-local, so no site routes it.
-var transitBlock = netip.MustParsePrefix("169.254.212.0/22")
+var transitBlock = netip.MustParsePrefix(api.HostGatewayRange)
 
 // An uplink joins a network's namespace to the host's.
 type uplink struct {

@@ -36,7 +36,7 @@ func WorldOf(blueprints []api.Blueprint) World {
 			}
 		}
 		for name, spec := range b.Workloads() {
-			service := link.Service{Workload: link.Workload{Tenant: b.Tenant, Blueprint: b.Name, Workload: name}, Publish: spec.Publish, Pool: spec.Stock != nil}
+			service := link.Service{Workload: link.Workload{Tenant: b.Tenant, Blueprint: b.Name, Workload: name}, Publish: spec.Publish, Pool: spec.Stock != nil, HostNetwork: spec.HostNetwork}
 			for _, network := range spec.NetworkNames() {
 				service.Interfaces = append(service.Interfaces, link.Interface{Network: link.NetworkKey(b.Tenant, network)})
 			}
@@ -152,6 +152,8 @@ func (w World) Reach(q Question) (api.Reachability, error) {
 	switch {
 	case from.Host != "" || !from.IsWorkload() && !to.IsWorkload():
 		return api.Reachability{}, errors.New("ask about a workload and another end; a host name can only be the target")
+	case from.service.HostNetwork || to.service.HostNetwork:
+		return w.onHost(rules, from, to, port), nil
 	case !from.IsWorkload():
 		return w.inbound(rules, from, to.service, port, denied), nil
 	case to.IsWorkload():

@@ -117,7 +117,10 @@ func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 	for name, spec := range b.Spec.Services {
 		key, status := b.Workload(name).WorkloadKey(), api.ServiceStatus{Count: spec.Replicas(), Digest: b.Images[name].Digest}
 		if service := state.Services.Get(v, key); service != nil {
-			if status.Address = link.FirstAddress(service.Interfaces); service.PerNode {
+			if !service.HostNetwork {
+				status.Address = link.FirstAddress(service.Interfaces)
+			}
+			if service.PerNode {
 				status.Count = service.Count
 			}
 			for _, floating := range service.Floating {

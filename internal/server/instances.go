@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -116,6 +117,9 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 	shown.Address = link.FirstAddress(i.Interfaces)
 	for _, face := range i.Interfaces {
 		shown.Interfaces = append(shown.Interfaces, api.Interface{Network: link.NetworkName(face.Network), Address: face.Address.String()})
+	}
+	if node := state.Nodes.Get(v, i.Node); node != nil && template.Spec.HostNetwork {
+		shown.Address, shown.Interfaces = cmp.Or(node.Machine.Address, netip.AddrFrom4([4]byte{127, 0, 0, 1})).String(), nil
 	}
 	if service := state.Services.Get(v, i.WorkloadKey()); service != nil {
 		if shown.Ports = service.Publish; i.Index < len(service.Floating) && !i.Lost {

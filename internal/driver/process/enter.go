@@ -18,7 +18,6 @@ import (
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/driver"
-	"github.com/hostler/hostler/internal/namespace"
 )
 
 // Subcommand is the hidden first argument that makes the binary a process's launcher.
@@ -40,6 +39,11 @@ type plan struct {
 	Network string        `json:"network"`
 	Cgroup  cgroup.Group  `json:"cgroup"`
 	Binds   []driver.Bind `json:"binds"`
+
+	Groups      []string        `json:"groups,omitempty"`
+	Hostname    string          `json:"hostname,omitempty"`
+	HostNetwork bool            `json:"host_network,omitempty"`
+	Limits      []driver.Rlimit `json:"limits,omitempty"`
 }
 
 // Enter is the launcher: it carries out the plan in a command's directory. It
@@ -67,7 +71,7 @@ func Enter(dir string) int {
 
 func (p plan) enter(pidFile string) error {
 	runtime.LockOSThread() // namespaces belong to the thread that execs or forks
-	if err := namespace.EnterNet(p.Network); err != nil {
+	if err := p.confine(); err != nil {
 		return err
 	}
 	if err := p.mount(); err != nil {

@@ -29,7 +29,7 @@ func planPath(instance driver.Instance) string { return filepath.Join(instance.D
 
 // Start implements driver.Driver.
 func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
-	user, err := hostRoot.User(spec.User)
+	user, err := hostRoot.User(spec.User, spec.Groups...)
 	if err != nil {
 		return driver.Command{}, err
 	}
@@ -39,8 +39,12 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 		Network: instance.Network, Cgroup: instance.Cgroup,
 	}
 	p.Env = driver.Environment(nil, p.Env, spec.Granted.Env) // the devices' files are the host's, and so are there already
+	p.Groups, p.Hostname, p.HostNetwork = spec.Groups, spec.Template.Hostname, spec.HostNetwork
+	if p.Limits, err = driver.Rlimits(spec.Ulimits); err != nil {
+		return driver.Command{}, err
+	}
 	// The program keeps the host's name, so that must still resolve.
-	if hostname, err := os.Hostname(); err == nil {
+	if hostname, err := os.Hostname(); err == nil && !spec.HostNetwork {
 		spec.Hosts += "127.0.1.1\t" + hostname + "\n"
 	}
 	if p.Binds, err = driver.WriteFiles(instance, spec); err != nil {
@@ -63,7 +67,7 @@ func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart
 		return driver.Command{}, err
 	}
 	if request.User != "" {
-		if p.User, err = hostRoot.User(request.User); err != nil {
+		if p.User, err = hostRoot.User(request.User, p.Groups...); err != nil {
 			return driver.Command{}, err
 		}
 		p.Env = append(p.Env, "HOME="+p.User.Home)

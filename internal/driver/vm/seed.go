@@ -53,7 +53,7 @@ func writeSeed(path string, hw hardware, spec driver.Spec) error {
 	}
 	links := map[string]ethernet{}
 	for i, port := range hw.Ports {
-		links[fmt.Sprint("eth", i)] = ethernet{match{port.MAC}, true, port.MTU, resolver{[]string{spec.Domain}}}
+		links[fmt.Sprint("eth", i)] = ethernet{match{port.MAC}, true, port.MTU, resolver{spec.SearchDomains()}}
 	}
 	files := map[string][]byte{"user-data": []byte("#cloud-config\n{}\n")}
 	if spec.UserData != nil {

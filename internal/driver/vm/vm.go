@@ -145,6 +145,10 @@ func planOf(instance driver.Instance, spec driver.Spec, mode driver.Mode) (guest
 			Machine: hex.EncodeToString(machine[:16]), Hostname: spec.Hostname, Hosts: spec.Hosts, ResolvConf: spec.ResolvConf, Ports: spec.Ports, Seed: []byte(rand.Text() + rand.Text()),
 		},
 	}
+	plan.Groups, plan.Sysctls, plan.Tmpfs, plan.Init = spec.Groups, spec.Sysctls, driver.TmpfsOf(spec.Confinement), spec.Init
+	if refused := spec.RefusedByDisk(); len(refused) > 0 && !isContained(spec.Image) {
+		return plan, fmt.Errorf(`a VM that boots from a disk takes no %s; remove that, and set it up with "user_data"`, strings.Join(refused, ", "))
+	}
 	for _, entry := range spec.Identity {
 		name, _, _ := strings.Cut(entry, "=")
 		if _, overruled := spec.Env[name]; !overruled {
