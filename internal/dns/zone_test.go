@@ -145,3 +145,22 @@ func TestLongAnswerIsCutToWhatTheClientTakes(t *testing.T) {
 		}
 	}
 }
+
+func TestAliases(t *testing.T) {
+	zone := zoneFor(Profile{Tenant: "eng", Blueprint: "shop", Networks: []string{"default"}, Forward: true})
+	zone.Names["eng:shop/copy"] = Name{Interfaces: on("default", "10.1.128.5"), Ready: []string{"copy-0"}}
+	zone.Names["eng:shop/down"] = Name{Interfaces: on("default", "10.1.128.6")}
+	zone.Aliases = map[string][]string{
+		"eng:shop/my_db": {"db", "down"}, "eng:shop/db.blog": {"down"}, "eng:shop/db": {"copy", "db"}, "eng:shop/hidden": {"vault"}, "eng:blog/theirs": {"db"},
+	}
+	for query, want := range map[string]string{
+		"A My_DB": "10.1.128.1", "A my_db.shop": "10.1.128.1", "AAAA my_db": "NOERROR", "A db.blog": "10.1.128.6", "A db": "10.1.128.1, 10.1.128.5",
+		"A hidden": "forward []", "A theirs": "forward []", "A theirs.blog": "forward []",
+		"SRV _80._tcp.my_db": "0 1 80 db-0.shop., 0 1 80 db-1.shop., 10.1.0.10, 10.1.0.11",
+	} {
+		records := strings.Split(describe(zone, asker, query), ", ")
+		if slices.Sort(records); strings.Join(records, ", ") != want {
+			t.Errorf("%s: got %q, want %q", query, records, want)
+		}
+	}
+}

@@ -78,3 +78,9 @@ func Rlimits(ulimits map[string]api.Ulimit) (limits []Rlimit, err error) {
 func (s Spec) SearchDomains() []string {
 	return slices.DeleteFunc(append([]string{s.Domain}, s.DNSSearch...), func(domain string) bool { return domain == "." })
 }
+
+// RunsBareShell reports whether the template names no program, and its image either none or just sh.
+func (s Spec) RunsBareShell() bool {
+	args := s.Args()
+	return len(s.Command)+len(s.Entrypoint) == 0 && (len(args) == 0 || len(args) == 1 && (args[0] == "sh" || args[0] == "/bin/sh"))
+}

@@ -25,7 +25,7 @@ func nextSignal() uint32
 
 func init() {
 	if len(os.Args) > 2 && os.Args[1] == Subcommand && os.Getpid() == 1 {
-		Run(find(os.Args[2]), os.Args[2:], os.Environ(), func() {})
+		run(find(os.Args[2]), os.Args[2:])
 	}
 }
 
@@ -50,8 +50,8 @@ func find(name string) string {
 	return name
 }
 
-// Run starts the program, calls started, and exits with the program's status.
-func Run(path string, args, env []string, started func()) {
+// run starts the program, and exits with its status.
+func run(path string, args []string) {
 	for signal := syscall.SIGHUP; signal <= 64; signal++ {
 		// The runtime sends itself the first. The others are the terminal's, for this process alone.
 		if signal != syscall.SIGURG && signal != syscall.SIGTTIN && signal != syscall.SIGTTOU {
@@ -59,12 +59,12 @@ func Run(path string, args, env []string, started func()) {
 		}
 	}
 	// In a group of its own, the program gets a terminal's signals once, and not from us too.
-	child, err := syscall.ForkExec(path, args, &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true, Foreground: hasTerminal()}})
+	child, err := syscall.ForkExec(path, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true, Foreground: hasTerminal()}})
 	if err != nil {
 		_, _ = os.Stderr.WriteString("hostler: cannot run " + path + ": " + err.Error() + "\n")
 		os.Exit(126)
 	}
-	for started(); ; {
+	for {
 		if signal := syscall.Signal(nextSignal()); signal == syscall.SIGCHLD {
 			reap(child)
 		} else {
