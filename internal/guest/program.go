@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/hostler/hostler/internal/firstprocess"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
@@ -119,7 +121,10 @@ func (a *agent) mainProgram(terminal *api.WindowSize) (session.Program, error) {
 	if err != nil {
 		return session.Program{}, err
 	}
-	first := enter.Program{Root: newRoot, Path: i.Path, Workdir: i.Workdir, Env: i.Env, Args: i.Args, Init: a.plan.Init, IDs: []int{int(i.User.UID), int(i.User.GID)}}
+	first := enter.Program{Root: newRoot, Path: i.Path, Workdir: i.Workdir, Env: i.Env, Args: i.Args, IDs: []int{int(i.User.UID), int(i.User.GID)}}
+	if a.plan.Init { // the link leads to this binary from inside the image too
+		first.Path, first.Args = "/proc/self/exe", append([]string{"init", firstprocess.Subcommand}, i.Args...)
+	}
 	for _, group := range i.User.Groups {
 		first.IDs = append(first.IDs, int(group))
 	}

@@ -10,28 +10,21 @@ import (
 	"os"
 	"strconv"
 	"syscall"
-
-	"github.com/hostler/hostler/internal/firstprocess"
 )
 
-const subcommand, initSubcommand = "internal-guest-enter", "internal-guest-enter-init"
+const subcommand = "internal-guest-enter"
 
 // A Program is what to run, and where. IDs holds its user, its group and its further groups.
 type Program struct {
 	Root, Path, Workdir string
 	IDs                 []int
 	Env, Args           []string
-	// Init keeps this binary as the first process, with the program as its child.
-	Init bool
 }
 
 // Arguments returns those with which this binary becomes the program. It must be the first of new namespaces for processes
 // and mounts. Its descriptor 3 is closed when it has become the program, or has failed to.
 func (p Program) Arguments() []string {
 	args := []string{"hostler", subcommand, p.Root, p.Path, p.Workdir}
-	if p.Init {
-		args[1] = initSubcommand
-	}
 	for _, id := range p.IDs {
 		args = append(args, strconv.Itoa(id))
 	}
@@ -39,10 +32,10 @@ func (p Program) Arguments() []string {
 }
 
 func init() {
-	if len(os.Args) < 5 || os.Args[1] != subcommand && os.Args[1] != initSubcommand || os.Getpid() != 1 {
+	if len(os.Args) < 5 || os.Args[1] != subcommand || os.Getpid() != 1 {
 		return
 	}
-	p, rest := Program{Root: os.Args[2], Path: os.Args[3], Workdir: os.Args[4], Init: os.Args[1] == initSubcommand}, os.Args[5:]
+	p, rest := Program{Root: os.Args[2], Path: os.Args[3], Workdir: os.Args[4]}, os.Args[5:]
 	for ; rest[0] != ""; rest = rest[1:] {
 		id, _ := strconv.Atoi(rest[0])
 		p.IDs = append(p.IDs, id)
@@ -77,9 +70,6 @@ func (p Program) become() (err error) {
 		if err := step(); err != nil {
 			return err
 		}
-	}
-	if p.Init {
-		firstprocess.Run(p.Path, p.Args, p.Env, func() { _ = syscall.Close(3) })
 	}
 	return syscall.Exec(p.Path, p.Args, p.Env)
 }
