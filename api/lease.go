@@ -43,6 +43,7 @@ type LeaseRequest struct {
 	Pools    []Want            `json:"pools"`
 	TTL      Duration          `json:"ttl,omitempty" doc:"How long it lasts unless it is renewed. Default: 1h, or 1m if it is attended."`
 	Attended bool              `json:"attended,omitempty" doc:"Its holder renews it while it lives, so the TTL does not say how long it is needed."`
+	MayHold  Duration          `json:"may_hold,omitempty" doc:"The length of a hold that may be asked for later. The lease is refused if its pools would not allow that."`
 	Priority *int              `json:"priority,omitempty" doc:"Orders it among its tenant's work; higher goes first. Default: 1."`
 	Labels   map[string]string `json:"labels,omitempty" doc:"Free text by which it can be found."`
 	Endowment
@@ -102,6 +103,9 @@ func (r LeaseRequest) Validate() []FieldError {
 	}
 	if r.TTL != 0 && r.TTL < MinTTL {
 		f.at("ttl").fail("%s is too short; use at least %s", r.TTL, MinTTL)
+	}
+	if r.MayHold != 0 && r.MayHold < MinTTL {
+		f.at("may_hold").fail("a hold of %s is too short; use at least %s", r.MayHold, MinTTL)
 	}
 	Placement{Priority: r.Priority}.validate(f, "", "", nil)
 	if len(r.Labels) > maxConstraints {

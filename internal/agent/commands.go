@@ -95,7 +95,7 @@ func (t target) endOf(record keptCommand, process supervisor.Process) *api.Sessi
 	case process.Exit.Code == 128+sigKill && t.worker.instance.Cgroup.OOMKills() > record.OOMKills:
 		return &api.SessionEnd{Code: process.Exit.Code, Error: "it was killed, because " + t.assignment.Name() + " ran out of memory"}
 	}
-	return &api.SessionEnd{Code: process.Exit.Code}
+	return new(t.withCause(api.SessionEnd{Code: process.Exit.Code}))
 }
 
 func timedOutEnd(timeout api.Duration) api.SessionEnd {

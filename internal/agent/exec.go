@@ -84,7 +84,7 @@ func (t target) exec(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	defer command.Remove()
-	s.End(s.Run(r.Context(), session.ProgramOf(command), nil))
+	s.End(t.withCause(s.Run(r.Context(), session.ProgramOf(command), nil)))
 	return nil
 }
 
@@ -116,5 +116,5 @@ func (t target) execWhole(w http.ResponseWriter, r *http.Request) error {
 	if end.Code == 128+sigKill && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		end = timedOutEnd(request.Timeout)
 	}
-	return answerJSON(w, api.ExecResult{SessionEnd: end, Stdout: string(stdout.kept), Stderr: string(stderr.kept), Truncated: stdout.cut || stderr.cut})
+	return answerJSON(w, api.ExecResult{SessionEnd: t.withCause(end), Stdout: string(stdout.kept), Stderr: string(stderr.kept), Truncated: stdout.cut || stderr.cut})
 }

@@ -127,8 +127,9 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			return spec, fmt.Errorf("pull %s: %w", spec.Template.Image, err)
 		}
 		spec.StopSignal = cmp.Or(spec.StopSignal, spec.Image.Config.StopSignal)
-		if w.pooled && len(spec.Image.Layers) > 0 && len(spec.Args()) == 0 {
-			spec.Command = []string{"sh"} // it waits for input that never comes
+		if w.pooled && len(spec.Image.Layers) > 0 && spec.RunsBareShell() {
+			// It waits for input that never comes. A shell reaps orphans only while it waits for a child.
+			spec.Entrypoint, spec.Command = []string{}, []string{"sh", "-c", "until (read -r line; exit 0); do :; done"}
 		}
 		a.noteImage(w.template.Load().Image)
 	}

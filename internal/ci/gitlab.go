@@ -24,7 +24,7 @@ const jobVariable = "HOSTLER_GITLAB_JOB"
 // Where a job's sources and caches are in its instance.
 const buildsDir, cacheDir = "/builds", "/cache"
 
-// killedStatus is that of a script which has run out of memory, by its own fault.
+// killedStatus is that of a script which has run out of memory or ended its instance, by its own fault.
 const killedStatus = 137
 
 // A scriptFailure is the job's own fault, and not the executor's.
@@ -149,6 +149,7 @@ func (j *gitlabJob) prepare(ctx context.Context) error {
 		log("the image %.80q is none of this runner's pools (%s), so the job gets the first", j.image, strings.Join(j.Pools, ", "))
 	}
 	request, options := j.request(pool, j.labels)
+	request.MayHold = j.HoldOnFailure
 	lease, err := j.client.Lease(ctx, request, options)
 	if err != nil {
 		return err

@@ -101,7 +101,7 @@ func (f *leaseFlags) request(pools, program []string, dashed bool) (r api.LeaseR
 	case f.wait < 0:
 		return r, errors.New("--wait is negative; use 0 not to wait")
 	}
-	r = api.LeaseRequest{TTL: api.Duration(f.ttl), Attended: dashed, Priority: &f.priority}
+	r = api.LeaseRequest{TTL: api.Duration(f.ttl), Attended: dashed, MayHold: api.Duration(f.holdFor), Priority: &f.priority}
 	for _, text := range pools {
 		name, number, counted := strings.Cut(text, "=")
 		want := api.Want{Pool: name, Count: f.count}

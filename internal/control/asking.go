@@ -122,7 +122,7 @@ func (c *Controller) enter(tx *store.Tx, request Request, wanted api.LeaseReques
 		Pools: wanted.Pools, Priority: *wanted.Priority, TTL: wanted.TTL, Attended: wanted.Attended, Labels: wanted.Labels,
 		Created: cmp.Or(c.callers.comeBack(state.LeaseKey(request.Tenant, request.IdempotencyKey)), c.arrival()),
 	}}
-	if err := cmp.Or(state.CheckTenant(tx.View, lease.Tenant), resolvePools(tx.View, &lease)); err != nil {
+	if err := cmp.Or(state.CheckTenant(tx.View, lease.Tenant), resolvePools(tx.View, &lease, wanted.MayHold)); err != nil {
 		return lease, err
 	}
 	if !c.grantAtOnce(tx, &lease) {
@@ -151,7 +151,7 @@ func (c *Controller) arrival() time.Time {
 }
 
 // resolvePools fills in a new lease's choices and times.
-func resolvePools(v *store.View, lease *state.Lease) error {
+func resolvePools(v *store.View, lease *state.Lease, mayHold api.Duration) error {
 	var tightest *state.Service
 	for _, want := range lease.Pools {
 		var keys []string
@@ -171,6 +171,9 @@ func resolvePools(v *store.View, lease *state.Lease) error {
 	}
 	if lease.MaxTTL = tightest.Stock.MaxTTL; lease.TTL > lease.MaxTTL {
 		return api.Problemf(http.StatusUnprocessableEntity, "a TTL of %s is above the max_ttl of %s, which is %s; ask for less, and renew", lease.TTL, tightest.Name(), lease.MaxTTL)
+	}
+	if mayHold > lease.MaxTTL {
+		return api.Problemf(http.StatusUnprocessableEntity, "a hold of %s is above the max_ttl of %s, which is %s; ask for less", mayHold, tightest.Name(), lease.MaxTTL)
 	}
 	lease.TTL = cmp.Or(lease.TTL, min(map[bool]api.Duration{false: api.DefaultTTL, true: api.DefaultAttendedTTL}[lease.Attended], lease.MaxTTL))
 	return nil
