@@ -24,7 +24,7 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // name tells a spec what the instance is called, and how it finds others.
 func (w *worker) name(ctx context.Context, spec *driver.Spec, assignment link.Assignment, gateway netip.Addr) error {
-	given, address := spec.Template.Confinement, assignment.Interfaces[0].Address
+	given, address := spec.Confinement, assignment.Interfaces[0].Address
 	own := api.InstanceName(assignment.Workload.Workload, assignment.Index)
 	names, hosts := []string{own, own + "." + assignment.Blueprint}, "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 	if given.HostNetwork {

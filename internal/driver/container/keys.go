@@ -55,7 +55,7 @@ func (d Driver) applyKeys(config *specs.Spec, c api.Confinement) error {
 	}
 	for i, m := range config.Mounts {
 		if c.ReadOnly && slices.Contains([]string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}, m.Destination) {
-			config.Mounts[i].Options = append(m.Options, "ro")
+			config.Mounts[i].Options = append(config.Mounts[i].Options, "ro")
 		}
 	}
 	err := errors.Join(addTmpfs(config, driver.TmpfsOf(c)), addDevices(config, c.HostDevices))
