@@ -50,7 +50,7 @@ func (s Service) withDefaults() Service {
 		s.Count = cmp.Or(s.Count, new(Count(s.Autoscale.Min)))
 	}
 	s.Count = cmp.Or(s.Count, new(Count(1)))
-	s.After, s.Aliases, s.Routes = orNil(s.After), orNil(s.Aliases), s.routesWithDefaults()
+	s.After, s.Aliases, s.Routes = orNil(s.After), mapped(s.Aliases, canonicalName), s.routesWithDefaults()
 	s.Publish = mapped(s.Publish, func(p Publish) Publish {
 		p.To = cmp.Or(p.To, p.Port)
 		p.Protocol = cmp.Or(p.Protocol, TCP)
@@ -109,7 +109,7 @@ func (t Template) WithDefaults() Template {
 		files[path] = file
 	}
 	t.Files = nilIfEmpty(files)
-	t.Env, t.SecretEnv, t.Volumes, t.Confinement = nilIfEmpty(t.Env), nilIfEmpty(t.SecretEnv), nilIfEmpty(t.Volumes), t.Confinement.withDefaults()
+	t.Env, t.SecretEnv, t.Volumes, t.Confinement = nilIfEmpty(t.Env), nilIfEmpty(t.SecretEnv), nilIfEmpty(t.Volumes), t.withDefaults()
 	t.Command = orNil(t.Command) // unlike an empty entrypoint, an empty command says nothing
 	if t.Prepare = orNil(t.Prepare); t.Prepare != nil {
 		t.PrepareTimeout = cmp.Or(t.PrepareTimeout, DefaultPrepareTimeout)
