@@ -1,0 +1,74 @@
+package state
+
+import (
+	"maps"
+	"time"
+
+	"github.com/hostler/hostler/internal/store"
+)
+
+// Secrets holds the tenants' secrets. A blueprint's own are in its record.
+var Secrets = store.NewTable[Secret](Schema, "secrets")
+
+// A Secret is one value under a name. Blueprints and templates have copies, so an earlier value lasts just as long as an instance that was made with it.
+type Secret struct {
+	Tenant string `json:"tenant"`
+	// Blueprint is set for a blueprint's own.
+	Blueprint string `json:"blueprint,omitempty"`
+	Name      string `json:"name"`
+	// Sealed is the same whenever the value is, and so serves as the version.
+	Sealed []byte `json:"sealed"`
+	// FileOnly says that no variable could hold the value.
+	FileOnly bool      `json:"file_only,omitempty"`
+	Updated  time.Time `json:"updated,omitzero"`
+	// LastUsed is the last version of its blueprint that used it, once the present one does not.
+	LastUsed int `json:"last_used,omitempty"`
+}
+
+// Key implements store.Row. It is also the name to which the value is sealed.
+func (s Secret) Key() string {
+	if s.Blueprint != "" {
+		return s.Tenant + ":" + s.Blueprint + "/" + s.Name
+	}
+	return s.Tenant + ":" + s.Name
+}
+
+// WithSecrets returns the template with the values that it uses, which are part of its hash.
+func (t Template) WithSecrets(secrets map[string]Secret) Template {
+	used := map[string]Secret{}
+	for _, use := range t.Spec.SecretUses() {
+		if secret, found := secrets[use.Secret]; found {
+			secret.Updated, secret.LastUsed = time.Time{}, 0
+			used[use.Secret] = secret
+		}
+	}
+	if len(used) == 0 {
+		return t
+	}
+	t.Secrets, t.SecretStamp, t.Hash = nil, Hash(used), ""
+	t.Hash, t.Secrets = Hash(t), used
+	return t
+}
+
+// SameButForSecrets reports whether two templates differ at most in the values of their secrets.
+func (t Template) SameButForSecrets(other Template) bool {
+	if t.Hash == other.Hash {
+		return true
+	}
+	t.Secrets, t.SecretStamp, t.Hash = other.Secrets, other.SecretStamp, other.Hash
+	return t.Secrets != nil && Hash(t) == Hash(other)
+}
+
+// WithSecrets returns the blueprint with other values, and with the hashes of its templates to match.
+func (b Blueprint) WithSecrets(secrets map[string]Secret) Blueprint {
+	if len(secrets) == 0 {
+		return b
+	}
+	b.Secrets, b.Templates = secrets, maps.Clone(b.Templates)
+	for name, workload := range b.Spec.Workloads() {
+		if workload.UsesSecrets() {
+			b.Templates[name] = b.Template(name).Hash
+		}
+	}
+	return b
+}
