@@ -119,6 +119,9 @@ func (r LeaseRequest) Validate() []FieldError {
 		return errs
 	}
 	given.validateContent(f)
+	for _, use := range given.SecretUses() {
+		f.at(use.Key, use.At).fail("a lease brings its own content; give the secret to the pool")
+	}
 	return errs
 }
 

@@ -138,7 +138,8 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {
 		w.record.StopSignal = sigTerm
 	}
-	return spec, nil
+	err = w.addSecrets(ctx, assignment, &spec)
+	return spec, err
 }
 
 // prepare clears away the last run, and makes all that the next needs.

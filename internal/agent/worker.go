@@ -114,6 +114,7 @@ type worker struct {
 	// mould is its pool's, and casting says that the present process is to become that.
 	mould   *mould
 	casting bool
+	secrets heldSecrets
 
 	// giving is held while the instance is given a command or an endowment, and guards removing.
 	giving   sync.Mutex
@@ -310,6 +311,9 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 		}
 		if adopted && w.agent.awaitNetwork(ctx) == nil {
 			_ = w.agent.host.Attach(w.instance.Network, w.record.Attachments) // a failure is tried again, and reported for the node
+		}
+		if adopted {
+			w.recallSecrets(ctx, assignment)
 		}
 		neverRan := process.PID == 0 && w.record.Restarts == 0
 		if idle {

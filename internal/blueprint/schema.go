@@ -258,7 +258,7 @@ func (v *value) file() (f api.File) {
 			sources["base64"] = fileOf(content)
 		},
 		"mode":   func(v *value) { f.Mode = v.text() },
-		"secret": func(v *value) { sources["secret"] = api.File{Secret: v.text()} },
+		"secret": func(v *value) { sources["secret"] = api.File{Secret: v.secretName()} },
 	})
 	if (v.has("secret") || v.has("base64")) && sources["text"].Text == "" {
 		delete(sources, "text") // as render prints it

@@ -77,7 +77,7 @@ func (a *app) applyTenancy(dry bool, line func(string, ...any)) func(context.Con
 
 func (a *app) plan() *cobra.Command {
 	command := &cobra.Command{Use: "plan -f FILE", Short: "Say what applying a blueprint would change, whether it would fit, and whom it would evict"}
-	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
+	return a.withBlueprint(command, withOwnSecrets(command, func(ctx context.Context, spec api.Blueprint) error {
 		c, err := a.connect()
 		if err != nil {
 			return err
@@ -102,7 +102,7 @@ func (a *app) plan() *cobra.Command {
 				say("it fits")
 			}
 		})
-	}, a.applyTenancy(true, say))
+	}), a.applyTenancy(true, say))
 }
 
 func printWarnings(warnings []string) {
@@ -131,14 +131,14 @@ func printChanges(line func(string, ...any), name string, changes []api.Change) 
 func (a *app) apply() *cobra.Command {
 	command := &cobra.Command{Use: "apply -f FILE", Short: "Make the cluster match a blueprint, and wait until its services are ready and its jobs have succeeded"}
 	perform, guarded := a.operating(command), deletingDisks(command)
-	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
+	return a.withBlueprint(command, withOwnSecrets(command, func(ctx context.Context, spec api.Blueprint) error {
 		return perform(ctx, guarded(func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
 			if err := downloadFor(ctx, c, spec); err != nil {
 				return api.Operation{}, err
 			}
 			return c.Apply(ctx, spec, options)
 		}))
-	}, a.applyTenancy(false, note))
+	}), a.applyTenancy(false, note))
 }
 
 func (a *app) destroy() *cobra.Command {

@@ -64,6 +64,7 @@ type runFlags struct {
 	sessionFlags
 	kind, cpu, memory, entrypoint string
 	allow, networks, on, devices  []string
+	secrets                       []string
 	needs                         api.Template
 	priority                      int
 	preemptible                   bool
@@ -90,6 +91,7 @@ func (a *app) run() *cobra.Command {
 	command.Flags().BoolVar(&flags.preemptible, "preemptible", false, "let it be evicted to even out the tenants' shares")
 	command.Flags().DurationVar((*time.Duration)(&flags.needs.Timeout), "timeout", 0, "stop it after it has run this long")
 	command.Flags().StringVar(&flags.entrypoint, "entrypoint", "", "replace the image's ENTRYPOINT; empty to clear it")
+	command.Flags().StringArrayVar(&flags.secrets, "secret", nil, "give it a secret, as VARIABLE=NAME or /PATH=NAME, or as NAME in /run/secrets; may be repeated")
 	command.Flags().StringArrayVar(&flags.networks, "network", nil, "be on this network instead of the default one; may be repeated")
 	command.Flags().StringArrayVar(&flags.allow, "allow", nil, "allow connections to TARGET:PORTS, like outside:443,53/udp or shop/db:5432; may be repeated")
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -126,6 +128,7 @@ func (f *runFlags) request(command *cobra.Command, args []string) (r api.RunRequ
 	if err == nil && f.memory != "" {
 		r.Memory, err = api.ParseSize(f.memory)
 	}
+	err = errors.Join(err, addRunSecrets(&r.Template, f.secrets))
 	for _, text := range f.allow {
 		target, ports, ok := strings.Cut(text, ":")
 		if !ok {

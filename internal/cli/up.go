@@ -32,6 +32,7 @@ type upFlags struct {
 	labels                                     []string
 	cidr, advertise, join, keepCPU, keepMemory string
 	etcdCA, etcdCertificate, etcdKey           string
+	secretKey                                  string
 }
 
 func (a *app) up() *cobra.Command {
@@ -74,6 +75,7 @@ func (a *app) up() *cobra.Command {
 	flags.StringVar(&texts.etcdCA, "etcd-ca", "", "a PEM file with that etcd's authority (default: the system's)")
 	flags.StringVar(&texts.etcdCertificate, "etcd-cert", "", "a PEM file with a client certificate for that etcd")
 	flags.StringVar(&texts.etcdKey, "etcd-key", "", "a PEM file with its key")
+	flags.StringVar(&texts.secretKey, "secret-key", "", "with --etcd, a file with the key of the cluster's secrets (default: DIR/secret.key, made or had from another server)")
 	return command
 }
 
@@ -140,6 +142,9 @@ func (f upFlags) parseCluster(config *machine.Config, joining bool) (err error) 
 		if config.Join = &token; err != nil {
 			return fmt.Errorf("--join: %w", err)
 		}
+	}
+	if config.SecretKey, err = readSecretKey(f.secretKey, config.Etcd); err != nil {
+		return err
 	}
 	config.EtcdTLS, err = f.etcdTLS(config.Etcd)
 	return err

@@ -128,7 +128,9 @@ func ImageFault(spec api.Template, image link.Image) (key, fault string) {
 		return "disk", fmt.Sprintf("%s is smaller than the disk of %s, which is %s; give at least that, or leave it out", spec.Disk, spec.Image, api.Size(image.Disk))
 	case isContained(image) && (spec.UserData != nil || spec.SSHKeys != nil || spec.Firmware != "" || !spec.HasAgent()):
 		return "image", spec.Image + ` is a container's image, which has no cloud-init and no firmware; remove "user_data", "ssh_keys", "firmware" and "agent"`
-	case image.Form == link.FormISO && (spec.Command != nil || spec.Files != nil || spec.Prepare != nil || spec.Health != nil && spec.Health.Exec != nil):
+	case !isContained(image) && spec.SecretOnDisk() != "":
+		return "files", "the secret file " + spec.SecretOnDisk() + " would be written to the VM's disk; put it under /run"
+	case image.Form == link.FormISO && (spec.Command != nil || spec.SecretEnv != nil || spec.Files != nil || spec.Prepare != nil || spec.Health != nil && spec.Health.Exec != nil):
 		return "image", spec.Image + ` is an ISO, which gets no agent, and so can be given no command to run and no files`
 	}
 	return "", ""

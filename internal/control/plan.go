@@ -21,6 +21,8 @@ type Proposal struct {
 	// Images holds what each image name in Spec resolved to.
 	Images   map[string]link.Image
 	Warnings []string
+	// Secrets holds new values for the blueprint's own. Those that it lacks stay as they are.
+	Secrets map[string]state.Secret
 }
 
 // Plan says what Apply would do with the proposal.
@@ -55,7 +57,7 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 		return api.Plan{}, err
 	}
 	unsuited, kept := diskFaults(v, next)
-	if faults := slices.Concat(unsuited, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec)); len(faults) > 0 {
+	if faults := slices.Concat(unsuited, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, kept, idleRules(v, next.Spec))
@@ -70,7 +72,7 @@ func diff(old, next *state.Blueprint) []api.Change {
 		}
 		return blueprint.Version{Spec: b.Spec, Digests: digests}
 	}
-	changes := blueprint.Diff(version(old), version(next))
+	changes := withSecretChanges(blueprint.Diff(version(old), version(next)), old, next)
 	for i, change := range changes {
 		if change.Action == api.ActionReboot && !needsReboot(old.Template(change.Workload).Template, next.Template(change.Workload).Template) {
 			changes[i].Action = api.ActionUpdate

@@ -237,7 +237,7 @@ func (p Proposal) recordOver(v *store.View) state.Blueprint {
 			p.Images[workload.Image] = built.Image
 		}
 	}
-	next := p.record()
+	next := p.withSecrets(v, p.record())
 	if old := state.Blueprints.Get(v, next.Key()); old != nil && !old.Deleting {
 		holdBack(old, &next)
 	}

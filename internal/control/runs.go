@@ -13,8 +13,11 @@ import (
 // StartRun queues one instance that waits for a client to attach, and returns its ID.
 // The request is valid and has its defaults filled in.
 func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunRequest, image link.Image) (id string, err error) {
-	template := state.NewTemplate(api.Service{Template: run.Template}, image)
 	err = c.store.Update(ctx, func(tx *store.Tx) error {
+		template, err := runTemplate(tx.View, tenant, run.Template, image)
+		if err != nil {
+			return err
+		}
 		id = newInstanceID(tx.View)
 		workload := link.Workload{Tenant: tenant, Blueprint: "run-" + id, Workload: api.RunWorkload}
 		state.Templates.Put(tx, template)

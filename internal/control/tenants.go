@@ -122,6 +122,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "networks"
 		case slices.ContainsFunc(state.Images.All(v), func(i *state.Image) bool { return i.Tenant == name }):
 			owned = "images"
+		case len(tenantSecrets(v, name)) > 0:
+			owned = "secrets"
 		default:
 			err := state.CheckTenant(v, name)
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)

@@ -17,12 +17,12 @@ const attachedPrefix = "command"
 
 // EndCommands kills and removes the attached commands that an earlier agent left in the instance, other than its main process.
 func (i Instance) EndCommands(main int) {
-	entries, _ := os.ReadDir(i.Dir)
+	entries, _ := os.ReadDir(i.Private())
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), attachedPrefix) {
 			continue
 		}
-		command := Command{Dir: filepath.Join(i.Dir, entry.Name())}
+		command := Command{Dir: filepath.Join(i.Private(), entry.Name())}
 		content, _ := os.ReadFile(command.PIDFile())
 		if pid, _ := strconv.Atoi(string(content)); pid != main && slices.Contains(i.Cgroup.Processes(), pid) {
 			_ = unix.Kill(-pid, unix.SIGKILL)

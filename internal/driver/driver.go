@@ -132,7 +132,7 @@ func NewCommand(instance Instance, mode Mode) (Command, error) {
 	if mode == Detached {
 		prefix = "launch"
 	}
-	dir, err := os.MkdirTemp(instance.Dir, prefix)
+	dir, err := os.MkdirTemp(instance.Private(), prefix)
 	return Command{Dir: dir}, err
 }
 
@@ -181,7 +181,7 @@ type Bind struct {
 
 // WriteFiles writes the instance's files into its directory, and says where each belongs.
 func WriteFiles(instance Instance, spec Spec) ([]Bind, error) {
-	dir := filepath.Join(instance.Dir, "files")
+	dir := filepath.Join(instance.Private(), "files")
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
 	}

@@ -142,6 +142,8 @@ func (a Assignment) Name() string {
 type Template struct {
 	Spec  api.Template `json:"spec"`
 	Image Image        `json:"image,omitzero"`
+	// SecretStamp changes with the values of its secrets, and says nothing of them.
+	SecretStamp string `json:"secret_stamp,omitempty"`
 }
 
 // A Report carries observed state up to the leader. What is absent is unchanged.

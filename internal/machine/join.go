@@ -146,7 +146,7 @@ func leave(ctx context.Context, dir *dataDir, config Config) error {
 	if err != nil {
 		return fmt.Errorf("this node has been removed from the cluster, and cannot stop its workloads: %w", err)
 	}
-	for _, name := range []string{etcdDir, authorityFile, client.AdminFile} {
+	for _, name := range []string{etcdDir, authorityFile, secretKeyFile, client.AdminFile} {
 		_ = os.RemoveAll(dir.file(name))
 	}
 	return errRemoved

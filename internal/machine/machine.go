@@ -42,4 +42,6 @@ type Config struct {
 	Etcd    []string
 	EtcdTLS *tls.Config
 	Log     *slog.Logger
+	// SecretKey, with an external etcd, takes the place of the one in the data directory.
+	SecretKey auth.SealingKey
 }

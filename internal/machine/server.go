@@ -63,10 +63,14 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 	if err == nil {
 		err = r.openAuthority(ctx, external)
 	}
+	if err == nil {
+		err = r.openKeyring(ctx, etcd)
+	}
 	if err != nil {
 		return err
 	}
 	front.Base = server.Config{Name: r.Name, Address: r.address, Authority: r.authority, CertificateLife: r.CertificateLife, Log: r.Log, CheckDisk: r.dir.checkDisk}
+	front.Base.Sealer, front.Base.TakeSecretKey = &r.keyring.sealer, r.keyring.take
 	front.Dialing = r.credentials.TLS()
 	// The port outlasts etcd, whose member hands its leadership on through it.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))

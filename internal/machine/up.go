@@ -36,6 +36,7 @@ type running struct {
 	listener       net.Listener
 	local, address string
 	authority      *auth.Authority
+	keyring        keyring
 
 	mu       sync.Mutex
 	identity identity
@@ -133,6 +134,9 @@ func (r *running) start(ctx context.Context, group *errgroup.Group, members []li
 	group.Go(func() error { return r.agent.Run(ctx) })
 	group.Go(func() error { return r.followServers(ctx) })
 	group.Go(func() error { return r.keepCertificate(ctx) })
+	if r.identity.Server && len(r.Etcd) > 0 {
+		group.Go(func() error { return r.shareSecretKey(ctx) })
+	}
 	return nil
 }
 

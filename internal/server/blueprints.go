@@ -156,8 +156,12 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint,
 	if err := (Scope{spec.Tenant}).check(l); err != nil {
 		return control.Proposal{}, nil, err
 	}
+	secrets, err := l.sealOwnSecrets(&spec)
+	if err != nil {
+		return control.Proposal{}, nil, err
+	}
 	found, err := l.resolveImages(ctx, spec, dry)
-	proposal := control.Proposal{Spec: spec, Images: map[string]link.Image{}}
+	proposal := control.Proposal{Spec: spec, Secrets: secrets, Images: map[string]link.Image{}}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		if proposal.Images[name] = found[name].Image; found[name].warning != "" {
 			proposal.Warnings = append(proposal.Warnings, found[name].warning)

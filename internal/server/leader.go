@@ -33,6 +33,9 @@ type Config struct {
 	Log             *slog.Logger
 	// CheckDisk returns an error if the state's disk is too full to take on more work.
 	CheckDisk func() error
+	// Sealer encrypts what etcd must not be able to tell. TakeSecretKey gives it the key, if it lacks that.
+	Sealer        *auth.Sealer
+	TakeSecretKey func(auth.SealingKey) error
 
 	Etcd    *store.Etcd
 	Term    *store.Term
@@ -83,6 +86,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addRebalanceRoutes()
 	l.addNetworkRoutes()
 	l.addBlueprintRoutes()
+	l.addSecretRoutes()
 	l.addInstanceRoutes()
 	l.addVMRoutes()
 	l.addPoolRoutes()

@@ -14,6 +14,7 @@ import (
 // nodeRoutes answers what a node may ask of the leader, for as long as ctx lasts.
 func (l *Leader) nodeRoutes(ctx context.Context, node *nodeLink) http.Handler {
 	mux := http.NewServeMux()
+	l.addNodeSecretRoutes(ctx, mux, node)
 	mux.HandleFunc("POST /certificate", link.Handler(ctx, func(w http.ResponseWriter, _ *http.Request) error {
 		chain, err := l.Authority.Issue(node.peer, l.CertificateLife)
 		if err != nil {

@@ -116,6 +116,8 @@ type Blueprint struct {
 	// Images and Templates hold each service's resolved image and template hash.
 	Images    map[string]link.Image `json:"images,omitempty"`
 	Templates map[string]string     `json:"templates,omitempty"`
+	// Secrets holds the value of each that it uses, and its own that it has lately used.
+	Secrets map[string]Secret `json:"secrets,omitempty"`
 	// Epochs counts the restarts that were asked of each service.
 	Epochs map[string]int `json:"epochs,omitempty"`
 	// Trials holds, by pool, a build that it is to move to if that boots healthy.
@@ -140,7 +142,7 @@ func (b Blueprint) Workload(name string) link.Workload {
 // Template returns the template of one of the blueprint's workloads.
 func (b Blueprint) Template(name string) Template {
 	workload, _ := b.Spec.Workload(name)
-	return NewTemplate(workload.Service, b.Images[name])
+	return NewTemplate(workload.Service, b.Images[name]).WithSecrets(b.Secrets)
 }
 
 // Networks returns the keys of the networks that the blueprint declares or uses.
@@ -230,6 +232,8 @@ type Template struct {
 	// HostPorts belong to it, because an instance's node is chosen for them.
 	HostPorts []api.Publish `json:"host_ports,omitempty"`
 	Hash      string        `json:"hash"`
+	// Secrets stays with the leader, which opens them for the nodes that ask.
+	Secrets map[string]Secret `json:"secrets,omitempty"`
 }
 
 // Key implements store.Row.
@@ -339,6 +343,8 @@ type Operation struct {
 	// Workload narrows what is waited for to one service, and Instance to one of its instances.
 	Workload string `json:"workload,omitempty"`
 	Instance string `json:"instance,omitempty"`
+	// Secret is the key of the one whose new value it rolls out.
+	Secret string `json:"secret,omitempty"`
 	// Power is what it has asked of a VM.
 	Power link.Power `json:"power,omitempty"`
 	// Node is the one that is being drained.

@@ -40,7 +40,7 @@ func (d Driver) FindRuntime() (string, error) {
 }
 
 func rootPath(instance driver.Instance) string  { return filepath.Join(instance.Dir, "root") }
-func statePath(instance driver.Instance) string { return filepath.Join(instance.Dir, "runtime") }
+func statePath(instance driver.Instance) string { return filepath.Join(instance.Private(), "runtime") }
 
 // Start implements driver.Driver.
 func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {
@@ -68,7 +68,7 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 	if err != nil {
 		return driver.Command{}, err
 	}
-	if err := writeJSON(filepath.Join(instance.Dir, "config.json"), config); err != nil {
+	if err := writeJSON(filepath.Join(instance.Private(), "config.json"), config); err != nil {
 		return driver.Command{}, err
 	}
 	// Without --keep the cgroup would be gone before we could read whether memory ran out.
@@ -77,7 +77,7 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 		lifetime = "--detach"
 	}
 	command, err := d.command(instance, "run", mode)
-	command.Args = append(command.Args, lifetime, "--bundle", instance.Dir, instance.ID)
+	command.Args = append(command.Args, lifetime, "--bundle", instance.Private(), instance.ID)
 	return command, err
 }
 
@@ -220,7 +220,7 @@ type storedConfig struct {
 }
 
 func readConfig(instance driver.Instance) (config storedConfig, err error) {
-	content, err := os.ReadFile(filepath.Join(instance.Dir, "config.json"))
+	content, err := os.ReadFile(filepath.Join(instance.Private(), "config.json"))
 	if err == nil {
 		err = json.Unmarshal(content, &config)
 	}

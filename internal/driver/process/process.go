@@ -25,7 +25,7 @@ type Driver struct{ mountPoints *mountPoints }
 // New returns a driver that records in the file at ledger what it has created on the host.
 func New(ledger string) Driver { return Driver{&mountPoints{path: ledger}} }
 
-func planPath(instance driver.Instance) string { return filepath.Join(instance.Dir, "plan.json") }
+func planPath(instance driver.Instance) string { return filepath.Join(instance.Private(), "plan.json") }
 
 // Start implements driver.Driver.
 func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.Spec, mode driver.Mode) (driver.Command, error) {

@@ -151,7 +151,7 @@ func (d *Driver) Arrive(ctx context.Context, instance driver.Instance, spec driv
 	}
 	h := homeOf(instance)
 	o, err := link.Hear[offer](talk)
-	if err = errors.Join(err, d.Support().lack(o.Running && o.Hardware.KVM), h.make()); err != nil {
+	if err = errors.Join(err, d.Support().lack(o.Running && o.Hardware.KVM), h.make(), h.shelterPlan(instance, spec)); err != nil {
 		return err
 	}
 	if err := o.check(); err != nil {

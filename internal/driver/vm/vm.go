@@ -87,7 +87,7 @@ func (d *Driver) Start(ctx context.Context, instance driver.Instance, spec drive
 		return driver.Command{}, err
 	}
 	plan, err := planOf(instance, spec, mode)
-	if err = errors.Join(err, h.make()); err != nil {
+	if err = errors.Join(err, h.make(), h.shelterPlan(instance, spec)); err != nil {
 		return driver.Command{}, err
 	}
 	// A snapshot may be reading its disks.
