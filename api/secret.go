@@ -142,9 +142,6 @@ func (t Template) validateSecretUses(f field) {
 	if len(uses) > 0 && !t.HasAgent() {
 		f.at("agent").fail(`a VM gets its secrets from its agent; remove "agent", or the secrets`)
 	}
-	if len(uses) > 0 && t.Clone != nil && *t.Clone {
-		f.at("clone").fail(`a VM with secrets is no clone, because that would put its memory on the node's disk; remove "clone"`)
-	}
 }
 
 // SecretOnDisk returns the path of a secret file that a VM which boots from a disk would write to that, or "".

@@ -21,13 +21,16 @@ const (
 )
 
 // progressAfter returns a job's progress once its record has changed. A new template or a restart
-// begins it afresh, and any other apply has its failed indexes tried again.
-func progressAfter(was, is state.Service, attempt int) state.Progress {
+// begins it afresh, and any other apply has its failed indexes tried again. New values of its secrets do neither.
+func progressAfter(v *store.View, was, is state.Service, attempt int) state.Progress {
 	p := was.Progress
 	switch {
 	case is.Batch == nil:
 		return state.Progress{}
-	case was.Batch == nil || was.Deleting || was.Template != is.Template || was.Epoch != is.Epoch || was.Batch.Gang != is.Batch.Gang ||
+	case is.IsTimetabled():
+		return timetabledProgress(was, is, attempt)
+	case was.Batch == nil || was.Deleting || was.IsTimetabled() || was.Epoch != is.Epoch || was.Batch.Gang != is.Batch.Gang ||
+		!state.Templates.Get(v, was.Template).SameButForSecrets(*state.Templates.Get(v, is.Template)) ||
 		is.Batch.Gang && (was.Count != is.Count || p.Attempt != attempt && len(p.Failed) > 0):
 		return state.Progress{Run: p.Run + 1, Attempt: attempt}
 	case p.Attempt != attempt:
@@ -53,11 +56,16 @@ func (p *jobPass) reconcile(instances []*state.Instance) {
 		}
 		p.visit(instance)
 	}
-	if p.service.Batch.Gang && p.isBrokenGang() {
+	if p.service.Batch.Gang && !p.service.Progress.Timetable.Idle() && p.isBrokenGang() {
 		p.regroup()
 		return // the change of its record brings it here again
 	}
-	p.fill()
+	if p.keepTimetable() {
+		return // so does this
+	}
+	if !p.service.Progress.Timetable.Idle() {
+		p.fill()
+	}
 	p.prune()
 	p.rebuild()
 	p.c.services.set(p.service.Key(), p.alarm)
@@ -73,7 +81,7 @@ func (p *jobPass) visit(instance *state.Instance) {
 	}
 	switch {
 	case instance.Stop:
-	case instance.Leaving && !instance.Ended.IsZero() && instance.Run >= job.Progress.First() && !job.Deleting:
+	case instance.Leaving && !instance.Ended.IsZero() && (instance.Run >= job.Progress.First() || job.IsTimetabled()) && !job.Deleting:
 		p.finished = append(p.finished, instance)
 	case !wanted || instance.Leaving:
 		retire(tx, instance)
@@ -88,7 +96,10 @@ func (p *jobPass) visit(instance *state.Instance) {
 		if !p.due(instance.NotBefore) {
 			waiting = "waiting a moment before it is tried again"
 		}
-		state.Instances.Put(tx, pending(*instance, job, p.blueprint, waiting))
+		updated := pending(*instance, job, p.blueprint, waiting)
+		updated.Template = job.Template // a run goes on through a change of secrets, and a timetabled one through any
+		state.Instances.Put(tx, updated)
+		releaseTemplate(tx, instance.Template)
 	case mustMove(tx.View, instance) && demandOf(job).IsPreemptible():
 		p.c.evict(tx, instance.ID, "because the node is being drained, and this was preemptible")
 	}
@@ -226,7 +237,7 @@ func JobStatus(v *store.View, job *state.Service) api.JobStatus {
 	case status.Pending < job.Count:
 		status.State = api.StateRunning
 	}
-	return status
+	return withTimetable(status, job)
 }
 
 // assessJob waits for a job to succeed. It fails as soon as one index has for good, while the others go on.
@@ -244,7 +255,7 @@ func (c *Controller) assessJob(v *store.View, job *state.Service) (s serviceProg
 	}
 	for _, instance := range instances {
 		switch {
-		case failure != nil && instance.Index == failure.Index && instance.Status.State == api.StateFailed && !instance.Stop:
+		case failure != nil && instance.Index == failure.Index && instance.Status.State == api.StateFailed && !instance.Stop && instance.Run >= job.Progress.First():
 			s.failure.instance = cmp.Or(s.failure.instance, instance.ID)
 		case instance.Lost || instance.Leaving && !job.Deleting:
 		case instance.Stop || job.Deleting:
@@ -261,7 +272,7 @@ func (c *Controller) assessJob(v *store.View, job *state.Service) (s serviceProg
 			}
 		}
 	}
-	if s.held.cause == "" && (!status.State.Finished() || job.Deleting) {
+	if s.held.cause == "" && (!status.State.Finished() && !job.Progress.Timetable.Idle() || job.Deleting) {
 		s.busy = cmp.Or(s.busy, obstacle{cause: job.Name() + " is being updated"})
 	}
 	return s
