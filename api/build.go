@@ -78,14 +78,7 @@ func (b Build) Workload() Workload {
 }
 
 // Next returns when a valid build is due again after a time. It is zero for one without a schedule.
-func (b Build) Next(after time.Time) time.Time {
-	times, err := parseWindow(b.Schedule)
-	zone, zoneErr := loadZone(b.Timezone)
-	if err != nil || zoneErr != nil {
-		return time.Time{}
-	}
-	return times.Next(after.In(zone))
-}
+func (b Build) Next(after time.Time) time.Time { return nextOf(b.Schedule, b.Timezone, after) }
 
 func (b Blueprint) validateBuild(f field, name string) {
 	build, job := b.Images[name], BuildJob(name)

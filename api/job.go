@@ -121,7 +121,7 @@ func (b Blueprint) WithCount(name string, count int) Blueprint {
 func (j Job) WithDefaults() Job {
 	j.Restart = cmp.Or(j.Restart, RestartNever)
 	j.Template, j.Placement = j.disposed().WithDefaults(), j.Placement.WithDefaults(true)
-	j.Count, j.After = cmp.Or(j.Count, new(1)), orNil(j.After)
+	j.Count, j.After, j.Recurrence = cmp.Or(j.Count, new(1)), orNil(j.After), j.Recurrence.withDefaults()
 	j.Keep, j.KeepFor = cmp.Or(j.Keep, new(DefaultKeep)), cmp.Or(j.KeepFor, DefaultKeepFor)
 	return j
 }
@@ -154,7 +154,7 @@ func (w Workload) validateJob(f field) {
 
 // JobStatus is how far a job has come.
 type JobStatus struct {
-	State     State  `json:"state" enum:"pending,running,succeeded,failed"`
+	State     State  `json:"state" enum:"scheduled,pending,running,succeeded,failed"`
 	Count     int    `json:"count"`
 	Pending   int    `json:"pending"`
 	Running   int    `json:"running"`
@@ -163,6 +163,9 @@ type JobStatus struct {
 	Digest    string `json:"digest,omitempty"`
 	// Failures outlast the pruning of their instances.
 	Failures []Failure `json:"failures,omitempty" doc:"The first 100 of the failed indexes."`
+	// With a schedule, all the above is of its last run.
+	Last time.Time `json:"last,omitzero" doc:"The time for which its last run was started."`
+	Next time.Time `json:"next,omitzero" doc:"When its schedule is next due."`
 }
 
 // A Failure is how the last try of a job's index ended.

@@ -52,12 +52,7 @@ func (s RebootSpec) over(other RebootSpec) RebootSpec {
 
 // Opening returns when a window first opens after a time, or the zero time if it never does.
 func (s RebootSpec) Opening(window string, after time.Time) time.Time {
-	times, err := parseWindow(window)
-	zone, zoneErr := loadZone(s.Timezone)
-	if err != nil || zoneErr != nil {
-		return time.Time{}
-	}
-	return times.Next(after.In(zone)).UTC()
+	return nextOf(window, s.Timezone, after)
 }
 
 func parseWindow(window string) (cron.Schedule, error) {

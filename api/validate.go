@@ -208,6 +208,8 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 			f.at("after").item(i).given(f.workload(other)...).fail("no workload is named %q; %s", other, Suggest(other, names))
 		} else if earlier.Stock != nil {
 			f.at("after").item(i).fail("%q is a pool, whose instances come and go; remove the entry, for a lease waits by itself", other)
+		} else if earlier.IsTimetabled() {
+			f.at("after").item(i).fail("%q has a schedule, so an apply does not run it; remove the entry, or name a job without one", other)
 		}
 	}
 }

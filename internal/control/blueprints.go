@@ -86,7 +86,7 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 			service.Pins = was.Pins
 			c.pin(tx.View, &service)
 		}
-		service.Progress, service.Arrival = progressAfter(was, service, blueprint.Attempt), was.Arrival
+		service.Progress, service.Arrival = progressAfter(tx.View, was, service, blueprint.Attempt), was.Arrival
 		if old == nil || was.Template != service.Template || was.Count < service.Count || was.Progress.Run != service.Progress.Run {
 			service.Arrival = now()
 		}

@@ -63,6 +63,9 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 		}
 	}
 	for name, spec := range workloads {
+		if startsNothing(v, next, name) && len(f.kept[name]) == 0 {
+			continue
+		}
 		workload, progress := next.Workload(name), state.Progress{}
 		if old := state.Services.Get(v, workload.WorkloadKey()); old != nil && old.Template == next.Templates[name] {
 			progress = old.Progress

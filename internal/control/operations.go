@@ -107,6 +107,9 @@ func (c *Controller) assess(v *store.View, operation *state.Operation) (p progre
 		if cmp.Or(operation.Workload, service.Workload.Workload) != service.Workload.Workload || operation.Kind == api.OperationRestart && operation.Workload == "" && service.Batch != nil {
 			continue
 		}
+		if leavesAlone(operation, service) {
+			continue
+		}
 		s := c.assessService(v, service, blueprint, operation.Instance)
 		p.steps, generation = append(p.steps, s.step), max(generation, s.generation)
 		p.waiting, p.failure = cmp.Or(p.waiting, s.busy), cmp.Or(p.failure, s.failure)

@@ -231,13 +231,16 @@ func explainGroup(v *store.View, target state.Target, instances []api.Instance) 
 }
 
 func describeJob(name string, job api.JobStatus) string {
+	if job.State == api.StateScheduled {
+		return name + " is scheduled" + describeTimes(job)
+	}
 	text := fmt.Sprintf("%s %s %s: %d of %d succeeded", name, map[bool]string{false: "is", true: "has"}[job.State.Finished()], job.State, job.Succeeded, job.Count)
 	for i, count := range []int{job.Failed, job.Running, job.Pending} {
 		if count > 0 {
 			text += fmt.Sprintf(", %d %s", count, []api.State{api.StateFailed, api.StateRunning, api.StatePending}[i])
 		}
 	}
-	return text
+	return text + describeTimes(job)
 }
 
 // obstaclesOf lists what holds a service back that no single instance shows.

@@ -16,6 +16,7 @@ type Progress struct {
 	Succeeded Indexes       `json:"succeeded,omitempty"`
 	Failed    Indexes       `json:"failed,omitempty"`
 	Failures  []api.Failure `json:"failures,omitempty"`
+	Timetable Timetable     `json:"timetable,omitzero"`
 
 	// The rest is a gang's, which begins a new run whenever it loses a member.
 	Regroups  int       `json:"regroups,omitempty"`
