@@ -89,3 +89,22 @@ func TestABlueprintsOwnSecretOutlastsAVersionWithoutIt(t *testing.T) {
 		}
 	})
 }
+
+func TestANewValueReachesQueuedJobsAndDoesNotWaitBehindAFailedOne(t *testing.T) {
+	simulate(t, []string{"n1"}, func(w *world) {
+		w.setSecret("one")
+		const uses = "<<: *p, env: {PW: {secret: pw}}"
+		w.submit("default", "shop", "services: {web: {"+uses+", after: [migrate]}}, jobs: {migrate: {"+uses+", cpu: 4}}")
+		w.submit("default", "queued", "jobs: {gang: {"+uses+", gang: true, count: 2}}")
+		change := w.setSecret("two")
+		w.exit(1, w.at("shop/migrate")...)
+		for _, operation := range change.Operations {
+			if operation.Blueprint == "shop" {
+				w.expect(operation, api.OperationFailed, "shop/migrate-0 failed")
+			}
+		}
+		if got := w.given("queued/"); got != "two two" {
+			t.Fatalf("the values are %q", got)
+		}
+	})
+}

@@ -150,9 +150,13 @@ func withTimetable(status api.JobStatus, job *state.Service) api.JobStatus {
 	return status
 }
 
-// leavesAlone reports whether an operation has no need to wait for a job. A new secret starts none, and only a restart starts one with a schedule.
+// leavesAlone reports whether an operation has no need to wait for a job. Only a restart starts one with a schedule.
+// A new secret starts none, though it must know of one that has failed and holds others back.
 func leavesAlone(operation *state.Operation, job *state.Service) bool {
-	return job.Batch != nil && operation.Kind == api.OperationSecret || job.IsTimetabled() && !job.Deleting && operation.Kind != api.OperationRestart
+	if job.IsTimetabled() && !job.Deleting {
+		return operation.Kind != api.OperationRestart
+	}
+	return job.Batch != nil && operation.Kind == api.OperationSecret && len(job.Dependents) == 0
 }
 
 // startsNothing reports whether applying a blueprint would give one of its jobs no new instance: it has a schedule, or has finished and gets no more than new secrets.
