@@ -17,6 +17,9 @@ func (v *value) dockerfile() (d api.Dockerfile) {
 		"text":       func(v *value) { d.Text = v.text() },
 		"target":     func(v *value) { d.Target = v.text() },
 		"args":       func(v *value) { d.Args = mapOf(v, "a mapping, like {NAME: value}", (*value).text) },
+		"secrets":    func(v *value) { d.Secrets = mapOf(v, "a mapping from IDs to sources", (*value).secretSource) },
+		"platform":   func(v *value) { d.Platform = v.text() },
+		"no_cache":   func(v *value) { d.NoCache = v.boolean() },
 	})
 	return d
 }
