@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,50 +10,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
-	"github.com/hostler/hostler/internal/blueprint"
 )
-
-// withBlueprint gives a command its -f flag. The file is checked before any cluster is looked for.
-func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, api.Blueprint) error, runTenancy func(context.Context, api.Tenancy) error) *cobra.Command {
-	paths := command.Flags().StringArrayP("file", "f", nil, "a blueprint, or tenants and partitions, in YAML or JSON; - for standard input")
-	_ = command.MarkFlagFilename("file", "yaml", "yml", "json")
-	command.Args = func(command *cobra.Command, args []string) error {
-		if len(*paths) != 1 {
-			return badInputf("name one blueprint with -f")
-		}
-		return arity(0, 0)(command, args)
-	}
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		file, err := loadFile((*paths)[0])
-		if err != nil {
-			return badInput(err)
-		}
-		if file.Tenancy != nil {
-			return runTenancy(command.Context(), *file.Tenancy)
-		}
-		spec := file.Blueprint
-		if a.tenant != "" && spec.Tenant != "" && a.tenant != spec.Tenant {
-			return badInputf("the blueprint belongs to the tenant %s, and --tenant says %s; leave one out", spec.Tenant, a.tenant)
-		}
-		return run(command.Context(), spec)
-	}
-	return command
-}
-
-func loadFile(path string) (blueprint.File, error) {
-	if path == "-" {
-		return blueprint.ReadFile(os.Stdin, "<stdin>", ".")
-	}
-	return blueprint.Load(path)
-}
-
-func loadBlueprint(path string) (api.Blueprint, error) {
-	file, err := loadFile(path)
-	if file.Tenancy != nil {
-		err = fmt.Errorf("%s holds tenants or partitions; name a blueprint", path)
-	}
-	return file.Blueprint, err
-}
 
 func (a *app) render() *cobra.Command {
 	command := &cobra.Command{Use: "render -f FILE", Short: "Check a blueprint, and print it with its defaults; needs no cluster"}
@@ -132,6 +87,9 @@ func (a *app) apply() *cobra.Command {
 	command := &cobra.Command{Use: "apply -f FILE", Short: "Make the cluster match a blueprint, and wait until its services are ready and its jobs have succeeded"}
 	perform, guarded := a.operating(command), deletingDisks(command)
 	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
+		if err := a.buildFor(ctx, spec); err != nil {
+			return err
+		}
 		return perform(ctx, guarded(func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
 			if err := downloadFor(ctx, c, spec); err != nil {
 				return api.Operation{}, err

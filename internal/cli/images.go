@@ -39,6 +39,7 @@ func (a *app) image() *cobra.Command {
 				return a.showImage(image)
 			}),
 		},
+		a.buildImage(),
 		a.exportImage(),
 		&cobra.Command{
 			Use: "rm NAME...", Short: "Remove images that no blueprint uses", Args: arity(1, math.MaxInt), ValidArgsFunction: a.completeImages(),

@@ -34,11 +34,11 @@ func (a *app) reach() *cobra.Command {
 		Use: "reach [-f FILE] FROM TO PORT", Short: "Exit 0 and print the rule if a connection is allowed, and exit 1 if not", Args: arity(3, 3), ValidArgsFunction: a.completeRefs(1),
 		Example: "  hostler reach shop/web shop/db 5432\n  hostler reach -f shop.yaml web api.example.com 443\n  hostler reach outside shop/dns 53/udp",
 	}
-	paths := command.Flags().StringArrayP("file", "f", nil, "ask of this blueprint, with no cluster; may be repeated, and bare names are the first one's")
+	from := sourceFlags(command, "ask of this blueprint or Compose file, with no cluster; may be repeated, and bare names are the first one's")
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		var verdict api.Reachability
-		if len(*paths) > 0 {
-			if verdict, err = a.reachInFiles(*paths, args); err != nil {
+		if len(from.paths) > 0 {
+			if verdict, err = a.reachInFiles(command.Context(), from, args); err != nil {
 				return badInput(err)
 			}
 		} else if err := a.connected(func(ctx context.Context, c *client.Client, _ []string) (err error) {
@@ -57,13 +57,17 @@ func (a *app) reach() *cobra.Command {
 	return command
 }
 
-func (a *app) reachInFiles(paths, args []string) (api.Reachability, error) {
+func (a *app) reachInFiles(ctx context.Context, from *sources, args []string) (api.Reachability, error) {
+	files, err := from.load(ctx)
+	if err != nil {
+		return api.Reachability{}, err
+	}
 	var blueprints []api.Blueprint
-	for _, path := range paths {
-		spec, err := loadBlueprint(path)
-		if err != nil {
-			return api.Reachability{}, err
+	for _, file := range files {
+		if file.Tenancy != nil {
+			return api.Reachability{}, badInputf("a file holds tenants or partitions; name a blueprint")
 		}
+		spec := file.Blueprint
 		spec.Tenant = cmp.Or(spec.Tenant, a.tenant, api.DefaultTenant)
 		if slices.ContainsFunc(blueprints, func(b api.Blueprint) bool { return b.Name == spec.Name && b.Tenant == spec.Tenant }) {
 			return api.Reachability{}, badInputf("two of the files are the blueprint %s; name one", spec.Name)

@@ -112,6 +112,7 @@ func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint, dry bool
 	results, failures := make([]resolution, len(names)), make([]error, len(names))
 	var group errgroup.Group
 	group.SetLimit(8)
+	dockerfiles := spec.Dockerfiles()
 	for i, name := range names {
 		group.Go(func() error {
 			switch {
@@ -119,6 +120,8 @@ func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint, dry bool
 				if known := l.knownImage(spec.Tenant, name); known != nil && known.Tenant == spec.Tenant && known.Repository == "" {
 					results[i].ResolvedImage = known.ResolvedImage
 				}
+			case dry && dockerfiles[api.CanonicalImageName(name)].Context != "":
+				results[i] = l.foreseeBuild(spec.Tenant, name)
 			case api.IsImageURL(name):
 				results[i], failures[i] = l.resolveURL(ctx, spec.Tenant, name, dry)
 			default:
