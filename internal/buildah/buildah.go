@@ -190,8 +190,17 @@ func (b *builder) fetch(ctx context.Context, image api.Image) error {
 		return err
 	}
 	id, err := output(ctx, "pull", "--quiet", "oci-archive:"+archive.Name())
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	if steps, _ := output(ctx, "inspect", "--type=image", "--format={{len .OCIv1.History}}", id); steps != "0" {
 		_, err = output(ctx, "tag", id, localName(image))
+		return err
+	}
+	// buildah cannot add layers to an image that has no history, as an imported root has not. Committing it gives it one.
+	container, err := output(ctx, "from", "--quiet", id)
+	if err == nil {
+		_, err = output(ctx, "commit", "--quiet", "--rm", "--squash", "--format=docker", container, localName(image))
 	}
 	return err
 }

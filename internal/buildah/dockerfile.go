@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -83,9 +82,10 @@ func bases(text string, given map[string]string) map[string]string {
 		case instruction == "ARG" && global:
 			for _, word := range words {
 				name, value, _ := strings.Cut(word, "=")
-				args[name] = expand(value)
+				if args[name] = expand(value); given[name] != "" {
+					args[name] = given[name]
+				}
 			}
-			maps.Copy(args, given)
 		case instruction == "FROM" && len(words) > 0:
 			add(words[0])
 			if global = false; len(words) > 2 {

@@ -20,6 +20,9 @@ import (
 // maxBindFiles bounds a directory that travels, each of whose files is a mount.
 const maxBindFiles = 1000
 
+// scratchSize is the room for new files in a directory that travels.
+const scratchSize = 64 * api.MiB
+
 var errTooLarge = fmt.Errorf("it is too large to travel with the blueprint, which takes 4 MiB in all and %d files of a directory", maxBindFiles)
 
 // dataDirectory matches where databases keep what they write.
@@ -64,7 +67,10 @@ func (c *converter) carry(w *workload, m mount, cargo cargo) {
 	for target, file := range cargo.files {
 		put(&w.Files, target, file)
 	}
-	c.room, w.carried = c.room-cargo.size, append(w.carried, m.Target)
+	if c.room -= cargo.size; cargo.directory {
+		// A bind hides what the image has in the directory, such as a default configuration.
+		put(&w.Tmpfs, m.Target, api.Tmpfs{Size: scratchSize, Mode: map[bool]string{true: "0755"}[m.ReadOnly], Exec: true})
+	}
 	if !m.ReadOnly {
 		c.warn(p, "%s travels as a read-only copy, and nothing written to %s is kept; add :ro if that will do, or use a named volume", m.Source, m.Target)
 	}
@@ -148,7 +154,7 @@ func (w *workload) hasMountAt(target string) bool {
 	_, tmpfs := w.Tmpfs[target]
 	_, file := w.Files[target]
 	_, volume := w.Volumes[target]
-	return tmpfs || file || volume || slices.Contains(w.carried, target)
+	return tmpfs || file || volume
 }
 
 func (c *cargo) add(source, target string, info fs.FileInfo) error {
@@ -169,9 +175,8 @@ func (c *cargo) add(source, target string, info fs.FileInfo) error {
 func (c *converter) secretIn(file string) string {
 	for _, key := range slices.Sorted(maps.Keys(c.project.Secrets)) {
 		if source := c.project.Secrets[key].File; source != "" && c.local(source) == file {
-			c.claim(place{"secrets", key}, "secret", label(key), key)
-			c.blueprint.Secrets[label(key)] = api.SecretSource{Path: file}
-			return label(key)
+			c.blueprint.Secrets[key] = api.SecretSource{Path: file}
+			return key
 		}
 	}
 	return ""

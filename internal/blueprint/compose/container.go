@@ -81,10 +81,7 @@ func (c *converter) confine(w *workload) {
 			w.Devices = append(w.Devices, api.DeviceRequest{Kind: kind})
 			c.warn(w.place.at("devices"), "for %s it gets one device of that kind, which the scheduler chooses", device.Source)
 		default:
-			put(&w.HostDevices, cmp.Or(device.Target, device.Source), device.Source)
-			if access := cmp.Or(device.Permissions, "rw"); !strings.Contains(access, "r") || !strings.Contains(access, "w") {
-				c.warn(w.place.at("devices"), "%s can be both read and written, not only %q", device.Source, access)
-			}
+			put(&w.HostDevices, cmp.Or(device.Target, device.Source), strings.TrimSuffix(device.Source+":"+cmp.Or(device.Permissions, "rwm"), ":rwm"))
 		}
 	}
 	takeIf(&s.Ipc, "private", "shareable")
@@ -155,14 +152,17 @@ func (c *converter) hosts(w *workload) {
 	hosts := take(&s.ExtraHosts)
 	for _, name := range slices.Sorted(maps.Keys(hosts)) {
 		for _, address := range hosts[name] {
-			switch {
-			case address == "host-gateway":
-				c.warn(w.place.at("extra_hosts"), "%s is left out: an instance has no one host, and reaches a node only by a rule that names its address", name)
-			case w.Hosts[name] != "":
+			if w.Hosts[name] != "" {
 				c.warn(w.place.at("extra_hosts"), "%s has only its first address, not %s", name, address)
-			default:
+			} else {
 				put(&w.Hosts, name, address)
 			}
 		}
 	}
+	if slices.Contains(slices.Collect(maps.Values(w.Hosts)), hostGateway) && s.NetworkMode != "host" {
+		c.blueprint.Allow = append(c.blueprint.Allow, allPorts([]string{w.name}, []string{hostGatewayRange}))
+	}
 }
+
+// An entry of hosts may stand for the instance's node, which only a rule for this range lets it reach.
+const hostGateway, hostGatewayRange = "host-gateway", "169.254.212.0/22"

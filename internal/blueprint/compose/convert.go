@@ -40,12 +40,11 @@ type workload struct {
 	key, name string
 	place     place
 	// rest is what has not been taken yet.
-	rest    types.ServiceConfig
-	volumes []types.ServiceVolumeConfig
-	lenders []string
-	aliases []string
-	// carried holds the targets of its binds that travel as files.
-	carried []string
+	rest     types.ServiceConfig
+	volumes  []types.ServiceVolumeConfig
+	lenders  []string
+	aliases  []string
+	networks []string
 	// awaited holds the conditions with which others depend on it.
 	awaited map[string]bool
 }
@@ -64,7 +63,7 @@ func convert(r *reader, project *types.Project) *converter {
 		return c
 	}
 	c.nameWorkloads()
-	for _, step := range []func(*workload){c.order, c.deploy, c.restart, c.process, c.confine, c.health, c.build, c.networks, c.ports, c.secrets, c.configs, c.mounts} {
+	for _, step := range []func(*workload){c.order, c.deploy, c.restart, c.process, c.confine, c.health, c.build, c.networks, c.ports, c.secrets, c.configs, c.mounts, c.rollout} {
 		for _, w := range c.workloads {
 			step(w)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/hostler/hostler/api"
 )
 
-// deploy maps how many there are, what they need, where they go and how they are replaced.
+// deploy maps how many there are, what they need and where they go.
 func (c *converter) deploy(w *workload) {
 	w.rest.Deploy = cmp.Or(w.rest.Deploy, &types.DeployConfig{})
 	d, p := w.rest.Deploy, w.place.at("deploy")
@@ -35,9 +35,6 @@ func (c *converter) deploy(w *workload) {
 	}
 	if most := take(&d.Placement.MaxReplicas); most > 0 {
 		w.Spread = map[string]int{"node": int(most)}
-	}
-	if d.UpdateConfig != nil && w.job == nil {
-		w.Rollout = rollout(d.UpdateConfig, w)
 	}
 }
 
@@ -97,13 +94,26 @@ func (c *converter) constrain(w *workload, constraint string) {
 }
 
 // rollout maps update_config. With no order the blueprint's default holds, which drops no request where it can.
-func rollout(update *types.UpdateConfig, w *workload) (r api.Rollout) {
+func (c *converter) rollout(w *workload) {
+	update, r := w.rest.Deploy.UpdateConfig, &w.Rollout
+	if update == nil || w.job != nil {
+		return
+	}
+	alone, writes := w.HostNetwork, false
+	for _, mount := range w.Volumes {
+		alone, writes = alone || c.blueprint.Volumes[mount.Volume].PerIndex, writes || !mount.ReadOnly
+	}
 	step := int(min(*cmp.Or(take(&update.Parallelism), new(uint64(1))), api.MaxCount))
 	if step == 0 {
 		step = cmp.Or(w.Replicas(), api.MaxCount)
 	}
-	switch order := take(&update.Order); {
-	case order == "start-first", order == "" && step > 1 && len(w.volumes) == 0 && !w.IsPerNode():
+	order := update.Order
+	takeIf(&update.Order, "start-first", "stop-first")
+	switch {
+	case order == "start-first" && alone:
+		r.Surge, r.Unavailable = new(0), &step
+		c.warn(w.place.at("deploy", "update_config", "order"), "the old instance stops first, since two cannot share its anonymous volumes or its node's network")
+	case order == "start-first", order == "" && step > 1 && !alone && !writes && !w.IsPerNode() && len(w.HostDevices) == 0:
 		r.Surge, r.Unavailable = &step, new(0)
 	case order == "stop-first", step > 1:
 		r.Surge, r.Unavailable = new(0), &step
@@ -113,7 +123,6 @@ func rollout(update *types.UpdateConfig, w *workload) (r api.Rollout) {
 		r.Rollback = new(update.FailureAction == "rollback")
 	}
 	takeIf(&update.FailureAction, "rollback", "pause")
-	return r
 }
 
 // jobRetries stands in for a policy that would retry a job for ever.

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -205,6 +207,13 @@ func (r *reader) explain(err error) error {
 	}
 	if match := regexp.MustCompile(`additional properties '(.+?)'`).FindStringSubmatch(text); match != nil {
 		p = p.at(match[1])
+	}
+	if strings.HasSuffix(text, " false schema") && len(p) > 2 {
+		key, advice := p[len(p)-1], "remove it, or start it with x-"
+		if meant := api.Nearest(key, slices.Sorted(maps.Keys(keysOf("yaml", reflect.TypeFor[types.ServiceConfig]())))); meant != "" && len(p) == 3 {
+			advice = fmt.Sprintf("did you mean %q?", meant)
+		}
+		text = fmt.Sprintf("%s: unknown key %q; %s", strings.Join(p[:len(p)-1], "."), key, advice)
 	}
 	if position := r.locate(p); position != r.files[0].Path {
 		file = position

@@ -86,10 +86,13 @@ func (c *converter) volume(m mount) api.Mount {
 	if m.Source == "" {
 		name := label(m.owner.name + m.Target)
 		c.claim(m.owner.place.at("volumes"), "volume", name, m.owner.key+"'s "+m.Target)
-		c.blueprint.Volumes[name] = api.VolumeSpec{PerIndex: m.owner.IsPerNode() || m.owner.Replicas() > 1}
+		c.blueprint.Volumes[name] = api.VolumeSpec{PerIndex: m.owner.Replicas() > 1}
 		return api.Mount{Volume: name}
 	}
-	volume, name, p := c.project.Volumes[m.Source], label(m.Source), place{"volumes", m.Source}
+	volume, name, p := c.project.Volumes[m.Source], m.Source, place{"volumes", m.Source}
+	if len(name) > longestLabel || strings.ContainsAny(name[:1], ".-") {
+		name = label(name)
+	}
 	driver, options := cmp.Or(take(&volume.Driver), "local"), take(&volume.DriverOpts)
 	dockerName, external := take(&volume.Name), take(&volume.External)
 	reportRest(c.reader, p, volume)

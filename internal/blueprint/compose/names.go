@@ -3,6 +3,7 @@ package compose
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hostler/hostler/api"
@@ -50,7 +51,7 @@ func (c *converter) nameWorkloads() {
 	}
 }
 
-// shareAliases gives each alias to one service, as all of a blueprint's instances see the same names.
+// shareAliases settles who has each alias. All of a blueprint's instances see the same names, so only services on the same networks can share one.
 func (c *converter) shareAliases() {
 	owners := map[string]*workload{}
 	for _, w := range c.workloads {
@@ -61,9 +62,9 @@ func (c *converter) shareAliases() {
 		for _, alias := range w.aliases {
 			alias = strings.ToLower(alias)
 			switch owner := owners[alias]; {
-			case given[alias]:
-			case owner != nil && owner != w:
-				c.warn(w.place, "the name %s leads only to %s, since a name has one service on all networks", alias, owner.key)
+			case given[alias], w.HostNetwork:
+			case owner != nil && owner != w && (owner.name == alias || !slices.Equal(owner.networks, w.networks)):
+				c.warn(w.place, "the name %s leads only to %s, since a name means the same on all networks", alias, owner.key)
 			case w.job != nil:
 				c.warn(w.place, "it runs as the job %s, which is not found as %s", w.name, alias)
 			default:

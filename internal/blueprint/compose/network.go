@@ -21,15 +21,13 @@ func (c *converter) networks(w *workload) {
 	if w.Hostname = take(&s.Hostname); w.Hostname != "" && s.DomainName != "" {
 		w.aliases = append(w.aliases, w.Hostname+"."+take(&s.DomainName))
 	}
-	if name := take(&s.ContainerName); s.NetworkMode != "host" {
-		w.aliases = append(w.aliases, name, w.Hostname)
-	}
+	w.aliases = append(w.aliases, take(&s.ContainerName), w.Hostname)
 	take(&s.Expose) // a network opens every port to its members
 	for _, link := range take(&s.Links) {
 		key, alias, _ := strings.Cut(link, ":")
 		if other := c.byKey[key]; other != nil {
 			other.aliases = append(other.aliases, alias)
-			if s.NetworkMode == "bridge" {
+			if s.NetworkMode == "bridge" && c.project.Services[key].NetworkMode != "host" {
 				c.blueprint.Allow = append(c.blueprint.Allow, allPorts([]string{w.name}, []string{other.name}))
 			}
 		}
@@ -45,7 +43,8 @@ func (c *converter) networks(w *workload) {
 		c.fail(w.place.at("network_mode"), "each container has a network stack of its own, so it cannot join %s; put both on a network, and connect by name", mode)
 	}
 	attachments := take(&s.Networks)
-	for _, key := range slices.Sorted(maps.Keys(attachments)) {
+	w.networks = slices.Sorted(maps.Keys(attachments))
+	for _, key := range w.networks {
 		attachment, p := orZero(attachments[key]), w.place.at("networks", key)
 		c.members[key], reachesOut = append(c.members[key], w.name), reachesOut || !c.project.Networks[key].Internal
 		w.aliases = append(w.aliases, take(&attachment.Aliases)...)
@@ -144,7 +143,8 @@ func (c *converter) ports(w *workload) {
 	}
 	seen := map[string]bool{}
 	for _, port := range ports {
-		publish := api.Publish{To: int(take(&port.Target)), Protocol: api.Protocol(strings.ToLower(cmp.Or(take(&port.Protocol), "tcp"))), Host: take(&port.Mode) == "host"}
+		publish := api.Publish{To: int(take(&port.Target)), Protocol: api.Protocol(strings.ToLower(cmp.Or(take(&port.Protocol), "tcp"))), Host: port.Mode == "host"}
+		takeIf(&port.Mode, "host", "ingress")
 		host, published := strings.Trim(take(&port.HostIP), "[]"), cmp.Or(take(&port.Published), "0")
 		reportRest(c.reader, p, port)
 		switch address, err := netip.ParseAddr(host); {

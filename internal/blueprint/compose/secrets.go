@@ -17,9 +17,7 @@ func (c *converter) secrets(w *workload) {
 		key := use.Source
 		name := c.project.Secrets[key].Name // an external one is the tenant's
 		if source, own := c.secretSource(key); own {
-			name = label(key)
-			c.claim(place{"secrets", key}, "secret", name, key)
-			c.blueprint.Secrets[name] = source
+			name, c.blueprint.Secrets[key] = key, source
 		}
 		c.placeFile(w, "secrets", "/run/secrets", types.FileReferenceConfig(use), api.File{Secret: name})
 	}
