@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/compose-spec/compose-go/v2/types"
+
 	"github.com/hostler/hostler/api"
 )
 
@@ -137,7 +139,7 @@ func (c *cargo) load(source, target string) error {
 		switch info, err := root.Stat(name); {
 		case c.w.hasMountAt(to), entry.IsDir() && entry.Name() == ".git":
 			return map[bool]error{true: fs.SkipDir}[entry.IsDir()]
-		case err == nil && info.Mode().IsRegular():
+		case err == nil && info.Mode().IsRegular() && !c.maySetSecrets(filepath.Join(source, name)):
 			return c.add(filepath.Join(source, name), to, info)
 		case !entry.IsDir():
 			c.skipped = append(c.skipped, name)
@@ -169,6 +171,12 @@ func (c *cargo) add(source, target string, info fs.FileInfo) error {
 	file.Mode = fmt.Sprintf("%04o", info.Mode().Perm())
 	c.files[target] = file
 	return nil
+}
+
+// maySetSecrets reports whether a file is an env file from which a secret's value may come.
+func (c *converter) maySetSecrets(file string) bool {
+	return slices.Contains(c.envFiles, file) &&
+		slices.ContainsFunc(slices.Collect(maps.Values(c.project.Secrets)), func(s types.SecretConfig) bool { return s.Environment != "" })
 }
 
 // secretIn declares and returns the secret whose file this is, if any, so that a bind does not put its value into the blueprint.

@@ -243,3 +243,10 @@ networks: {other: {}}
 		t.Errorf("two long names become %s and %s", a, b)
 	}
 }
+
+func TestAnEnvFileWithSecretsStaysBehind(t *testing.T) {
+	dir := tree{".env": "KEY=hunter2", "compose.yaml": "name: Café\nservices: {web: {image: base, volumes: [.:/code], secrets: [key]}}\nsecrets: {key: {environment: KEY}}"}.write(t)
+	result := load(t, Options{Dir: dir})
+	equal(t, "the files", slices.Sorted(maps.Keys(result.Blueprint.Services["web"].Files)), []string{"/code/compose.yaml", "/run/secrets/key"})
+	contains(t, result.Warnings, "without .env", "the blueprint is named caf,")
+}

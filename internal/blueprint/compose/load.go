@@ -62,6 +62,8 @@ type reader struct {
 	files     []File
 	documents []document
 	env       types.Mapping
+	// envFiles holds the absolute paths of the files that have added to env.
+	envFiles []string
 	// templates holds the position of each value with a $, and reading that of the text that compose-go works on.
 	templates map[string]string
 	reading   func() string
@@ -124,13 +126,16 @@ func (r *reader) load(ctx context.Context, options Options) (*types.Project, err
 	if len(profiles) == 0 {
 		profiles = strings.Fields(strings.ReplaceAll(r.env[consts.ComposeProfiles], ",", " "))
 	}
-	project, err := r.merge(ctx, details, cmp.Or(options.Name, r.env[consts.ComposeProjectName]), profiles)
+	name := cmp.Or(options.Name, r.env[consts.ComposeProjectName])
+	project, err := r.merge(ctx, details, name, profiles)
 	if len(r.faults) > 0 {
 		return nil, r.faults.err() // any other error may follow from the blanks that these left
 	} else if err != nil {
 		return nil, r.explain(err)
 	}
-	r.noteProfiles(project, profiles)
+	if r.noteProfiles(project, profiles); name == "" {
+		r.noteName(project)
+	}
 	return project, r.resolveEnvironments(project)
 }
 
@@ -143,7 +148,7 @@ func (r *reader) merge(ctx context.Context, details types.ConfigDetails, name st
 		}
 	}()
 	return loader.LoadWithContext(ctx, details, func(o *loader.Options) {
-		o.SetProjectName(cmp.Or(label(cmp.Or(name, filepath.Base(r.dir))), "compose"), name != "")
+		o.SetProjectName(label(cmp.Or(name, filepath.Base(r.dir))), name != "")
 		o.Profiles, o.ResolvePaths, o.SkipResolveEnvironment, o.SkipResolveLabels = profiles, false, true, true
 		o.Interpolate.Substitute = r.substitute
 	})
@@ -195,6 +200,9 @@ func (r *reader) Fire(entry *logrus.Entry) error {
 // explain gives an error of compose-go the position of what it names.
 func (r *reader) explain(err error) error {
 	text := strings.TrimSuffix(err.Error(), ": invalid compose project")
+	if text == "project name must not be empty" {
+		text = "the directory's name has no ASCII letter or digit to name the blueprint by; give one with --name"
+	}
 	file := r.files[0].Path
 	if match := regexp.MustCompile(`(?s)^validating (.+?): (.*)`).FindStringSubmatch(text); match != nil {
 		file, text = match[1], strings.TrimSpace(match[2])
@@ -281,6 +289,21 @@ func (r *reader) findFiles() error {
 func (r *reader) noteOverride() {
 	if found := existing(r.dir, overrideNames); len(found) > 0 && len(r.files) == 1 && slices.Contains(defaultNames, filepath.Base(r.files[0].Path)) {
 		r.warnings.add(found[0], "it is not read when -f names a file, as with Compose; name it too, or name the directory")
+	}
+}
+
+// noteName warns if the project's name has lost characters, since another's could come to the same.
+func (r *reader) noteName(project *types.Project) {
+	written := ""
+	for _, file := range r.files {
+		for _, d := range r.documents {
+			if node := child(d.root, "name"); d.file == file.Path && node != nil {
+				written = node.Value
+			}
+		}
+	}
+	if written != "" && !strings.Contains(written, "$") && !strings.EqualFold(written, project.Name) {
+		r.warn(place{"name"}, "the blueprint is named %s, since a name has only ASCII letters, digits and hyphens", label(project.Name))
 	}
 }
 

@@ -32,6 +32,8 @@ func (r *reader) readVariables(paths []string) error {
 		if err := r.parseEnv(file, false, found, r.env); err != nil {
 			return err
 		}
+		absolute, _ := filepath.Abs(path)
+		r.envFiles = append(r.envFiles, absolute)
 	}
 	r.env.Merge(found)
 	return nil
