@@ -46,7 +46,7 @@ func (c *converter) secretSource(key string) (source api.SecretSource, own bool)
 	}
 	secret.Name, secret.Content = "", ""
 	reportRest(c.reader, p, secret)
-	return source, source != api.SecretSource{}
+	return source, source.Path != "" || source.Env != ""
 }
 
 func (c *converter) configs(w *workload) {
