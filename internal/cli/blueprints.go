@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -17,8 +18,9 @@ import (
 
 // withBlueprint gives a command its -f flag. The file is checked before any cluster is looked for.
 func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, api.Blueprint) error, runTenancy func(context.Context, api.Tenancy) error) *cobra.Command {
-	paths := command.Flags().StringArrayP("file", "f", nil, "a blueprint, or tenants and partitions, in YAML or JSON; - for standard input")
-	_ = command.MarkFlagFilename("file", "yaml", "yml", "json")
+	paths := command.Flags().StringArrayP("file", "f", nil, "a blueprint, or tenants and partitions, in YAML, JSON, JavaScript or TypeScript; - for standard input")
+	_ = command.MarkFlagFilename("file", "yaml", "yml", "json", "js", "mjs", "ts", "mts")
+	a.varFlag(command)
 	command.Args = func(command *cobra.Command, args []string) error {
 		if len(*paths) != 1 {
 			return badInputf("name one blueprint with -f")
@@ -26,8 +28,8 @@ func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, ap
 		return arity(0, 0)(command, args)
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		file, err := loadFile((*paths)[0])
-		if err != nil {
+		file, err := a.loadFile((*paths)[0])
+		if err = cmp.Or(err, a.checkAlone(command, file)); err != nil {
 			return badInput(err)
 		}
 		if file.Tenancy != nil {
@@ -42,15 +44,18 @@ func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, ap
 	return command
 }
 
-func loadFile(path string) (blueprint.File, error) {
+func (a *app) loadFile(path string) (blueprint.File, error) {
+	if file, isScript, err := a.loadScript(path); isScript {
+		return file, err
+	}
 	if path == "-" {
 		return blueprint.ReadFile(os.Stdin, "<stdin>", ".")
 	}
 	return blueprint.Load(path)
 }
 
-func loadBlueprint(path string) (api.Blueprint, error) {
-	file, err := loadFile(path)
+func (a *app) loadBlueprint(path string) (api.Blueprint, error) {
+	file, err := a.loadFile(path)
 	if file.Tenancy != nil {
 		err = fmt.Errorf("%s holds tenants or partitions; name a blueprint", path)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
 	"github.com/hostler/hostler/internal/blueprint"
+	"github.com/hostler/hostler/internal/blueprint/script"
 	"github.com/hostler/hostler/internal/ci"
 	"github.com/hostler/hostler/internal/machine"
 )
@@ -42,6 +43,7 @@ func badInputf(format string, args ...any) error { return badInput(fmt.Errorf(fo
 type app struct {
 	format outputFormat
 	tenant string
+	vars   []string
 	// started is set once the command line has been accepted.
 	started bool
 }
@@ -50,6 +52,9 @@ type app struct {
 func Main(args []string) int {
 	if status, ran := machine.RunInternal(args); ran {
 		return status
+	}
+	if len(args) == 1 && args[0] == script.Subcommand {
+		return script.Serve()
 	}
 	if len(args) == 0 && os.Getenv(ci.GARMVariable) != "" {
 		return untilSignalled(ci.GARM)
@@ -106,7 +111,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("This machine", a.up(), a.down(), a.doctor())
-	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart(), a.reach())
+	section("Blueprints", a.render(), a.plan(), a.apply(), a.destroy(), a.scale(), a.restart(), a.reach(), a.graph(), a.types())
 	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward(), a.vm())
 	section("Leases", a.lease(), a.renew(), a.hold(), a.release(), a.pool(), a.gitlab())
 	section("The cluster", a.node(), a.tenantCommands(), a.partition(), a.rebalance(), a.network(), a.events(), a.image(), a.operation(), a.simulate(), a.version())

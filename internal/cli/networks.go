@@ -35,6 +35,7 @@ func (a *app) reach() *cobra.Command {
 		Example: "  hostler reach shop/web shop/db 5432\n  hostler reach -f shop.yaml web api.example.com 443\n  hostler reach outside shop/dns 53/udp",
 	}
 	paths := command.Flags().StringArrayP("file", "f", nil, "ask of this blueprint, with no cluster; may be repeated, and bare names are the first one's")
+	a.varFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		var verdict api.Reachability
 		if len(*paths) > 0 {
@@ -58,17 +59,25 @@ func (a *app) reach() *cobra.Command {
 }
 
 func (a *app) reachInFiles(paths, args []string) (api.Reachability, error) {
-	var blueprints []api.Blueprint
+	blueprints, err := a.loadBlueprints(paths)
+	if err != nil {
+		return api.Reachability{}, err
+	}
+	return policy.WorldOf(blueprints).Reach(policy.Question{Tenant: blueprints[0].Tenant, Blueprint: blueprints[0].Name, From: args[0], To: args[1], Port: args[2]})
+}
+
+// loadBlueprints reads a blueprint from each file, and fills in its tenant.
+func (a *app) loadBlueprints(paths []string) (blueprints []api.Blueprint, err error) {
 	for _, path := range paths {
-		spec, err := loadBlueprint(path)
+		spec, err := a.loadBlueprint(path)
 		if err != nil {
-			return api.Reachability{}, err
+			return nil, err
 		}
 		spec.Tenant = cmp.Or(spec.Tenant, a.tenant, api.DefaultTenant)
 		if slices.ContainsFunc(blueprints, func(b api.Blueprint) bool { return b.Name == spec.Name && b.Tenant == spec.Tenant }) {
-			return api.Reachability{}, badInputf("two of the files are the blueprint %s; name one", spec.Name)
+			return nil, badInputf("two of the files are the blueprint %s; name one", spec.Name)
 		}
 		blueprints = append(blueprints, spec)
 	}
-	return policy.WorldOf(blueprints).Reach(policy.Question{Tenant: blueprints[0].Tenant, Blueprint: blueprints[0].Name, From: args[0], To: args[1], Port: args[2]})
+	return blueprints, nil
 }
