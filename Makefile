@@ -39,7 +39,7 @@ bench: test-setup
 	$(GO_TEST) -timeout 1h -run '^$$' -bench . -benchtime 50x ./bench
 
 lint:
-	@scripts/install build
+	@scripts/install build lint
 	@test -x .tools/bin/golangci-lint || GOBIN='$(CURDIR)/.tools/bin' go install $(GOLANGCI_LINT)
 	@unformatted=$$(gofmt -l $$(git ls-files '*.go')); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	env go vet -trimpath -tags soak ./...
@@ -47,6 +47,8 @@ lint:
 	GOOS=windows go vet -trimpath ./cmd/...
 	env go mod tidy -diff
 	env golangci-lint run
+	env go run -trimpath ./cmd/hostler types >examples/scripts/hostler.d.ts
+	tsc -p examples/scripts
 
 dist: build
 	@scripts/dist '$(VERSION)'

@@ -23,6 +23,8 @@ type decoder struct {
 	root   *value
 	// said holds the faults so far, without their paths: one in an anchor is met at every alias.
 	said map[Error]bool
+	// origins is set if a script made the document.
+	origins []Origin
 }
 
 // A value is a YAML node, with aliases resolved, at a path in the document.
@@ -46,13 +48,13 @@ func newDecoder(file, dir string) *decoder {
 
 func (d *decoder) failAt(line, column int, message string) {
 	if len(d.errs) < maxErrors {
-		d.errs = append(d.errs, Error{File: d.file, Line: line, Column: column, Message: message})
+		d.errs = append(d.errs, d.placed(Error{File: d.file, Line: line, Column: column, Message: message}))
 	}
 }
 
 // failIn records a fault of the value at path, unless it was met before by another path.
 func (d *decoder) failIn(path string, at *yaml.Node, message string) {
-	fault := Error{Line: at.Line, Column: at.Column, Message: message}
+	fault := d.placed(Error{Line: at.Line, Column: at.Column, Message: message})
 	if d.said[fault] || len(d.errs) >= maxErrors {
 		return
 	}

@@ -73,7 +73,7 @@ func Diff(old, next Version) []api.Change {
 			details = append(details, "declare the network "+name+" as "+is.Range)
 		}
 	}
-	if len(details) > 0 {
+	if details = append(details, assertionChanges(old.Spec.Assert, next.Spec.Assert)...); len(details) > 0 {
 		changes = append(changes, api.Change{Action: api.ActionUpdate, Details: details})
 	}
 	return changes

@@ -24,6 +24,7 @@ import (
 type File struct {
 	Blueprint api.Blueprint
 	Tenancy   *api.Tenancy
+	source    *decoder
 }
 
 // Load reads the YAML or JSON file at path. Faults in its content come as Errors.
@@ -39,14 +40,16 @@ func Load(path string) (File, error) {
 // ReadFile reads a file, checks it, and fills in its defaults. Errors call it
 // name, and the paths of its files are relative to dir.
 func ReadFile(r io.Reader, name, dir string) (File, error) {
-	return decode(r, name, dir, func(root *value) (File, []api.FieldError) {
-		if (root.has("tenants") || root.has("partitions")) && !root.has("services") && !root.has("jobs") {
-			tenancy := root.tenancy()
-			return File{Tenancy: &tenancy}, tenancy.Validate()
-		}
-		blueprint := root.blueprint().WithDefaults()
-		return File{Blueprint: blueprint}, blueprint.Validate()
-	})
+	return decode(r, name, dir, (*value).content)
+}
+
+func (v *value) content() (File, []api.FieldError) {
+	if (v.has("tenants") || v.has("partitions")) && !v.has("services") && !v.has("jobs") {
+		tenancy := v.tenancy()
+		return File{Tenancy: &tenancy}, tenancy.Validate()
+	}
+	blueprint := v.blueprint().WithDefaults()
+	return File{Blueprint: blueprint, source: v.d}, blueprint.Validate()
 }
 
 // Read is ReadFile for a file that must be a blueprint.

@@ -282,7 +282,7 @@ func merged(into, more map[string]string) map[string]string {
 
 // localPath returns an absolute one, so that what render prints means the same anywhere.
 func (v *value) localPath() string {
-	path := v.text()
+	path := v.pathText()
 	if path != "" && !filepath.IsAbs(path) {
 		path, _ = filepath.Abs(filepath.Join(v.d.dir, path))
 	}
@@ -291,7 +291,7 @@ func (v *value) localPath() string {
 
 // localFile reads the file that the value names, byte for byte.
 func (v *value) localFile() api.File {
-	path := v.text()
+	path := v.pathText()
 	if v.unread || v.d.budget < 0 {
 		return api.File{}
 	}

@@ -55,10 +55,11 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 		return api.Plan{}, err
 	}
 	unsuited, kept := diskFaults(v, next)
-	if faults := slices.Concat(unsuited, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec)); len(faults) > 0 {
+	broken, unchecked := Declared(v).Review(next.Spec)
+	if faults := slices.Concat(unsuited, broken, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
-	warnings := slices.Concat(proposal.Warnings, kept, idleRules(v, next.Spec))
+	warnings := slices.Concat(proposal.Warnings, kept, unchecked, idleRules(v, next.Spec))
 	return api.Plan{Blueprint: next.Spec.Name, Changes: diff(old, &next), Warnings: warnings}, nil
 }
 

@@ -46,6 +46,7 @@ func (l *Leader) addNetworkRoutes() {
 			return l.Control.RemoveNetwork(ctx, in.Tenant, in.Name)
 		})
 	answer(l, route("GET /v1/reach", "reach", "Whether a connection would be let through, and by which rule"), l.reach)
+	answer(l, route("GET /v1/graph", "graph", "The connections that are allowed"), l.graph)
 }
 
 func (l *Leader) listNetworks(_ context.Context, in *listRequest) (api.Page[api.Network], error) {
