@@ -17,10 +17,10 @@ import (
 
 var oneNode = []netip.Addr{netip.MustParseAddr("192.0.2.1")}
 
-// declare reads a blueprint whose services are web, api and db. It takes further keys for each, and then for the whole.
-func declare(t *testing.T, name, webKeys, apiKeys, dbKeys, rest string) api.Blueprint {
+// declare reads a blueprint whose services are web, api and db. It takes further keys for web and db, and then for the whole.
+func declare(t *testing.T, name, web, db, rest string) api.Blueprint {
 	t.Helper()
-	b := read(t, fmt.Sprintf("{name: %s, services: {web: {image: a, %s}, api: {image: a, %s}, db: {image: a, %s}}, %s}", name, webKeys, apiKeys, dbKeys, rest))[0]
+	b := read(t, fmt.Sprintf("{name: %s, services: {web: {image: a, %s}, api: {image: a}, db: {image: a, %s}}, %s}", name, web, db, rest))[0]
 	b.Tenant = cmp.Or(b.Tenant, "default")
 	return b
 }
@@ -70,7 +70,7 @@ func TestAssertions(t *testing.T) {
 		{"", "", "{from: web, to: outside, ports: 443}", "never: {from: web, to: [192.0.2.1, 169.254.0.0/16]}", ""},
 	} {
 		t.Run(test.assert, func(t *testing.T) {
-			b := declare(t, "shop", test.web, "", test.db, fmt.Sprintf("allow: [%s], assert: [{%s}]", test.allow, test.assert))
+			b := declare(t, "shop", test.web, test.db, fmt.Sprintf("allow: [%s], assert: [{%s}]", test.allow, test.assert))
 			wantFault(t, policy.TrafficIn([]api.Blueprint{b}, oneNode).Check(b), test.want)
 		})
 	}
@@ -104,16 +104,16 @@ func TestAFileAloneIsJudgedByWhatItTells(t *testing.T) {
 		"always: {from: api, to: billing/api, direct: true}": "",
 		"always: {from: web, to: api, direct: true}":         "no path leads from web to api",
 	} {
-		b := declare(t, "shop", "", "", "", allow+"assert: {"+assertion+"}")
+		b := declare(t, "shop", "", "", allow+"assert: {"+assertion+"}")
 		wantFault(t, policy.TrafficOf([]api.Blueprint{b}).Check(b), want)
 	}
 }
 
 func TestAnotherBlueprintsAssertions(t *testing.T) {
-	shop := declare(t, "shop", "", "", "", "assert: [{never: {from: outside, to: db}}, {always: {from: web, to: billing/api}}]")
+	shop := declare(t, "shop", "", "", "assert: [{never: {from: outside, to: db}}, {always: {from: web, to: billing/api}}]")
 	const needed = "{from: shop/web, to: api, ports: 443}"
-	billing := declare(t, "billing", "", "", "", "allow: ["+needed+"]")
-	leaky := declare(t, "billing", "publish: 80", "", "", "allow: ["+needed+", {from: web, to: shop/db, ports: 5432}]")
+	billing := declare(t, "billing", "", "", "allow: ["+needed+"]")
+	leaky := declare(t, "billing", "publish: 80", "", "allow: ["+needed+", {from: web, to: shop/db, ports: 5432}]")
 
 	faults, warnings := policy.Cluster{}.Review(shop)
 	if len(faults) > 0 || len(warnings) != 1 || !strings.Contains(warnings[0], "billing/api does not exist") {
@@ -122,13 +122,13 @@ func TestAnotherBlueprintsAssertions(t *testing.T) {
 	cluster := policy.Cluster{Blueprints: []api.Blueprint{billing, shop}}
 	faults, _ = cluster.Review(leaky)
 	wantFault(t, faults, `"never outside to db" of shop: outside -> web (80, published as 80/tcp) -> shop/db (5432)`)
-	faults, _ = cluster.Review(declare(t, "billing", "", "", "", ""))
+	faults, _ = cluster.Review(declare(t, "billing", "", "", ""))
 	wantFault(t, faults, "no path leads from web to billing/api")
 
 	broken := policy.Cluster{Blueprints: []api.Blueprint{leaky, shop}}
 	faults, _ = broken.Review(shop)
 	wantFault(t, faults, "outside -> billing/web (80, published as 80/tcp) -> db (5432, by a rule of billing)")
-	if faults, warnings = broken.Review(declare(t, "bystander", "", "", "", "")); len(faults) > 0 || len(warnings) != 1 {
+	if faults, warnings = broken.Review(declare(t, "bystander", "", "", "")); len(faults) > 0 || len(warnings) != 1 {
 		t.Errorf("a bystander gets %v, %q", faults, warnings)
 	}
 	if warnings = cluster.ReviewRemoval(billing); len(warnings) != 1 || !strings.Contains(warnings[0], "always web to billing/api") {
@@ -138,18 +138,18 @@ func TestAnotherBlueprintsAssertions(t *testing.T) {
 
 func TestAnotherTenantsAssertions(t *testing.T) {
 	const offer = `{from: api, to: "default:shop/api", ports: 443}`
-	shop := declare(t, "shop", "", "", `publish: "127.0.0.1:5432:5432"`, `
+	shop := declare(t, "shop", "", `publish: "127.0.0.1:5432:5432"`, `
 		allow: [{from: "eng:tool/api", to: api, ports: 443}, {from: api, to: db, ports: 5432}],
 		assert: [{never: {from: outside, to: [db, "eng:tool/db"]}}, {always: {from: "eng:tool/api", to: api}}]`)
-	tool := declare(t, "tool", "", "", "", "tenant: eng, allow: ["+offer+"]")
-	exposed := declare(t, "tool", "publish: 80", "", "", "tenant: eng, allow: [{from: web, to: api, ports: 80}, "+offer+"]")
+	tool := declare(t, "tool", "", "", "tenant: eng, allow: ["+offer+"]")
+	exposed := declare(t, "tool", "publish: 80", "", "tenant: eng, allow: [{from: web, to: api, ports: 80}, "+offer+"]")
 	cluster := policy.Cluster{Blueprints: []api.Blueprint{shop, tool}, Nodes: oneNode}
 
 	faults, _ := cluster.Review(exposed)
 	wantFault(t, faults, "this breaks an assertion of another tenant: outside -> web (80, published as 80/tcp) -> api (80) -> default:shop/api (443) -> another tenant's workload")
 	for _, free := range []api.Blueprint{
-		declare(t, "tool", "", "", "", "tenant: eng"),
-		declare(t, "tool", "host_network: true", "", "publish: 80", "tenant: eng, allow: ["+offer+"]"),
+		declare(t, "tool", "", "", "tenant: eng"),
+		declare(t, "tool", "host_network: true", "publish: 80", "tenant: eng, allow: ["+offer+"]"),
 	} {
 		if faults, warnings := cluster.Review(free); len(faults)+len(warnings) > 0 {
 			t.Errorf("what no rule of both allows gets %v, %q", faults, warnings)

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -87,7 +88,7 @@ func Load(path string, vars map[string]string, note func(format string, args ...
 	}
 	file, err := blueprint.ReadGenerated(result.Document, result.Origins, filepath.Dir(path))
 	if faults, ok := errors.AsType[blueprint.Errors](err); ok {
-		err = append(faults, result.Unset...)
+		err = slices.Concat(faults, result.Unset)
 	}
 	return file, err
 }
