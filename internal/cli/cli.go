@@ -43,7 +43,6 @@ func badInputf(format string, args ...any) error { return badInput(fmt.Errorf(fo
 type app struct {
 	format outputFormat
 	tenant string
-	vars   []string
 	// started is set once the command line has been accepted.
 	started bool
 }

@@ -28,10 +28,9 @@ func (a *app) graph() *cobra.Command {
 		Use: "graph [-f FILE] [BLUEPRINT]", Short: "Draw the connections that are allowed, as DOT or Mermaid", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(0),
 		Example: "  hostler graph shop | dot -Tsvg >shop.svg\n  hostler graph -f shop.yaml --format mermaid",
 	}
-	paths := command.Flags().StringArrayP("file", "f", nil, "draw this blueprint, with no cluster; may be repeated")
+	from := sourceFlags(command, "draw this blueprint or Compose file, with no cluster; may be repeated")
 	format := command.Flags().String("format", "dot", "dot or mermaid")
 	_ = command.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"dot", "mermaid"}, cobra.ShellCompDirectiveNoFileComp))
-	a.varFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		draw := map[string]func(api.Graph){"dot": drawDOT, "mermaid": drawMermaid}[strings.ToLower(*format)]
 		if draw == nil {
@@ -41,7 +40,7 @@ func (a *app) graph() *cobra.Command {
 		if tenant, rest, qualified := strings.Cut(name, ":"); qualified {
 			a.tenant, name = tenant, rest
 		}
-		graph, err := a.findGraph(command, *paths, name)
+		graph, err := a.findGraph(command, from, name)
 		if err != nil {
 			return err
 		}
@@ -50,15 +49,15 @@ func (a *app) graph() *cobra.Command {
 	return command
 }
 
-func (a *app) findGraph(command *cobra.Command, paths []string, name string) (graph api.Graph, err error) {
-	if len(paths) == 0 {
+func (a *app) findGraph(command *cobra.Command, from *sources, name string) (graph api.Graph, err error) {
+	if len(from.paths) == 0 {
 		c, err := a.connect()
 		if err != nil {
 			return graph, err
 		}
 		return c.Graph(command.Context(), name)
 	}
-	blueprints, err := a.loadBlueprints(paths)
+	blueprints, err := a.loadBlueprints(command.Context(), from)
 	if err != nil {
 		return graph, badInput(err)
 	}
