@@ -132,6 +132,7 @@ func (b Blueprint) Validate() []FieldError {
 	for _, validate := range []func(field){b.validateAliases, b.validateDockerfiles, b.validateVolumes, b.validateSecrets, b.validateRoutes, b.validateAssertions} {
 		validate(root)
 	}
+	b.validateHostNetworks(root)
 	validateOrder(root, workloads, names)
 	b.validateClaims(root.at("services"), names)
 	validateRules(root.at("allow"), b.Allow, b.Name, names)
@@ -198,7 +199,7 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 	if count := service.Replicas(); service.Stock == nil && (count < 0 || count > MaxCount) {
 		f.at("count").fail("%d is out of range; use 0 to %d", count, MaxCount)
 	}
-	service.validateRollout(f)
+	b.validateRollout(f, service.Service)
 	for i, publish := range service.Publish {
 		publish.validate(f.at("publish").item(i))
 	}
@@ -208,6 +209,8 @@ func (b Blueprint) validateWorkload(f field, name string, workloads map[string]W
 			f.at("after").item(i).given(f.workload(other)...).fail("no workload is named %q; %s", other, Suggest(other, names))
 		} else if earlier.Stock != nil {
 			f.at("after").item(i).fail("%q is a pool, whose instances come and go; remove the entry, for a lease waits by itself", other)
+		} else if earlier.IsTimetabled() {
+			f.at("after").item(i).fail("%q has a schedule, so an apply does not run it; remove the entry, or name a job without one", other)
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (a *app) applyTenancy(dry bool, line func(string, ...any)) func(context.Con
 
 func (a *app) plan() *cobra.Command {
 	command := &cobra.Command{Use: "plan -f FILE", Short: "Say what applying a blueprint would change, whether it would fit, and whom it would evict"}
-	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
+	return a.withBlueprint(command, withOwnSecrets(command, func(ctx context.Context, spec api.Blueprint) error {
 		c, err := a.connect()
 		if err != nil {
 			return err
@@ -44,6 +44,7 @@ func (a *app) plan() *cobra.Command {
 		printWarnings(plan.Warnings)
 		return show(a, plan, func() {
 			printChanges(say, plan.Blueprint, plan.Changes)
+			sayStops(plan)
 			if slices.ContainsFunc(plan.Changes, func(c api.Change) bool { return c.Action == api.ActionReplace || c.Action == api.ActionDelete }) {
 				say("an instance that is replaced or deleted loses the files that it has written")
 			}
@@ -57,7 +58,7 @@ func (a *app) plan() *cobra.Command {
 				say("it fits")
 			}
 		})
-	}, a.applyTenancy(true, say))
+	}), a.applyTenancy(true, say))
 }
 
 func printWarnings(warnings []string) {
@@ -86,7 +87,7 @@ func printChanges(line func(string, ...any), name string, changes []api.Change) 
 func (a *app) apply() *cobra.Command {
 	command := &cobra.Command{Use: "apply -f FILE", Short: "Make the cluster match a blueprint, and wait until its services are ready and its jobs have succeeded"}
 	perform, guarded := a.operating(command), deletingDisks(command)
-	return a.withBlueprint(command, func(ctx context.Context, spec api.Blueprint) error {
+	return a.withBlueprint(command, withOwnSecrets(command, func(ctx context.Context, spec api.Blueprint) error {
 		if err := a.buildFor(ctx, spec); err != nil {
 			return err
 		}
@@ -96,7 +97,7 @@ func (a *app) apply() *cobra.Command {
 			}
 			return c.Apply(ctx, spec, options)
 		}))
-	}, a.applyTenancy(false, note))
+	}), a.applyTenancy(false, note))
 }
 
 func (a *app) destroy() *cobra.Command {

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/hostler/hostler/internal/firstprocess"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/api"
@@ -38,7 +40,7 @@ func (a *agent) resolve(root driver.Root, start api.SessionStart) (i invocation,
 	if len(start.Command) == 0 {
 		return i, errors.New("no command was given")
 	}
-	if i.User, err = root.User(cmp.Or(start.User, plan.User)); err != nil {
+	if i.User, err = root.User(cmp.Or(start.User, plan.User), plan.Groups...); err != nil {
 		return i, err
 	}
 	base := []string{driver.DefaultPath, "HOME=" + i.User.Home, "HOSTNAME=" + plan.Identity.Hostname}
@@ -120,6 +122,9 @@ func (a *agent) mainProgram(terminal *api.WindowSize) (session.Program, error) {
 		return session.Program{}, err
 	}
 	first := enter.Program{Root: newRoot, Path: i.Path, Workdir: i.Workdir, Env: i.Env, Args: i.Args, IDs: []int{int(i.User.UID), int(i.User.GID)}}
+	if a.plan.Init { // the link leads to this binary from inside the image too
+		first.Path, first.Args = "/proc/self/exe", append([]string{"init", firstprocess.Subcommand}, i.Args...)
+	}
 	for _, group := range i.User.Groups {
 		first.IDs = append(first.IDs, int(group))
 	}

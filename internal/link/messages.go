@@ -90,6 +90,8 @@ type Beat struct {
 	DiskFree int64         `json:"disk_free"`
 	// DiskSpare is what images may still take.
 	DiskSpare int64 `json:"disk_spare"`
+	// MilliCPU holds what each instance of a Metered service has lately used. It comes once in each MeasureEvery.
+	MilliCPU map[string]int64 `json:"milli_cpu,omitempty"`
 }
 
 // An Assignment tells a node to run an instance.
@@ -142,6 +144,8 @@ func (a Assignment) Name() string {
 type Template struct {
 	Spec  api.Template `json:"spec"`
 	Image Image        `json:"image,omitzero"`
+	// SecretStamp changes with the values of its secrets, and says nothing of them.
+	SecretStamp string `json:"secret_stamp,omitempty"`
 }
 
 // A Report carries observed state up to the leader. What is absent is unchanged.

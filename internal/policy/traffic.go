@@ -14,7 +14,7 @@ import (
 var (
 	everyone = Side{CIDRs: []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}}
 	// nodeLinks holds each node's own addresses on its links to the networks.
-	nodeLinks = netip.MustParsePrefix("169.254.212.0/22")
+	nodeLinks = netip.MustParsePrefix(api.HostGatewayRange)
 	allPorts  = []api.PortRange{{Protocol: api.AllProtocols}}
 )
 

@@ -87,7 +87,7 @@ func (d *Driver) Start(ctx context.Context, instance driver.Instance, spec drive
 		return driver.Command{}, err
 	}
 	plan, err := planOf(instance, spec, mode)
-	if err = errors.Join(err, h.make()); err != nil {
+	if err = errors.Join(err, h.make(), h.shelterPlan(instance, spec)); err != nil {
 		return driver.Command{}, err
 	}
 	// A snapshot may be reading its disks.
@@ -144,6 +144,10 @@ func planOf(instance driver.Instance, spec driver.Spec, mode driver.Mode) (guest
 		Identity: guest.Identity{
 			Machine: hex.EncodeToString(machine[:16]), Hostname: spec.Hostname, Hosts: spec.Hosts, ResolvConf: spec.ResolvConf, Ports: spec.Ports, Seed: []byte(rand.Text() + rand.Text()),
 		},
+	}
+	plan.Groups, plan.Sysctls, plan.Tmpfs, plan.Init = spec.Groups, spec.Sysctls, driver.TmpfsOf(spec.Confinement), spec.Init
+	if refused := spec.RefusedByDisk(); len(refused) > 0 && !isContained(spec.Image) {
+		return plan, fmt.Errorf(`a VM that boots from a disk takes no %s; remove that, and set it up with "user_data"`, strings.Join(refused, ", "))
 	}
 	for _, entry := range spec.Identity {
 		name, _, _ := strings.Cut(entry, "=")
