@@ -118,7 +118,8 @@ func ask(r request) (result answer, err error) {
 		cause = r.Limits.tooSlow()
 	case strings.Contains(text, "stack overflow"):
 		cause = tooDeep
-	case strings.Contains(text, "out of memory"), strings.Contains(text, "cannot allocate memory"):
+	case strings.Contains(text, "out of memory"), strings.Contains(text, "cannot allocate memory"),
+		strings.HasPrefix(text, "SIGSEGV"): // Go's collector does not check whether the kernel has refused it memory
 		cause = r.Limits.tooLarge()
 	default:
 		first, _, _ := strings.Cut(text, "\n")
