@@ -73,8 +73,9 @@ func Diff(old, next Version) []api.Change {
 			details = append(details, "declare the network "+name+" as "+is.Range)
 		}
 	}
+	details = append(details, assertionChanges(old.Spec.Assert, next.Spec.Assert)...)
 	rest := func(b api.Blueprint) json.RawMessage {
-		return encode(api.Blueprint{Volumes: b.Volumes, Secrets: b.Secrets, Assert: b.Assert})
+		return encode(api.Blueprint{Volumes: b.Volumes, Secrets: b.Secrets})
 	}
 	details = append(details, differences("", rest(old.Spec), rest(next.Spec))...)
 	if len(details) > 0 {

@@ -58,21 +58,30 @@ func (a *app) reach() *cobra.Command {
 }
 
 func (a *app) reachInFiles(ctx context.Context, from *sources, args []string) (api.Reachability, error) {
-	files, err := from.load(ctx)
+	blueprints, err := a.loadBlueprints(ctx, from)
 	if err != nil {
 		return api.Reachability{}, err
+	}
+	return policy.WorldOf(blueprints).Reach(policy.Question{Tenant: blueprints[0].Tenant, Blueprint: blueprints[0].Name, From: args[0], To: args[1], Port: args[2]})
+}
+
+// loadBlueprints reads the blueprints of the files, and fills in their tenants.
+func (a *app) loadBlueprints(ctx context.Context, from *sources) ([]api.Blueprint, error) {
+	files, err := from.load(ctx)
+	if err != nil {
+		return nil, err
 	}
 	var blueprints []api.Blueprint
 	for _, file := range files {
 		if file.Tenancy != nil {
-			return api.Reachability{}, badInputf("a file holds tenants or partitions; name a blueprint")
+			return nil, badInputf("a file holds tenants or partitions; name a blueprint")
 		}
 		spec := file.Blueprint
 		spec.Tenant = cmp.Or(spec.Tenant, a.tenant, api.DefaultTenant)
 		if slices.ContainsFunc(blueprints, func(b api.Blueprint) bool { return b.Name == spec.Name && b.Tenant == spec.Tenant }) {
-			return api.Reachability{}, badInputf("two of the files are the blueprint %s; name one", spec.Name)
+			return nil, badInputf("two of the files are the blueprint %s; name one", spec.Name)
 		}
 		blueprints = append(blueprints, spec)
 	}
-	return policy.WorldOf(blueprints).Reach(policy.Question{Tenant: blueprints[0].Tenant, Blueprint: blueprints[0].Name, From: args[0], To: args[1], Port: args[2]})
+	return blueprints, nil
 }

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hostler/hostler/internal/blueprint/script"
+
 	"github.com/spf13/cobra"
 
 	"github.com/hostler/hostler/api"
@@ -22,8 +24,8 @@ import (
 
 // sources holds the flags that say which files a command reads, and how.
 type sources struct {
-	paths   []string
-	compose compose.Options
+	paths, vars []string
+	compose     compose.Options
 	// applying is set if build contexts and secrets must be there. Otherwise those that are not get a warning.
 	applying bool
 }
@@ -31,16 +33,17 @@ type sources struct {
 func sourceFlags(command *cobra.Command, usage string) *sources {
 	s, flags := &sources{}, command.Flags()
 	flags.StringArrayVarP(&s.paths, "file", "f", nil, usage)
+	flags.StringArrayVar(&s.vars, "var", nil, "a parameter of a JavaScript or TypeScript blueprint, as NAME=VALUE; may be repeated")
 	flags.StringArrayVar(&s.compose.Profiles, "profile", nil, "also take a Compose file's services of this profile; may be repeated")
 	flags.StringArrayVar(&s.compose.EnvFiles, "env-file", nil, "read a Compose file's variables from this file, and not from .env; may be repeated")
 	flags.StringVar(&s.compose.Name, "name", "", "the name of a Compose file's blueprint (default the project's, or its directory's)")
-	_ = command.MarkFlagFilename("file", "yaml", "yml", "json")
+	_ = command.MarkFlagFilename("file", "yaml", "yml", "json", "js", "mjs", "ts", "mts")
 	return s
 }
 
 // withBlueprint gives a command its -f flag. The file is checked before any cluster is looked for.
 func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, api.Blueprint) error, runTenancy func(context.Context, api.Tenancy) error) *cobra.Command {
-	s := sourceFlags(command, "a blueprint, tenants and partitions, or Compose files or their directory (default .); - for standard input")
+	s := sourceFlags(command, "a blueprint or a script, tenants and partitions, or Compose files or their directory (default .); - for standard input")
 	s.applying = command.Name() != "render"
 	command.Args = func(command *cobra.Command, args []string) error {
 		if len(args) > 0 && len(s.paths) == 0 {
@@ -57,6 +60,9 @@ func (a *app) withBlueprint(command *cobra.Command, run func(context.Context, ap
 			return badInputf("name one blueprint with -f; only Compose files are merged")
 		case files[0].Tenancy != nil:
 			return runTenancy(command.Context(), *files[0].Tenancy)
+		}
+		if err := a.checkAlone(command, files[0]); err != nil {
+			return badInput(err)
 		}
 		spec := files[0].Blueprint
 		if a.tenant != "" && spec.Tenant != "" && a.tenant != spec.Tenant {
@@ -89,9 +95,9 @@ func (s *sources) gather() (all []source, err error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case project >= 0 && compose.Overrides(file):
+		case project >= 0 && !script.Is(path) && compose.Overrides(file):
 			all[project].files = append(all[project].files, file)
-		case compose.Is(file):
+		case !script.Is(path) && compose.Is(file):
 			project, all = len(all), append(all, source{files: []compose.File{file}, isCompose: true})
 		default:
 			all = append(all, source{files: []compose.File{file}})
@@ -117,6 +123,9 @@ func (s *sources) load(ctx context.Context) (files []blueprint.File, err error) 
 	if o := s.compose; (o.Name != "" || len(o.Profiles)+len(o.EnvFiles) > 0) && !slices.ContainsFunc(all, func(s source) bool { return s.isCompose }) {
 		return nil, fmt.Errorf("--name, --profile and --env-file are for Compose files, and %s is a blueprint; leave them out", s.paths[0])
 	}
+	if len(s.vars) > 0 && !slices.ContainsFunc(s.paths, script.Is) {
+		return nil, errors.New("--var is for JavaScript and TypeScript blueprints; leave it out, or give a Compose file its variables in the environment")
+	}
 	for _, source := range all {
 		var file blueprint.File
 		var missing []string
@@ -139,6 +148,13 @@ func (s *sources) load(ctx context.Context) (files []blueprint.File, err error) 
 
 // loadFile reads any file but Compose's.
 func (s *sources) loadFile(file compose.File) (blueprint.File, error) {
+	if script.Is(file.Path) {
+		vars, err := pairs("var", s.vars)
+		if err != nil {
+			return blueprint.File{}, err
+		}
+		return script.Load(file.Path, vars, note)
+	}
 	return blueprint.ReadFile(bytes.NewReader(file.Content), file.Path, filepath.Dir(file.Path))
 }
 
