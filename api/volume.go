@@ -1,5 +1,16 @@
 package api
 
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+)
+
 // A VolumeSpec declares a directory on one node, which outlives the instances that mount it.
 type VolumeSpec struct {
 	Size     Size `json:"size,omitempty" doc:"Default: no limit."`
@@ -15,4 +26,156 @@ type Mount struct {
 	NoSeed   bool   `json:"no_seed,omitempty" doc:"Do not fill an empty volume with what the image has at the path."`
 }
 
-func (b Blueprint) validateVolumes(f field) {}
+// A Volume is the data of a VolumeSpec, or of one index of it.
+type Volume struct {
+	Name      string    `json:"name" doc:"Such as shop/pgdata, or shop/pgdata-0 for an index."`
+	Tenant    string    `json:"tenant"`
+	Blueprint string    `json:"blueprint"`
+	ID        string    `json:"id" doc:"The name of its directory on the node. A move or an import gives it another."`
+	Node      string    `json:"node"`
+	State     string    `json:"state" enum:"creating,ready,moving,importing,unreachable,lost"`
+	Size      Size      `json:"size,omitempty" doc:"As declared."`
+	Limit     Size      `json:"limit,omitempty" doc:"The size that is enforced."`
+	Enforced  bool      `json:"enforced" doc:"It has a size, and cannot outgrow that."`
+	Used      *Size     `json:"used,omitempty" doc:"Absent if its node has not said."`
+	UsedBy    []string  `json:"used_by" doc:"The instances that have it mounted."`
+	Problem   string    `json:"problem,omitempty"`
+	Created   time.Time `json:"created"`
+}
+
+// A VolumeMove takes a volume, and those that must share its node, to another.
+type VolumeMove struct {
+	To string `json:"to" doc:"A node."`
+}
+
+// OperationMove is the kind of operation that a VolumeMove starts.
+const OperationMove OperationKind = "move"
+
+// Limits on volumes.
+const (
+	// MaxMounts lets all the volumes of an instance be bound in the step that places it.
+	MaxMounts     = 32
+	minVolumeSize = MiB
+	maxVolumeName = 128
+)
+
+// CheckVolumeName takes the names that Compose does.
+func CheckVolumeName(name string) error {
+	const first = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+	if name == "" || len(name) > maxVolumeName || !strings.Contains(first, name[:1]) || strings.Trim(name, first+".-") != "" {
+		return fmt.Errorf("%.80q is not a volume's name; use up to %d letters, digits, underscores, dots and hyphens, and start with none of the last two", name, maxVolumeName)
+	}
+	return nil
+}
+
+// VolumeNames returns the volumes that it mounts, in order and each once.
+func (t Template) VolumeNames() (names []string) {
+	for _, mount := range t.Volumes {
+		if mount.Volume != "" {
+			names = append(names, mount.Volume)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// WritesVolume reports whether it has a mount of a volume that is not read-only.
+func (t Template) WritesVolume(name string) bool {
+	for _, mount := range t.Volumes {
+		if mount.Volume == name && !mount.ReadOnly {
+			return true
+		}
+	}
+	return false
+}
+
+func (b Blueprint) validateVolumes(root field) {
+	declared := slices.Sorted(maps.Keys(b.Volumes))
+	for _, name := range declared {
+		f := root.at("volumes", name)
+		f.name().check(CheckVolumeName(name))
+		if owner, _, indexed := SplitInstanceName(name); indexed && b.Volumes[owner].PerIndex {
+			f.name().fail("%q is also the name of one index of %q; choose another name", name, owner)
+		}
+		if size := b.Volumes[name].Size; size != 0 && size < minVolumeSize {
+			f.at("size").fail("%s is too little; write it like 20Gi", withUnit(size))
+		}
+	}
+	workloads, owners := b.Workloads(), map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(workloads)) {
+		w := workloads[name]
+		for _, target := range slices.Sorted(maps.Keys(w.Volumes)) {
+			f, volume := root.at(w.Section(), name, "volumes", target), w.Volumes[target].Volume
+			switch spec, known := b.Volumes[volume]; {
+			case volume == "" || root.full():
+			case strings.ContainsRune(volume, '/'):
+				f.fail("%.80q is not a volume's name; for a path of the node, write {host: /srv/data}", volume)
+			case !known && len(declared) == 0:
+				f.given(root.at("volumes")).fail("there is no volume %.80q; declare it at the top, like volumes: {%[1].80s: {}}", volume)
+			case !known:
+				f.given(root.at("volumes")).fail("there is no volume %.80q; %s", volume, Suggest(volume, declared))
+			case w.Stock != nil:
+				f.fail("a pool's instances keep nothing from one lease to the next; remove the volume, or mount a {host: PATH}")
+			case w.IsPerNode():
+				f.fail("a volume is on one node, and this service is on all; mount a {host: PATH}, or give a count")
+			case spec.PerIndex && cmp.Or(owners[volume], name) != name:
+				f.fail("%s has %q already, and a per_index volume has one user at a time; give each its own, or remove per_index", owners[volume], volume)
+			default:
+				owners[volume] = name
+			}
+		}
+	}
+}
+
+// validateMounts checks what does not depend on the blueprint.
+func (t Template) validateMounts(f field) {
+	switch {
+	case len(t.Volumes) > 0 && t.Kind == KindVM:
+		f.at("volumes").name().fail(`a VM mounts no volumes; its own disk outlives updates, and "disks", like disks: {pgdata: 20Gi}, gives it more`)
+		return
+	case len(t.Volumes) > MaxMounts:
+		f.at("volumes").name().fail("%d mounts is over the limit of %d", len(t.Volumes), MaxMounts)
+		return
+	}
+	for _, target := range slices.Sorted(maps.Keys(t.Volumes)) {
+		t.validateMountPoint(f.at("volumes", target).name(), target)
+		t.Volumes[target].validate(f.at("volumes", target))
+	}
+}
+
+func isPath(name string) bool { return len(name) <= maxPath && !strings.Contains(name, "\x00") }
+
+func (t Template) validateMountPoint(f field, target string) {
+	if !isPath(target) || target != path.Clean("/"+target) || target == "/" {
+		f.fail("%.80q is not a place to mount at; write an absolute path with no slash at its end, like /var/lib/data", target)
+		return
+	}
+	if _, taken := t.Tmpfs[target]; taken {
+		f.fail("%s is also a tmpfs; remove one of them", target)
+	}
+	for dir := target; dir != "/"; dir = path.Dir(dir) {
+		if _, taken := t.Files[dir]; taken {
+			f.fail("%s is one of the files, so nothing can be mounted at %s; remove one of them", dir, target)
+		}
+	}
+}
+
+func (m Mount) validate(f field) {
+	switch {
+	case (m.Volume == "") == (m.Host == ""):
+		f.given(f.at("volume"), f.at("host")).fail(`a mount has exactly one of "volume" and "host"`)
+	case m.Host != "" && (!path.IsAbs(m.Host) || !isPath(m.Host)):
+		f.at("host").fail(`%.80q is not an absolute path; start it with /, or use "files" for what travels with the blueprint`, m.Host)
+	case m.Host != "" && m.Subpath != "":
+		f.at("subpath").fail(`"subpath" goes with "volume"; add it to the path in "host"`)
+	case m.Subpath != "" && (!isPath(m.Subpath) || !fs.ValidPath(path.Clean(m.Subpath))):
+		f.at("subpath").fail("%.80q is not inside the volume; write it like logs/web", m.Subpath)
+	}
+}
+
+// refuseVolumes is for an instance that has no blueprint.
+func (t Template) refuseVolumes(f field) {
+	if len(t.VolumeNames()) > 0 {
+		f.at("volumes").fail("a volume belongs to a blueprint; mount it in a job of that")
+	}
+}

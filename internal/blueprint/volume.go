@@ -30,3 +30,24 @@ func (v *value) mount() (m api.Mount) {
 	})
 	return m
 }
+
+// volumeDifferences says how the declarations have changed.
+func volumeDifferences(old, next map[string]api.VolumeSpec) (details []string) {
+	for _, name := range unionOfKeys(old, next) {
+		was, existed := old[name]
+		switch is, exists := next[name]; {
+		case !exists:
+			details = append(details, "no longer declare the volume "+name+", whose data is kept")
+		case !existed || was != is:
+			detail := "declare the volume " + name
+			if is.PerIndex {
+				detail += " for each index"
+			}
+			if is.Size > 0 {
+				detail += " with " + is.Size.String()
+			}
+			details = append(details, detail)
+		}
+	}
+	return details
+}

@@ -1,0 +1,48 @@
+package client
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/hostler/hostler/api"
+)
+
+// volumePath takes a name such as shop/pgdata.
+func volumePath(name string) string {
+	blueprint, volume, _ := strings.Cut(name, "/")
+	return "/v1/volumes/" + url.PathEscape(blueprint) + "/" + url.PathEscape(volume)
+}
+
+// Volumes lists the volumes, with the space that they use.
+func (c *Client) Volumes(ctx context.Context) ([]api.Volume, error) {
+	return list[api.Volume](ctx, c, "/v1/volumes", nil)
+}
+
+// Volume returns the one with a name such as shop/pgdata, without the space that it uses.
+func (c *Client) Volume(ctx context.Context, name string) (api.Volume, error) {
+	return call[api.Volume](ctx, c, get(volumePath(name), nil))
+}
+
+// RemoveVolume deletes a volume that nothing uses, with its data.
+func (c *Client) RemoveVolume(ctx context.Context, name string) error {
+	// A second try could meet the new volume of a user that was waiting.
+	return c.do(ctx, request{method: http.MethodDelete, path: volumePath(name), once: true})
+}
+
+// MoveVolume starts moving a volume, and those that must share its node.
+func (c *Client) MoveVolume(ctx context.Context, name, node string, options ChangeOptions) (api.Operation, error) {
+	return call[api.Operation](ctx, c, withJSON(options.request(http.MethodPost, volumePath(name)+"/move"), api.VolumeMove{To: node}))
+}
+
+// ExportVolume returns a tar of a volume's files. What was read must not be used unless it ends with io.EOF.
+func (c *Client) ExportVolume(ctx context.Context, name string) (io.ReadCloser, error) {
+	return c.send(ctx, get(volumePath(name)+"/content", nil))
+}
+
+// ImportVolume replaces a volume's files with those of a tar, which may be compressed. Without a node, it stays where it is.
+func (c *Client) ImportVolume(ctx context.Context, name, node string, archive io.Reader) (api.Volume, error) {
+	return call[api.Volume](ctx, c, withTar(request{method: http.MethodPut, path: volumePath(name) + "/content", query: url.Values{"node": {node}}}, archive))
+}

@@ -1,0 +1,320 @@
+//go:build linux
+
+package agent
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/volume"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+const (
+	// checkVolumesEvery catches what no delta announces: data that has gone, or has outgrown its size.
+	checkVolumesEvery = 30 * time.Second
+	// fetchTries lets a move outlast a change of leader.
+	fetchTries = 4
+)
+
+// volumes is the node's side of them.
+type volumes struct {
+	*volume.Store
+	bell wake.Bell
+
+	mu sync.Mutex
+	// chores holds what takes too long for the loop, and used the latest measurements. Both are by ID.
+	chores map[string]*chore
+	used   map[string]int64
+}
+
+// A chore fills a copy, or removes it. Each copy has one at a time.
+type chore struct {
+	removes bool
+	cancel  context.CancelFunc
+	done    chan struct{}
+	// err is valid once it is done.
+	err error
+}
+
+func newVolumes(dir string) *volumes {
+	return &volumes{Store: volume.NewStore(filepath.Join(dir, "volumes")), bell: wake.NewBell(), chores: map[string]*chore{}, used: map[string]int64{}}
+}
+
+// undertake returns a copy's chore of a kind, and starts it if there is none. A removal ends a filling, and is never followed by one.
+func (v *volumes) undertake(ctx context.Context, id string, removes bool, do func(context.Context) error) (c *chore, started bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	earlier := v.chores[id]
+	if earlier != nil && (earlier.removes || !removes) {
+		return earlier, false
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	c = &chore{removes: removes, cancel: cancel, done: make(chan struct{})}
+	v.chores[id] = c
+	go func() {
+		defer v.bell.Ring()
+		defer close(c.done)
+		defer cancel()
+		if earlier != nil {
+			earlier.cancel()
+			<-earlier.done
+		}
+		c.err = do(ctx)
+	}()
+	return c, true
+}
+
+func (c *chore) result() (done bool, err error) {
+	select {
+	case <-c.done:
+		return true, c.err
+	default:
+		return false, nil
+	}
+}
+
+// takeVolumes is called under mu, for each delta.
+func (a *Agent) takeVolumes(delta link.Delta) {
+	if merge(&a.desired.Volumes, delta.Volumes); delta.Full || len(delta.Volumes) > 0 {
+		a.volumes.bell.Ring()
+	}
+}
+
+func (a *Agent) desiredVolumes() (copies map[string]*link.Volume, told bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return maps.Clone(a.desired.Volumes), a.desired.Full
+}
+
+// keepVolumes makes the node's copies match those that it is told of, and tells the leader what that does not know.
+func (a *Agent) keepVolumes(ctx context.Context) {
+	a.running.Go(func() { a.watchSizes(ctx) })
+	for strays, pause := map[string]bool{}, checkVolumesEvery; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.volumes.bell:
+		case <-time.After(pause):
+		}
+		desired, told := a.desiredVolumes()
+		news := map[string]link.VolumeStatus{}
+		for id, spec := range desired {
+			if status := a.tendVolume(ctx, *spec); status != spec.Status {
+				news[id] = status
+			}
+		}
+		if pause = checkVolumesEvery; len(news) > 0 && ctx.Err() == nil && a.reportVolumes(ctx, news) != nil {
+			pause = 250 * time.Millisecond
+		}
+		for _, id := range a.volumes.IDs() {
+			if told && desired[id] == nil && !strays[id] {
+				strays[id] = true
+				a.config.Log.Warn("the cluster does not know a volume of this node; it is kept until you delete it", "directory", filepath.Join(a.config.Dir, "volumes", id))
+			}
+		}
+		a.volumes.forgetAllBut(desired)
+	}
+}
+
+// forgetAllBut also drops the removals that have failed, so that they are tried again.
+func (v *volumes) forgetAllBut(desired map[string]*link.Volume) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	maps.DeleteFunc(v.used, func(id string, _ int64) bool { return desired[id] == nil })
+	maps.DeleteFunc(v.chores, func(id string, c *chore) bool {
+		done, err := c.result()
+		return done && (desired[id] == nil || c.removes && err != nil && desired[id].Status.Error != "")
+	})
+}
+
+func (a *Agent) reportVolumes(ctx context.Context, news map[string]link.VolumeStatus) error {
+	leader, err := a.Leader(ctx)
+	if err == nil {
+		encoded, _ := json.Marshal(news)
+		_, err = link.Ask[bool](ctx, leader, "/volumes", bytes.NewReader(encoded))
+	}
+	return err
+}
+
+func (a *Agent) tendVolume(ctx context.Context, spec link.Volume) (status link.VolumeStatus) {
+	v := a.volumes
+	failed := func(err error) link.VolumeStatus {
+		if err != nil {
+			status.Error = err.Error()
+		}
+		return status
+	}
+	if status.Made = spec.Status.Made; spec.Delete {
+		removal, _ := v.undertake(ctx, spec.ID, true, func(ctx context.Context) error {
+			if spec.Status.Error != "" {
+				wake.Sleep(ctx, 5*time.Second)
+			}
+			return v.Remove(spec.ID)
+		})
+		done, err := removal.result()
+		if status.Gone = done && err == nil; !done {
+			return spec.Status
+		}
+		return failed(err)
+	}
+	_, err := v.Open(spec.ID)
+	switch {
+	case !errors.Is(err, volume.ErrMissing):
+	case spec.Status.Made:
+		status.Missing = true
+	case spec.Fetch:
+		fetch, _ := v.undertake(ctx, spec.ID, false, func(ctx context.Context) error { return a.fetchVolume(ctx, spec) })
+		_, err := fetch.result()
+		return failed(err)
+	case spec.Incoming:
+		return status
+	default:
+		if err = v.Create(ctx, spec, nil); err == nil {
+			_, err = v.Open(spec.ID)
+		}
+	}
+	if err == nil {
+		status.Made = true
+		status.Limit, err = v.Limit(spec.ID, spec.Size)
+		v.mu.Lock()
+		used, measured := v.used[spec.ID]
+		v.mu.Unlock()
+		status.Over = spec.Size > 0 && (used > spec.Size || !measured && spec.Status.Over)
+	}
+	return failed(err)
+}
+
+// fetchVolume fills a copy with the content of the one that it is to replace.
+func (a *Agent) fetchVolume(ctx context.Context, spec link.Volume) error {
+	for try := 1; ; try++ {
+		leader, err := a.Leader(ctx)
+		if err != nil {
+			return err
+		}
+		content, err := leader.Post(ctx, "/volumes/"+spec.ID+"/source", nil)
+		if err == nil {
+			err = a.volumes.Create(ctx, spec, content)
+			if _ = content.Close(); !errors.Is(err, volume.ErrArchive) {
+				return err
+			}
+			err = errors.New("the copy broke off; if both nodes are up, the log of the old one says why")
+		}
+		if try == fetchTries || !wake.Sleep(ctx, time.Duration(try)*time.Second) {
+			return err
+		}
+	}
+}
+
+// watchSizes measures the copies that could outgrow their size. That takes at most a twentieth of the time.
+func (a *Agent) watchSizes(ctx context.Context) {
+	for pause := checkVolumesEvery; wake.Sleep(ctx, pause); {
+		began := time.Now()
+		a.measureVolumes(ctx, func(spec *link.Volume) bool { return spec.Size > 0 && spec.Size != spec.Status.Limit })
+		pause = max(checkVolumesEvery, 20*time.Since(began))
+	}
+}
+
+func (a *Agent) measureVolumes(ctx context.Context, wanted func(*link.Volume) bool) map[string]int64 {
+	v, fresh := a.volumes, map[string]int64{}
+	desired, _ := a.desiredVolumes()
+	for id, spec := range desired {
+		if spec.Status.Made && !spec.Delete && wanted(spec) {
+			if used, err := v.Used(ctx, id); err == nil {
+				fresh[id] = used
+			}
+		}
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	defer v.bell.Ring()
+	maps.Copy(v.used, fresh)
+	return maps.Clone(v.used)
+}
+
+// awaitVolumes returns once the leader has it on record that an instance's volumes exist.
+// From then on, one that is missing is known to be lost, and is not made again.
+func (w *worker) awaitVolumes(ctx context.Context, assignment link.Assignment) (data driver.Data, err error) {
+	a := w.agent
+	for _, name := range slices.Sorted(maps.Keys(assignment.Volumes)) {
+		var spec *link.Volume
+		if err := a.await(ctx, func() bool {
+			spec = a.desired.Volumes[assignment.Volumes[name]]
+			return spec == nil || spec.Delete || spec.Status.Made || spec.Status.Error != ""
+		}); err != nil {
+			return data, err
+		}
+		switch {
+		case spec == nil || spec.Delete:
+			return data, fmt.Errorf("the volume %s has been deleted", name)
+		case !spec.Status.Made:
+			a.volumes.bell.Ring()
+			return data, fmt.Errorf("make the volume %s: %s", spec.Name, spec.Status.Error)
+		}
+		if _, err := a.volumes.Open(spec.ID); errors.Is(err, volume.ErrMissing) {
+			a.volumes.bell.Ring()
+			return data, fmt.Errorf("the volume %s is not started empty: %w; put that back, or scale its users to 0 and use `hostler volume import` or `rm`", spec.Name, err)
+		}
+	}
+	return driver.Data{Store: a.volumes.Store, IDs: assignment.Volumes}, nil
+}
+
+func (a *Agent) addVolumeRoutes(handle func(string, func(http.ResponseWriter, *http.Request) error)) {
+	handle("POST /volumes/used", func(w http.ResponseWriter, r *http.Request) error {
+		// What takes longer is answered from an earlier measurement, or not at all.
+		ctx, cancel := context.WithTimeout(r.Context(), 3*time.Second)
+		defer cancel()
+		return answerJSON(w, a.measureVolumes(ctx, func(*link.Volume) bool { return true }))
+	})
+	handle("POST /volumes/{id}/export", func(w http.ResponseWriter, r *http.Request) error {
+		return link.Streaming(w, r, func(w http.ResponseWriter) error {
+			err := a.volumes.Export(r.PathValue("id"), w)
+			if err != nil {
+				a.config.Log.Warn("cannot export a volume", "volume", r.PathValue("id"), "error", err)
+			}
+			return err
+		})
+	})
+	handle("POST /volumes/{id}/import", func(w http.ResponseWriter, r *http.Request) error {
+		return link.Streaming(w, r, func(w http.ResponseWriter) error {
+			if err := a.importVolume(r.Context(), r.PathValue("id"), r.Body); errors.Is(err, volume.ErrArchive) {
+				return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
+			} else if err != nil {
+				return err
+			}
+			return answerJSON(w, true)
+		})
+	})
+}
+
+func (a *Agent) importVolume(ctx context.Context, id string, archive io.Reader) error {
+	var filling *chore
+	var started bool
+	// The request can overtake the delta. Under mu, it cannot begin after the copy's removal has been ordered.
+	patience, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if a.await(patience, func() bool {
+		spec := a.desired.Volumes[id]
+		if spec != nil && spec.Incoming {
+			filling, started = a.volumes.undertake(ctx, id, false, func(ctx context.Context) error { return a.volumes.Create(ctx, *spec, archive) })
+		}
+		return spec != nil
+	}) != nil || !started {
+		return api.Problemf(http.StatusConflict, "the import was called off")
+	}
+	<-filling.done
+	return filling.err
+}

@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/client"
+	"github.com/hostler/hostler/internal/tarcopy"
+)
+
+const volumeHeadings = "NAME NODE STATE SIZE USED USED-BY PROBLEM"
+
+func volumeCells(v api.Volume) []string {
+	size, used := "", ""
+	switch {
+	case v.Enforced || v.Size > 0 && v.State == "creating":
+		size = v.Size.String()
+	case v.Limit > 0:
+		size = fmt.Sprintf("%s (limit %s)", cmp.Or(v.Size, v.Limit), v.Limit)
+	case v.Size > 0:
+		size = v.Size.String() + " (not enforced)"
+	}
+	if v.Used != nil {
+		used = v.Used.Rounded()
+	}
+	return []string{v.Name, v.Node, v.State, size, used, strings.Join(v.UsedBy, ","), v.Problem}
+}
+
+func (a *app) volume() *cobra.Command {
+	names := completeNames(a, (*client.Client).Volumes, func(v api.Volume) string { return v.Name })
+	// named gives a command a first argument such as shop/pgdata or eng/web:shop/pgdata.
+	named := func(use, short string, count int, run func(ctx context.Context, name string, rest []string) error) *cobra.Command {
+		return &cobra.Command{Use: use, Short: short, Args: arity(count, count), ValidArgsFunction: names, RunE: func(command *cobra.Command, args []string) error {
+			name := args[0]
+			if tenant, rest, given := strings.Cut(name, ":"); given {
+				a.tenant, name = tenant, rest
+			}
+			if blueprint, volume, _ := strings.Cut(name, "/"); api.CheckLabel(blueprint) != nil || api.CheckVolumeName(volume) != nil {
+				return badInputf("%.200q is not a volume; write it like shop/pgdata, as `hostler volume ls` does", args[0])
+			}
+			return run(command.Context(), name, args[1:])
+		}}
+	}
+	var node string
+	var perform func(context.Context, starter) error
+	export := named("export BLUEPRINT/VOLUME FILE", "Write a volume's files as a tar; - for standard output", 2, func(ctx context.Context, name string, rest []string) error {
+		return a.exportVolume(ctx, name, rest[0])
+	})
+	load := named("import BLUEPRINT/VOLUME FILE", "Replace the files of a volume that nothing uses with those of a tar; - for standard input", 2, func(ctx context.Context, name string, rest []string) error {
+		return a.importVolume(ctx, name, rest[0], node)
+	})
+	load.Flags().StringVar(&node, "node", "", "put it on this node, instead of where it is")
+	move := named("move BLUEPRINT/VOLUME NODE", "Stop a volume's users, copy it to another node, and start them there", 2, func(ctx context.Context, name string, rest []string) error {
+		return perform(ctx, func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			return c.MoveVolume(ctx, name, rest[0], options)
+		})
+	})
+	perform = a.operating(move)
+	remove := named("rm BLUEPRINT/VOLUME", "Delete a volume that nothing uses, with its data", 1, func(ctx context.Context, name string, _ []string) error {
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		return c.RemoveVolume(ctx, name)
+	})
+	return group("volume", "Manage the data of volumes", lister(a, "List volumes", (*client.Client).Volumes, volumeHeadings, volumeCells), export, load, move, remove)
+}
+
+func (a *app) exportVolume(ctx context.Context, name, path string) error {
+	if path == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
+		return badInputf("standard output is a terminal; name a file, or redirect it")
+	}
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	ctx, restore := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM) // so that no part of a file is left
+	defer restore()
+	if volume, _ := c.Volume(ctx, name); len(volume.UsedBy) > 0 {
+		note("warning: %s is in use by %s, so its files may be from different moments; a database must be stopped for a copy to be sound", name, strings.Join(volume.UsedBy, ", "))
+	}
+	content, err := c.ExportVolume(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	if err = saveExport(path, content); errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("it broke off; its node went away, or that node's log says why")
+	}
+	if err != nil {
+		return fmt.Errorf("export %s: %w", name, err)
+	}
+	return nil
+}
+
+func (a *app) importVolume(ctx context.Context, name, path, node string) (err error) {
+	source := os.Stdin
+	if path != "-" {
+		if source, err = os.Open(path); err != nil {
+			return badInput(err)
+		}
+		defer source.Close()
+	}
+	if info, err := source.Stat(); err == nil && info.IsDir() {
+		return badInputf("%s is a directory; send a tar of it, like `tar -C %[1]s -c . | hostler volume import %s -`", path, name)
+	}
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	var volume api.Volume
+	if err := tarcopy.Send(func(w io.Writer) error {
+		_, err := io.Copy(w, source)
+		return err
+	}, func(archive io.Reader) (err error) {
+		volume, err = c.ImportVolume(ctx, name, node, archive)
+		return err
+	}); err != nil {
+		return fmt.Errorf("import %s: %w", path, err)
+	}
+	return show(a, volume, func() { note("imported %s on %s", volume.Name, volume.Node) })
+}

@@ -1,0 +1,281 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// maxMoved lets all the volumes of a move change nodes in one transaction.
+const maxMoved = 32
+
+// requireLinked refuses a node that could not do its part in a copy.
+func requireLinked(v *store.View, name string) error {
+	node, err := state.FindNode(v, name)
+	if err == nil && !node.Linked {
+		return api.Problemf(http.StatusConflict, "%s is not connected; check that `hostler up` runs there", name)
+	}
+	return err
+}
+
+// MoveVolume starts moving a volume and its family to a node.
+func (c *Controller) MoveVolume(ctx context.Context, request Request, blueprintName, name, to string) (api.Operation, error) {
+	return c.start(ctx, request, api.OperationMove, state.Hash([]string{blueprintName, name, to}), func(tx *store.Tx, operation *state.Operation) error {
+		v := tx.View
+		named, err := state.FindVolume(v, request.Tenant, blueprintName, name)
+		if err = cmp.Or(err, requireLinked(v, to)); err != nil {
+			return err
+		}
+		operation.Blueprint, operation.Target = blueprintName, named.Name
+		blueprint := blueprintOf(v, request.Tenant, blueprintName)
+		f := kinOf(blueprint, name)
+		var disk int64
+		var others []string
+		moved := slices.DeleteFunc(f.copies(v), func(volume *state.Volume) bool { return volume.Node == to })
+		if len(moved) == 0 && named.Node != to { // it is declared in another form now
+			moved = append(moved, named)
+		}
+		for _, volume := range moved {
+			if err := cmp.Or(refuseMove(v, volume), requireLinked(v, volume.Node)); err != nil {
+				return err
+			}
+			if disk += volume.Size; volume != named {
+				others = append(others, volume.Name)
+			}
+		}
+		switch node := state.Nodes.Get(v, to); {
+		case len(moved) == 0:
+			operation.Warnings = append(operation.Warnings, named.Name+" is on "+to+" already")
+			return nil
+		case len(moved) > maxMoved:
+			return api.Problemf(http.StatusConflict, "%d volumes would have to move together, over the limit of %d; export and import them", len(moved), maxMoved)
+		case node.Condition() != api.NodeUp:
+			return api.Problemf(http.StatusConflict, "%s is %s; `hostler node resume %[1]s` lets it take work", to, node.Condition())
+		case len(others) > 0:
+			operation.Warnings = append(operation.Warnings, "this also moves "+listed(others)+", since their users share a node")
+		}
+		if why := ask(c, v, func(m *mirror) string { return f.misfit(v, m, to, disk) }); why != "" {
+			return api.Problemf(http.StatusConflict, "%s cannot move to %s, because %s", named.Name, to, why)
+		}
+		for _, volume := range moved {
+			incoming := newCopy(blueprint, volume.Local(), to)
+			incoming.Incoming, incoming.Operation, incoming.Size, incoming.Created = true, operation.ID, volume.Size, volume.Created
+			state.Volumes.Put(tx, incoming)
+		}
+		return nil
+	})
+}
+
+func refuseMove(v *store.View, volume *state.Volume) error {
+	switch {
+	case state.IncomingVolume(v, volume.BlueprintKey(), volume.Local()) != nil:
+		return requireIdle(v, volume.BlueprintKey(), volume.Local())
+	case volume.Status.Missing:
+		return api.Problemf(http.StatusConflict, "%s %s; import it, or remove it", volume.Name, VolumeProblem(volume))
+	}
+	return nil
+}
+
+// advanceVolumeMove stops the users, lets the new node fetch the data once they have gone, and switches over when it has all.
+// Until then the old copies are the live ones, so a move that ends in any other way loses only its new copies.
+func (c *Controller) advanceVolumeMove(tx *store.Tx, id string) {
+	v, operation := tx.View, state.Operations.Get(tx.View, id)
+	incoming, whole := state.VolumesByOperation.Find(v, id), true
+	if operation != nil && operation.State == api.OperationRunning {
+		if cause := moveFailure(v, incoming); cause != "" {
+			c.endOperation(tx, *operation, api.OperationFailed, operation.Target+" stays where it was, because "+cause)
+		}
+	}
+	if operation = state.Operations.Get(v, id); operation == nil || operation.State != api.OperationRunning {
+		for _, volume := range incoming {
+			condemn(tx, *volume)
+		}
+		return
+	}
+	for _, volume := range incoming {
+		source := state.LiveVolume(v, volume.BlueprintKey(), volume.Local())
+		users := state.InstancesByVolume.Find(v, source.ID)
+		for _, user := range users {
+			if !user.Stop && !tx.Full() {
+				retire(tx, user)
+			}
+		}
+		if len(users) == 0 && source.Status.Made && !tx.Full() {
+			fetching := *volume
+			fetching.Fetch = true
+			state.Volumes.Put(tx, fetching)
+		}
+		whole = whole && volume.Status.Made && state.Nodes.Get(v, volume.Node).Linked
+	}
+	if whole && !tx.Fits(2*len(incoming)+1) {
+		c.volumes.queue.Add(operation.Subject())
+	} else if whole {
+		for _, volume := range incoming {
+			switchTo(tx, *volume)
+		}
+		c.event(tx, api.Event{Code: "volume.moved", Tenant: operation.Tenant, Object: operation.Blueprint, Message: "the volume " + operation.Target + " is on " + incoming[0].Node + " now"})
+	}
+}
+
+// moveFailure says why a move cannot go on, or "".
+func moveFailure(v *store.View, incoming []*state.Volume) string {
+	for _, volume := range incoming {
+		source := state.LiveVolume(v, volume.BlueprintKey(), volume.Local())
+		if source == nil || !volume.Incoming {
+			return volume.Name + " has been deleted"
+		}
+		for _, end := range []*state.Volume{source, volume} {
+			switch node := state.Nodes.Get(v, end.Node); {
+			case node == nil || node.Removed || node.State == api.NodeDown:
+				return end.Node + " has gone silent"
+			case end.Status.Missing || end.Status.Error != "" && (end == volume || !end.Status.Made):
+				return end.Name + " " + VolumeProblem(end)
+			}
+		}
+	}
+	return ""
+}
+
+// switchTo makes a whole copy the live one.
+func switchTo(tx *store.Tx, volume state.Volume) {
+	if old := state.LiveVolume(tx.View, volume.BlueprintKey(), volume.Local()); old != nil {
+		replaced := *old
+		replaced.Operation = volume.Operation
+		condemn(tx, replaced)
+	}
+	volume.Incoming, volume.Fetch, volume.Status.Made = false, false, true
+	state.Volumes.Put(tx, volume)
+}
+
+// assessVolumeMove follows a move until the old copies have gone and the services are back.
+func (c *Controller) assessVolumeMove(v *store.View, operation *state.Operation) (p progress) {
+	blueprint := blueprintOf(v, operation.Tenant, operation.Blueprint)
+	moved := map[string]bool{}
+	for _, volume := range state.VolumesByOperation.Find(v, operation.ID) {
+		step := api.Step{Workload: volume.Local(), Count: 1}
+		switch {
+		case volume.Fetch:
+			step.Waiting = volume.Name + " is being copied to " + volume.Node
+		case volume.Incoming:
+			step.Waiting = "the users of " + volume.Name + " are stopping"
+		case isBeingDeleted(v, volume):
+			p.waiting.cause = cmp.Or(p.waiting.cause, "the old copy is being deleted from "+volume.Node)
+			continue
+		case volume.Delete:
+			continue
+		default:
+			step.Ready, step.Done, moved[volume.Local()] = 1, true, true
+		}
+		p.steps, p.waiting.cause = append(p.steps, step), cmp.Or(step.Waiting, p.waiting.cause)
+	}
+	for _, instance := range state.ByName(state.InstancesByBlueprint.Find(v, blueprint.Key())) {
+		if instance.Job || instance.Stop || instance.Settled() || !slices.ContainsFunc(state.Templates.Get(v, instance.Template).Spec.VolumeNames(), func(name string) bool {
+			return moved[localName(v, blueprint, name, instance.Index)]
+		}) {
+			continue
+		}
+		after := func(what string) obstacle {
+			return obstacle{fmt.Sprintf("%s has moved, and %s %s", operation.Target, instance.Name(), what), instance.ID}
+		}
+		if p.waiting = cmp.Or(p.waiting, after("is starting")); instance.Failing() {
+			p.failure = after("failed: " + instance.Status.Reason)
+		} else if why := c.reasonOf(v, instance); instance.Node == "" && !instance.Held && why.Blocked && roomIsFinal(v) {
+			p.failure = after("is pending: " + why.Text)
+		}
+	}
+	return p
+}
+
+// MoveSource returns the copy whose content a node may have for its copy with an ID.
+func MoveSource(v *store.View, node, id string) (*state.Volume, error) {
+	if volume := state.Volumes.Get(v, id); volume != nil && volume.Node == node && volume.Fetch {
+		return state.FindVolume(v, volume.Tenant, volume.Blueprint, volume.Local())
+	}
+	return nil, api.Problemf(http.StatusForbidden, "no such volume is moving to this node")
+}
+
+// ImportVolume has fill give a new copy its content, and only then replaces the old one, if there is any.
+// The node may be empty. Users that come meanwhile wait.
+func (c *Controller) ImportVolume(ctx context.Context, tenant, blueprintName, name, node string, fill func(state.Volume) error) (err error) {
+	var volume state.Volume
+	settle := func(do func(*store.Tx) error) error { return c.store.Update(context.WithoutCancel(ctx), do) }
+	if err := settle(func(tx *store.Tx) error {
+		if volume, err = c.importTarget(tx.View, blueprintOf(tx.View, tenant, blueprintName), name, node); err == nil {
+			state.Volumes.Put(tx, volume)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	failure := fill(volume)
+	err = settle(func(tx *store.Tx) error {
+		switch filled := state.Volumes.Get(tx.View, volume.ID); {
+		case filled == nil || !filled.Incoming:
+			failure = api.Problemf(http.StatusConflict, "%s or its node was removed meanwhile", volume.Name)
+		case failure != nil:
+			condemn(tx, *filled)
+		default:
+			switchTo(tx, *filled)
+			c.volumeEvent(tx, filled, api.SeverityInfo, "volume.imported", "has been given the content of an archive, on "+filled.Node)
+		}
+		return nil
+	})
+	return cmp.Or(err, failure)
+}
+
+func (c *Controller) importTarget(v *store.View, blueprint *state.Blueprint, local, node string) (volume state.Volume, err error) {
+	if err := requireIdle(v, blueprint.Key(), local); err != nil {
+		return volume, err
+	}
+	old, f := state.LiveVolume(v, blueprint.Key(), local), kinOf(blueprint, local)
+	volume = newCopy(blueprint, local, node)
+	owner, _, _ := api.SplitInstanceName(local)
+	_, declared := blueprint.Spec.Volumes[f.volumes[0]]
+	_, reshaped := blueprint.Spec.Volumes[owner]
+	if old == nil && !declared && !reshaped && blueprint.Serial > 0 && node == "" {
+		return volume, api.Problemf(http.StatusUnprocessableEntity, "%s declares no volume %q; %s; with --node it is made all the same", blueprint.Spec.Name, local, api.Suggest(local, slices.Sorted(maps.Keys(blueprint.Spec.Volumes))))
+	}
+	if old == nil && blueprint.Spec.Volumes[local].PerIndex && node == "" {
+		return volume, api.Problemf(http.StatusUnprocessableEntity, "%s is one for each index; name one, like %[1]s-0; with --node it is made all the same", volume.Name)
+	}
+	if old != nil && !declared {
+		volume.Size = old.Size
+	}
+	for _, kin := range append([]*state.Volume{old}, f.copies(v)...) {
+		if kin != nil && volume.Node == "" {
+			if home := state.Nodes.Get(v, kin.Node); home != nil && !home.Removed {
+				volume.Node = kin.Node
+			}
+		}
+	}
+	volume.Node = cmp.Or(volume.Node, c.roomiest(v, f, volume.Size))
+	if volume.Node == "" {
+		return volume, api.Problemf(http.StatusConflict, "no node that is up has room for %s and its users; name one with --node", volume.Name)
+	}
+	volume.Incoming, volume.Term = true, c.elected.UnixNano()
+	return volume, requireLinked(v, volume.Node)
+}
+
+// roomiest returns a node for a volume that has none: that of its blueprint's other volumes if the blueprint
+// is not there to say which belong together, and else the one with the most disk of those where its users fit.
+func (c *Controller) roomiest(v *store.View, f family, size int64) string {
+	nodes := state.Members(v)
+	room := func(node *state.Node) int64 { return node.Machine.Disk - state.VolumeRoom(v, node.Name) }
+	slices.SortStableFunc(nodes, func(a, b *state.Node) int { return cmp.Compare(room(b), room(a)) })
+	if others := state.Live(state.VolumesByBlueprint.Find(v, f.blueprint.Key())); f.blueprint.Serial == 0 && len(others) > 0 && requireLinked(v, others[0].Node) == nil {
+		return others[0].Node
+	}
+	for _, node := range nodes {
+		if node.Condition() == api.NodeUp && ask(c, v, func(m *mirror) string { return f.misfit(v, m, node.Name, size) }) == "" {
+			return node.Name
+		}
+	}
+	return ""
+}
