@@ -6,7 +6,7 @@ import "time"
 // reported that the change is in force.
 type Operation struct {
 	ID        string         `json:"id"`
-	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance,power,migrate,remove"`
+	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance,power,migrate,remove,move"`
 	Tenant    string         `json:"tenant"`
 	Blueprint string         `json:"blueprint"`
 	Target    string         `json:"target" doc:"Such as shop, shop/web, shop/web-0 or node:n1."`

@@ -33,6 +33,7 @@ func (r RunRequest) Validate() []FieldError {
 	root := field{errs: &errs}
 	r.Template.validate(root)
 	r.refusePrepare(root)
+	r.refuseVolumes(root)
 	r.Placement.validate(root, "", RunWorkload, []string{RunWorkload})
 	validateRules(root.at("allow"), r.Rules(), "", []string{RunWorkload})
 	return errs
@@ -67,6 +68,7 @@ func (t Template) validate(f field) {
 	if t.Disk != 0 && t.Disk < MiB {
 		f.at("disk").fail("%s is too little to reserve; write it like 10Gi", withUnit(t.Disk))
 	}
+	t.validateMounts(f)
 	t.validateNeeds(f)
 	t.validateConfinement(f)
 	if t.LogSize < minLogSize {

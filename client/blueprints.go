@@ -19,6 +19,8 @@ type ChangeOptions struct {
 	IdempotencyKey string
 	// DeleteDisks lets Apply, Scale and Destroy remove VMs that are not disposable, and Cold has DrainNode move no VM while it runs.
 	DeleteDisks, Cold bool
+	// DeleteVolumes has Destroy delete the blueprint's volumes too.
+	DeleteVolumes bool
 }
 
 func (o ChangeOptions) request(method, path string) request {
@@ -26,7 +28,7 @@ func (o ChangeOptions) request(method, path string) request {
 	if o.Timeout > 0 {
 		r.query.Set("timeout", o.Timeout.String())
 	}
-	for name, set := range map[string]bool{"delete_disks": o.DeleteDisks, "cold": o.Cold} {
+	for name, set := range map[string]bool{"delete_disks": o.DeleteDisks, "cold": o.Cold, "volumes": o.DeleteVolumes} {
 		if set {
 			r.query.Set(name, "true")
 		}

@@ -65,6 +65,7 @@ type Agent struct {
 	host       *network.Host
 	drivers    map[api.Kind]driver.Driver
 	vms        *vm.Driver
+	volumes    *volumes
 	// launches bounds how many instances are being started at once.
 	launches chan struct{}
 	running  sync.WaitGroup
@@ -125,6 +126,7 @@ func Open(config Config) (*Agent, error) {
 	if a.images, err = image.Open(filepath.Join(config.Dir, "images"), caDirs); err != nil {
 		return nil, err
 	}
+	a.volumes = newVolumes(config.Dir)
 	a.images.Peers = a.openPeerBlob
 	a.vms = &vm.Driver{Cache: GuestsDir(config.Dir), Supervisor: a.supervisor.Dir, Kernel: config.GuestKernel, Emulate: config.Emulate, Images: a.images}
 	a.drivers[api.KindVM] = a.vms
@@ -153,6 +155,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	a.findDevices()
 	a.running.Go(func() { a.keepNetwork(ctx) })
+	a.running.Go(func() { a.keepVolumes(ctx) })
 	a.running.Go(func() { a.keepImages(ctx) })
 	err := a.keepLink(ctx)
 	stop()
@@ -216,6 +219,7 @@ func (a *Agent) receive(ctx context.Context, delta link.Delta) {
 		}
 		merge(&a.desired.Assignments, delta.Assignments)
 		merge(&a.desired.Templates, delta.Templates)
+		a.takeVolumes(delta)
 		merge(&a.desired.Networks, delta.Networks)
 		merge(&a.desired.Services, delta.Services)
 		merge(&a.desired.Endpoints, delta.Endpoints)

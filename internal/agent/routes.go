@@ -45,6 +45,7 @@ func (a *Agent) routes(ctx context.Context) http.Handler {
 	handle("POST /images/import", a.importImage)
 	handle("POST /images/export", a.exportImage)
 	handle("POST /images/copy", a.copyImage)
+	a.addVolumeRoutes(handle)
 	handle("POST /blobs", a.serveBlob)
 	handle("POST /survey", a.survey)
 	handle("POST /drops", func(w http.ResponseWriter, r *http.Request) error {

@@ -116,6 +116,9 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 			"HOSTLER_INDEX=" + strconv.Itoa(assignment.Index), "HOSTLER_INSTANCE=" + assignment.Name(), "HOSTLER_ADDRESS=" + address.String(),
 		},
 	}
+	if spec.Data, err = w.awaitVolumes(ctx, assignment); err != nil {
+		return spec, err
+	}
 	if len(assignment.Devices) > 0 {
 		if spec.Granted, err = device.Read(a.config.CDIDirs).Grant(assignment.Devices); err != nil {
 			return spec, err

@@ -103,7 +103,7 @@ func (w *worker) release() error {
 	for _, kind := range w.agent.drivers {
 		err = errors.Join(err, kind.Release(w.instance))
 	}
-	return errors.Join(err, namespace.UnmountBelow(w.instance.Dir))
+	return errors.Join(err, w.agent.volumes.Unpin(w.instance.ID), namespace.UnmountBelow(w.instance.Dir))
 }
 
 // remove stops the instance and deletes it, and tries until it has or ctx ends.

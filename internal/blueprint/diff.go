@@ -73,6 +73,7 @@ func Diff(old, next Version) []api.Change {
 			details = append(details, "declare the network "+name+" as "+is.Range)
 		}
 	}
+	details = append(details, volumeDifferences(old.Spec.Volumes, next.Spec.Volumes)...)
 	if len(details) > 0 {
 		changes = append(changes, api.Change{Action: api.ActionUpdate, Details: details})
 	}

@@ -143,9 +143,11 @@ func (a *app) apply() *cobra.Command {
 
 func (a *app) destroy() *cobra.Command {
 	command := &cobra.Command{Use: "destroy NAME", Short: "Stop and remove all that a blueprint holds", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(0)}
+	volumes := command.Flags().Bool("volumes", false, "delete its volumes too, with their data")
 	perform, guarded := a.operating(command), deletingDisks(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		return perform(command.Context(), guarded(func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			options.DeleteVolumes = *volumes
 			return c.Destroy(command.Context(), args[0], options)
 		}))
 	}

@@ -107,7 +107,7 @@ func outcomeOf(operation api.Operation) string {
 	}
 	done := map[api.OperationKind]string{
 		api.OperationApply: "applied", api.OperationDestroy: "destroyed", api.OperationScale: "scaled", api.OperationRestart: "restarted", api.OperationDrain: "drained",
-		api.OperationMigrate: "migrated", api.OperationRemove: "deleted",
+		api.OperationMigrate: "migrated", api.OperationRemove: "deleted", api.OperationMove: "moved",
 		api.OperationPower: map[api.PowerAction]string{api.PowerStart: "started", api.PowerStop: "stopped", api.PowerReboot: "rebooted", api.PowerPause: "paused", api.PowerResume: "resumed"}[operation.Action],
 	}[operation.Kind]
 	return fmt.Sprintf("%s %s in %s", done, operation.Target, took(operation.Ended.Sub(operation.Started)))

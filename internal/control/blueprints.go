@@ -31,7 +31,7 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 		if err := c.putServices(tx, blueprint); err != nil || tx.Full() {
 			return err
 		}
-	case state.ServicesByBlueprint.Count(tx.View, key) == 0:
+	case state.ServicesByBlueprint.Count(tx.View, key) == 0 && c.dropVolumes(tx, blueprint):
 		state.Blueprints.Delete(tx, key)
 		state.Policies.Delete(tx, key)
 		return nil

@@ -35,6 +35,8 @@ type Controller struct {
 	elected                                                                                                                 time.Time
 	callers                                                                                                                 callers
 
+	volumes loop
+
 	// The rest is used only inside transactions, which run one at a time.
 
 	lastEvent uint64
@@ -81,6 +83,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c.placement = newLoop("placement", c.placePending)
 	c.departures = newLoop("departures", releaseWithdrawn)
 	c.migrations = newLoop("migrations", c.watchMigrations)
+	c.volumes = newLoop("volumes", c.tendVolumes)
 	c.networks = newLoop("networks", collectNetwork)
 	c.nodes = newLoop("nodes", c.judgeNode)
 	c.operations = newLoop("operations", c.advanceOperations)
@@ -110,7 +113,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-c.bell:
 		}
-		for _, l := range []*loop{&c.blueprints, &c.leases, &c.waiters, &c.services, &c.placement, &c.departures, &c.migrations, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
+		for _, l := range []*loop{&c.blueprints, &c.leases, &c.waiters, &c.services, &c.volumes, &c.placement, &c.departures, &c.migrations, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
 			if err := c.drain(ctx, l); err != nil {
 				return err
 			}

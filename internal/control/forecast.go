@@ -79,6 +79,7 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 			}
 		}
 		add := func(index int, request *schedule.Request) {
+			request = berthOf(v, &next, spec.Template, index).anchor(request)
 			task := schedule.Task{ID: fmt.Sprint("new:", name, ":", index), Request: request, Name: api.InstanceName(workload.Name(), index), Index: index, Since: now()}
 			if old := replaced[name][index]; old != nil && old.Node != "" && spec.Batch == nil {
 				task.Former, task.Heir = old.Node, true

@@ -30,13 +30,14 @@ type mirror struct {
 type variant struct {
 	template, node string
 	run            int
+	disk           int64
 }
 
 func newMirror(v *store.View) *mirror {
 	m := &mirror{Cluster: schedule.New(), requests: map[string]map[variant]*schedule.Request{}, unaddressed: map[string]bool{}}
 	m.SetTenancy(state.TenancyOf(v))
 	for _, node := range state.Members(v) {
-		m.SetNode(NodeOf(node))
+		m.setNode(v, node)
 	}
 	for _, instance := range state.Instances.All(v) {
 		m.put(v, instance)
@@ -46,6 +47,7 @@ func newMirror(v *store.View) *mirror {
 
 // follow takes in a transaction.
 func (m *mirror) follow(v *store.View, changes store.Changes) {
+	defer m.followVolumes(v, changes)
 	for range state.Tenancies.Changed(changes) {
 		m.SetTenancy(state.TenancyOf(v))
 	}
@@ -53,7 +55,7 @@ func (m *mirror) follow(v *store.View, changes store.Changes) {
 		if after == nil || after.Removed {
 			m.RemoveNode(cmp.Or(after, before).Name)
 		} else {
-			m.SetNode(NodeOf(after))
+			m.setNode(v, after)
 		}
 	}
 	for before, after := range state.Services.Changed(changes) {
@@ -88,7 +90,7 @@ func (m *mirror) follow(v *store.View, changes store.Changes) {
 }
 
 func (m *mirror) put(v *store.View, instance *state.Instance) {
-	if !instance.HoldsRoom() && (instance.Node != "" || instance.Held || m.unaddressed[instance.ID]) {
+	if !instance.HoldsRoom() && (instance.Node != "" || instance.Held || m.unaddressed[instance.ID] || VolumeWait(v, instance).Text != "") {
 		m.Remove(instance.ID)
 		return
 	}
@@ -136,7 +138,8 @@ func (m *mirror) requestOf(v *store.View, instance *state.Instance) *schedule.Re
 	} else if instance.Placement != nil {
 		d.Placement = *instance.Placement
 	}
-	key, kind := instance.WorkloadKey(), variant{instance.Template, instance.Pinned, instance.Run}
+	berth := berthFor(v, instance)
+	key, kind := instance.WorkloadKey(), variant{instance.Template, cmp.Or(instance.Pinned, berth.node), instance.Run, berth.disk}
 	if m.requests[key] == nil {
 		m.requests[key] = map[variant]*schedule.Request{}
 	}
@@ -145,7 +148,7 @@ func (m *mirror) requestOf(v *store.View, instance *state.Instance) *schedule.Re
 		if request.Node = instance.Pinned; instance.Attached {
 			request.Pack, request.Ends = true, true
 		}
-		m.requests[key][kind] = request
+		m.requests[key][kind] = berth.anchor(request)
 	}
 	k, claimed := m.claims[instance.ID]
 	if instance.Lease != "" {
@@ -215,6 +218,7 @@ func Reserved(v *store.View, node string) (total api.Resources, devices map[stri
 			}
 		}
 	}
+	total.Disk += api.Size(state.VolumeRoom(v, node))
 	total.CPU = float64(milliCPU) / 1000
 	return total, devices
 }

@@ -13,7 +13,7 @@ import (
 // would run again, and so does one that belongs to the node.
 func mustMove(v *store.View, instance *state.Instance) bool {
 	node := state.Nodes.Get(v, instance.Node)
-	return node != nil && node.Draining && (!instance.Status.State.Finished() || instance.Precious) && instance.Pinned == ""
+	return node != nil && node.Draining && (!instance.Status.State.Finished() || instance.Precious) && instance.Pinned == "" && len(instance.Volumes) == 0
 }
 
 func isExclusive(v *store.View, instance *state.Instance) bool {
@@ -118,6 +118,8 @@ func (c *Controller) assessMove(v *store.View, s *serviceProgress, instance *sta
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is leased, and stays until %s ends", instance.Lease))
 	case instance.Pooled:
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is being removed"))
+	case len(instance.Volumes) > 0 && !instance.Job:
+		s.noRoom = obstacleAt(instance, "%s", staysFor(v, instance))
 	case instance.Job:
 		s.busy = cmp.Or(s.busy, obstacleAt(instance, "is a job that is not preemptible, and may finish first"))
 	case c.evacuates(v, instance):

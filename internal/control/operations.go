@@ -89,6 +89,8 @@ func (c *Controller) assess(v *store.View, operation *state.Operation) (p progre
 	switch {
 	case operation.Kind == api.OperationDrain:
 		return c.assessDrain(v, operation)
+	case operation.Kind == api.OperationMove:
+		return c.assessVolumeMove(v, operation)
 	case isOnVM(operation):
 		return assessVM(v, operation)
 	case blueprint == nil && operation.Kind == api.OperationDestroy:
@@ -226,7 +228,7 @@ func because(applies bool, reason string) string {
 
 // reasonOf says why an instance that is not held has no node.
 func (c *Controller) reasonOf(v *store.View, instance *state.Instance) schedule.Reason {
-	return cmp.Or(ask(c, v, func(m *mirror) schedule.Reason { return m.Reason(instance.ID, now()) }), schedule.Reason{Text: instance.Status.Reason, Blocked: instance.Status.Reason != ""})
+	return cmp.Or(VolumeWait(v, instance), ask(c, v, func(m *mirror) schedule.Reason { return m.Reason(instance.ID, now()) }), schedule.Reason{Text: instance.Status.Reason, Blocked: instance.Status.Reason != ""})
 }
 
 func (c *Controller) assessPending(v *store.View, s *serviceProgress, instance *state.Instance) {

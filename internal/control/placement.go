@@ -109,6 +109,10 @@ func (c *Controller) place(tx *store.Tx, m *mirror, task schedule.Task) {
 		state.Instances.Put(tx, instance)
 		return
 	}
+	if !c.bindVolumes(tx, m, &instance, task) {
+		m.put(tx.View, pending)
+		return
+	}
 	instance.Node, instance.Devices, instance.Placed, instance.Saved, instance.Heir = task.Node, task.Devices, task.Since, task.Saved, false
 	instance.Status.State, instance.Status.Reason = api.StateStarting, ""
 	state.Instances.Put(tx, instance)
@@ -130,7 +134,7 @@ func (c *Controller) elsewhere(v *store.View, instance *state.Instance, request 
 	c.scheduling(v, func(m *mirror) {
 		m.Try(now(), func(trial *schedule.Trial) {
 			trial.Stop(instance.ID)
-			node, misfit = trial.Place(cmp.Or(request, m.requestOf(v, instance)))
+			node, misfit = trial.Place(berthFor(v, instance).anchor(cmp.Or(request, m.requestOf(v, instance))))
 		})
 	})
 	return node, misfit

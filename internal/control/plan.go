@@ -55,6 +55,8 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 		return api.Plan{}, err
 	}
 	unsuited, kept := diskFaults(v, next)
+	stranded, unenforced := volumeFaults(v, next)
+	unsuited, kept = append(unsuited, stranded...), append(kept, unenforced...)
 	if faults := slices.Concat(unsuited, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}

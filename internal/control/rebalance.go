@@ -130,6 +130,8 @@ func immobility(v *store.View, instance *state.Instance, unrest string) string {
 		return "is on a node that is being drained"
 	case instance.Precious || instance.Migration.ID != "":
 		return "is a VM with disks to keep, which `hostler vm migrate` moves"
+	case len(instance.Volumes) > 0:
+		return staysFor(v, instance)
 	case !instance.Ready():
 		return "is not ready"
 	}

@@ -23,6 +23,8 @@ type Request struct {
 	Timeout api.Duration
 	// DeleteDisks lets it remove VMs that are not disposable, and Cold has a drain move none while it runs.
 	DeleteDisks, Cold bool
+	// DeleteVolumes has a destroy take the blueprint's volumes along.
+	DeleteVolumes bool
 }
 
 func newOperation(request Request, kind api.OperationKind) state.Operation {
@@ -144,6 +146,7 @@ func resolve(v *store.View, operation *state.Operation, ref string) (state.Targe
 // Destroy stops and removes all that a blueprint holds.
 func (c *Controller) Destroy(ctx context.Context, request Request, name string) (api.Operation, error) {
 	return c.start(ctx, request, api.OperationDestroy, state.Hash(name), func(tx *store.Tx, operation *state.Operation) error {
+		recallForVolumes(tx, request, name)
 		_, blueprint, err := resolve(tx.View, operation, name)
 		if err != nil {
 			return err
@@ -160,6 +163,7 @@ func (c *Controller) Destroy(ctx context.Context, request Request, name string) 
 			c.supersede(tx, operation)
 			putBlueprint(tx, blueprint)
 		}
+		settleVolumes(tx, request, operation)
 		return nil
 	})
 }

@@ -138,7 +138,7 @@ func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.
 	}
 	if !instance.Stop {
 		// Giving up costs the instance its files, so it waits until that gains something.
-		if instance.Precious || instance.Leaving || !instance.HoldsRoom() || instance.Heard() && instance.Status.State.Finished() || !instance.Job && !instance.Pooled && !hasRoomElsewhere() {
+		if instance.Precious || len(instance.Volumes) > 0 || instance.Leaving || !instance.HoldsRoom() || instance.Heard() && instance.Status.State.Finished() || !instance.Job && !instance.Pooled && !hasRoomElsewhere() {
 			return
 		}
 		fate := map[bool]string{false: "is placed elsewhere", true: "is given up"}[instance.Pooled]

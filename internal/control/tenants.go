@@ -122,6 +122,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "networks"
 		case slices.ContainsFunc(state.Images.All(v), func(i *state.Image) bool { return i.Tenant == name }):
 			owned = "images"
+		case slices.ContainsFunc(state.Live(state.Volumes.All(v)), func(c *state.Volume) bool { return c.Tenant == name }):
+			owned = "volumes"
 		default:
 			err := state.CheckTenant(v, name)
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)

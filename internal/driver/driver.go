@@ -62,6 +62,8 @@ type Spec struct {
 	Hostname string
 	// Identity holds the variables that tell an instance who it is, as NAME=VALUE.
 	Identity []string
+	// Data is where its volumes are.
+	Data Data
 	// Granted is what gives it its devices.
 	Granted device.Edits
 	// Hosts and ResolvConf are the content of those files in /etc.
@@ -177,6 +179,8 @@ func TerminalEnvironment(mode Mode) []string {
 type Bind struct {
 	Source, Target string
 	Writable       bool
+	// Dir says that it is a directory, and Recursive that what is mounted below it comes along.
+	Dir, Recursive bool
 }
 
 // WriteFiles writes the instance's files into its directory, and says where each belongs.

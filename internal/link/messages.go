@@ -51,6 +51,7 @@ type Delta struct {
 	Services    map[string]*Service    `json:"services,omitempty"`
 	Endpoints   map[string]*Endpoint   `json:"endpoints,omitempty"`
 	Policies    map[string]*Policy     `json:"policies,omitempty"`
+	Volumes     map[string]*Volume     `json:"volumes,omitempty"`
 	// Images holds, by name, the images that the node may keep.
 	Images map[string]*Image `json:"images,omitempty"`
 	// Reboot comes when it is ordered, and with each full delta until the node is back.
@@ -64,7 +65,7 @@ func (d Delta) ChangesNetwork() bool {
 
 // Empty reports whether the delta says nothing.
 func (d Delta) Empty() bool {
-	return !d.ChangesNetwork() && !d.Beat && d.Lease == 0 && d.Reboot == nil && len(d.Assignments)+len(d.Templates)+len(d.Images) == 0
+	return !d.ChangesNetwork() && !d.Beat && d.Lease == 0 && d.Reboot == nil && len(d.Assignments)+len(d.Templates)+len(d.Images)+len(d.Volumes) == 0
 }
 
 // A Refusal says why a server keeps no link with a node.
@@ -100,6 +101,8 @@ type Assignment struct {
 	Template   string      `json:"template"`
 	Interfaces []Interface `json:"interfaces,omitempty"`
 	Devices    []api.Grant `json:"devices,omitempty"`
+	// Volumes holds the IDs of the copies that it mounts, by the names in its template.
+	Volumes map[string]string `json:"volumes,omitempty"`
 	// Generation grows each time the instance is to be started afresh.
 	Generation int64 `json:"generation"`
 	// Stop asks for the instance to be stopped and removed.

@@ -67,7 +67,8 @@ type (
 	}
 	destroyRequest struct {
 		Deleting
-		Name string `path:"name"`
+		Name    string `path:"name"`
+		Volumes bool   `query:"volumes" doc:"Delete its volumes too, with their data."`
 	}
 	changeRequest[T any] struct {
 		Changing
@@ -82,7 +83,9 @@ func (l *Leader) addBlueprintRoutes() {
 	answer(l, withStatus(http.StatusAccepted, route("PUT /v1/blueprints/{name}", "apply", "Apply a blueprint")), l.apply)
 	answer(l, withStatus(http.StatusAccepted, route("DELETE /v1/blueprints/{name}", "destroy", "Stop and remove all that a blueprint holds")),
 		func(ctx context.Context, in *destroyRequest) (api.Operation, error) {
-			return l.Control.Destroy(ctx, in.request(), in.Name)
+			request := in.request()
+			request.DeleteVolumes = in.Volumes
+			return l.Control.Destroy(ctx, request, in.Name)
 		})
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/scale", "scale", "Set a service's count")),
 		func(ctx context.Context, in *scaleRequest) (api.Operation, error) {

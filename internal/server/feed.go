@@ -59,6 +59,7 @@ func (f *feed) observe(v *store.View, changes store.Changes) {
 	d := &f.pending
 	project(&d.Assignments, state.Instances, changes, f.assignment)
 	project(&d.Endpoints, state.Instances, changes, endpointOf)
+	project(&d.Volumes, state.Volumes, changes, f.volume)
 	project(&d.Peers, state.Nodes, changes, peerOf)
 	for before, after := range state.Nodes.Changed(changes) {
 		if after == nil || after.Name != f.node {

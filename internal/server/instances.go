@@ -113,6 +113,7 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 	if node := state.Nodes.Get(v, i.Node); node != nil && shown.Kind == api.KindVM {
 		shown.Emulated = node.Machine.Traits[api.TraitKVM] != "true"
 	}
+	shown.Reason = cmp.Or(shown.Reason, control.VolumeWait(v, i).Text)
 	shown.Address = link.FirstAddress(i.Interfaces)
 	for _, face := range i.Interfaces {
 		shown.Interfaces = append(shown.Interfaces, api.Interface{Network: link.NetworkName(face.Network), Address: face.Address.String()})
@@ -129,6 +130,8 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 	case node.State == api.NodeDown:
 		if shown.State, shown.Ready, shown.Reason = api.StateLost, false, "its node has gone silent"; i.Precious {
 			shown.Reason += "; it waits for that, which has its disks, unless `hostler vm rm` gives them up"
+		} else if len(i.Volumes) > 0 {
+			shown.Reason += "; it waits for that, which has its volumes, and starts nowhere else"
 		}
 	case i.Stop && (status.State != api.StateStopping || i.Evicted != ""):
 		shown.State, shown.Reason = api.StateStopping, i.Evicted

@@ -85,6 +85,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addBlueprintRoutes()
 	l.addInstanceRoutes()
 	l.addVMRoutes()
+	l.addVolumeRoutes()
 	l.addPoolRoutes()
 	l.addLeaseRoutes()
 	l.addSessionRoutes()

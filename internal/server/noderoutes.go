@@ -40,5 +40,6 @@ func (l *Leader) nodeRoutes(ctx context.Context, node *nodeLink) http.Handler {
 		return err
 	}))
 	mux.HandleFunc("GET /migrations/{id}", link.Handler(ctx, func(w http.ResponseWriter, r *http.Request) error { return l.relayMigration(node, w, r) }))
+	l.addNodeVolumeRoutes(ctx, mux, node)
 	return mux
 }

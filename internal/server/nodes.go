@@ -36,7 +36,7 @@ type changeNodeRequest struct {
 
 type removeNodeRequest struct {
 	ByName
-	Force      bool `query:"force" doc:"Even if it has the last copy of an imported image, or the disks of a VM."`
+	Force      bool `query:"force" doc:"Even if it has the last copy of an imported image, the disks of a VM, or volumes."`
 	PoweredOff bool `query:"powered_off" doc:"The machine is known to be off, so its exclusive instances start elsewhere at once."`
 }
 
@@ -150,6 +150,9 @@ func (l *Leader) removeNode(ctx context.Context, in *removeNodeRequest) error {
 		return name, nil
 	}); vm != "" && !in.Force {
 		return api.Problemf(http.StatusConflict, "%s has the disks of %s; drain it, or give them up with --force", in.Name, vm)
+	}
+	if _, err := read(l, func(v *store.View) (bool, error) { return true, control.GuardVolumes(v, in.Name) }); err != nil && !in.Force {
+		return err
 	}
 	var answering []string
 	for _, linked := range l.linked() {

@@ -127,6 +127,8 @@ type Blueprint struct {
 	Serial   int64     `json:"serial"`
 	Deleting bool      `json:"deleting,omitempty"`
 	Updated  time.Time `json:"updated"`
+	// DeleteVolumes has a blueprint that is Deleting take its volumes along.
+	DeleteVolumes bool `json:"delete_volumes,omitempty"`
 }
 
 // Key implements store.Row.

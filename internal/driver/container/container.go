@@ -61,6 +61,9 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 	if err := driver.GiveFiles(binds, driver.User{UID: process.User.UID, GID: process.User.GID}); err != nil {
 		return driver.Command{}, err
 	}
+	if binds, err = spec.WithMounts(instance, binds, driver.Root(rootPath(instance)), driver.User{UID: process.User.UID, GID: process.User.GID}); err != nil {
+		return driver.Command{}, err
+	}
 	config, err := runtimeConfig(instance, spec.Hostname, process, binds)
 	if err == nil {
 		err = spec.Granted.Apply(config)
@@ -68,6 +71,7 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 	if err != nil {
 		return driver.Command{}, err
 	}
+	nestMounts(config, binds)
 	if err := writeJSON(filepath.Join(instance.Dir, "config.json"), config); err != nil {
 		return driver.Command{}, err
 	}
@@ -102,7 +106,9 @@ func mainProcess(root driver.Root, spec driver.Spec, mode driver.Mode) (*specs.P
 			return process, nil
 		}
 	}
-	_, err = root.Program(args[0], process.Cwd, process.Env)
+	if !spec.MayMount(args[0], process.Cwd, process.Env) {
+		_, err = root.Program(args[0], process.Cwd, process.Env)
+	}
 	return process, err
 }
 

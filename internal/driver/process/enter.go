@@ -146,11 +146,7 @@ func (p plan) mount() error {
 		}
 	}
 	for _, bind := range p.Binds {
-		err := unix.Mount(bind.Source, bind.Target, "", unix.MS_BIND, "")
-		if err == nil && !bind.Writable {
-			err = unix.Mount("", bind.Target, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "")
-		}
-		if err != nil {
+		if err := mountBind(bind); err != nil {
 			return fmt.Errorf("put the file %s in place: %w", bind.Target, err)
 		}
 	}

@@ -57,7 +57,9 @@ func (m *mountPoints) claim(id string, binds []driver.Bind) error {
 			continue
 		}
 		err := os.MkdirAll(filepath.Dir(bind.Target), 0o755)
-		if err == nil {
+		if err == nil && bind.Dir {
+			err = os.Mkdir(bind.Target, 0o755)
+		} else if err == nil {
 			err = os.WriteFile(bind.Target, nil, 0o644)
 		}
 		if err != nil {

@@ -46,7 +46,10 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 	if p.Binds, err = driver.WriteFiles(instance, spec); err != nil {
 		return driver.Command{}, err
 	}
-	err = errors.Join(driver.GiveFiles(p.Binds, user), d.mountPoints.claim(instance.ID, p.Binds))
+	if err = driver.GiveFiles(p.Binds, user); err == nil {
+		p.Binds, err = spec.WithMounts(instance, p.Binds, "", user)
+	}
+	err = errors.Join(err, d.mountPoints.claim(instance.ID, p.Binds))
 	if err == nil {
 		err = atomicfile.Save(planPath(instance), p, atomicfile.SurviveCrash)
 	}
