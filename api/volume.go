@@ -55,6 +55,7 @@ const OperationMove OperationKind = "move"
 const (
 	// MaxMounts lets all the volumes of an instance be bound in the step that places it.
 	MaxMounts     = 32
+	maxIndexes    = 1000
 	minVolumeSize = MiB
 	maxVolumeName = 128
 )
@@ -118,6 +119,8 @@ func (b Blueprint) validateVolumes(root field) {
 				f.fail("a pool's instances keep nothing from one lease to the next; remove the volume, or mount a {host: PATH}")
 			case w.IsPerNode():
 				f.fail("a volume is on one node, and this service is on all; mount a {host: PATH}, or give a count")
+			case spec.PerIndex && w.Replicas() > maxIndexes:
+				f.fail("a count of %d would make as many volumes, over the limit of %d; lower it, or remove per_index", w.Replicas(), maxIndexes)
 			case spec.PerIndex && cmp.Or(owners[volume], name) != name:
 				f.fail("%s has %q already, and a per_index volume has one user at a time; give each its own, or remove per_index", owners[volume], volume)
 			default:

@@ -281,8 +281,8 @@ func (a *Agent) addVolumeRoutes(handle func(string, func(http.ResponseWriter, *h
 	})
 	handle("POST /volumes/{id}/export", func(w http.ResponseWriter, r *http.Request) error {
 		return link.Streaming(w, r, func(w http.ResponseWriter) error {
-			err := a.volumes.Export(r.PathValue("id"), w)
-			if err != nil {
+			err := a.volumes.Export(r.Context(), r.PathValue("id"), w)
+			if err != nil && r.Context().Err() == nil {
 				a.config.Log.Warn("cannot export a volume", "volume", r.PathValue("id"), "error", err)
 			}
 			return err

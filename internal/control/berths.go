@@ -265,7 +265,7 @@ func volumesConcerned(v *store.View, changes store.Changes) map[string]bool {
 		}
 	}
 	for before, after := range state.Instances.Changed(changes) {
-		if before != nil && len(before.Volumes) > 0 && (after == nil || after.HoldsRoom() != before.HoldsRoom()) {
+		if before != nil && (after == nil || after.HoldsRoom() != before.HoldsRoom()) && isAwaited(v, before) {
 			keys[before.BlueprintKey()] = true
 		}
 	}
@@ -277,6 +277,19 @@ func volumesConcerned(v *store.View, changes store.Changes) map[string]bool {
 		}
 	}
 	return keys
+}
+
+// isAwaited reports whether another instance or a move may be waiting for a user to go. Those of a large job come and go too often to look each time.
+func isAwaited(v *store.View, user *state.Instance) bool {
+	for name, id := range user.Volumes {
+		if c := state.Volumes.Get(v, id); !user.Job || user.Stop && user.Ended.IsZero() || c == nil || c.Local() != name || state.IncomingVolume(v, c.BlueprintKey(), name) != nil {
+			return true
+		}
+		if service := state.Services.Get(v, user.WorkloadKey()); service == nil || service.Deleting {
+			return true
+		}
+	}
+	return false
 }
 
 // bindVolumes gives an instance that is being placed its volumes, and binds the new ones to a node.

@@ -25,7 +25,7 @@ func (c *Controller) routeVolumes(v *store.View, changes store.Changes) {
 		}
 	}
 	for _, after := range state.Instances.Changed(changes) {
-		if after != nil && after.Node == "" && state.VolumesByBlueprint.Count(v, after.BlueprintKey()) > 0 {
+		if after != nil && after.Node == "" && !after.Job && state.VolumesByBlueprint.Count(v, after.BlueprintKey()) > 0 {
 			c.volumes.queue.Add(after.BlueprintKey())
 		}
 	}
@@ -61,8 +61,11 @@ func (c *Controller) tendVolumes(tx *store.Tx, key string) error {
 	}
 	// A rollout that starts the new instance first would otherwise wait for ever.
 	for _, instance := range state.InstancesByBlueprint.Find(v, key) {
+		if instance.Job || instance.Held || instance.Leaving {
+			continue
+		}
 		for _, rival := range berthFor(v, instance).rivals {
-			if !rival.Stop && !rival.Job && !instance.Held && !instance.Leaving && rival.Workload == instance.Workload && !tx.Full() {
+			if !rival.Stop && rival.Workload == instance.Workload && !tx.Full() {
 				retire(tx, rival)
 			}
 		}

@@ -140,18 +140,31 @@ func (s *Store) Create(ctx context.Context, spec link.Volume, archive io.Reader)
 }
 
 // Export writes a tar of a copy. What is written meanwhile may or may not be in it.
-func (s *Store) Export(id string, to io.Writer) error {
+func (s *Store) Export(ctx context.Context, id string, to io.Writer) error {
 	dir, err := s.Open(id)
 	if err == nil {
 		err = s.finishSeed(id)
 	}
 	if err == nil {
-		err = pack(to, dir, "/")
+		err = pack(untilDone{ctx, to}, dir, "/")
 	}
 	if err == nil && !exists(dir) {
 		return errors.New("the volume was deleted or replaced meanwhile")
 	}
 	return err
+}
+
+// untilDone ends a copy whose reader has gone, which a link would take in and discard.
+type untilDone struct {
+	ctx context.Context
+	to  io.Writer
+}
+
+func (w untilDone) Write(p []byte) (int, error) {
+	if err := context.Cause(w.ctx); err != nil {
+		return 0, err
+	}
+	return w.to.Write(p)
 }
 
 // Remove deletes a copy. No Create of it may be under way.
