@@ -48,6 +48,13 @@ type VolumeMove struct {
 	To string `json:"to" doc:"A node."`
 }
 
+// A VolumeImport says where an archive goes. The zero value keeps the volume as it is, or as it is declared.
+type VolumeImport struct {
+	Node string
+	// Size is for a volume that no blueprint declares yet.
+	Size Size
+}
+
 // OperationMove is the kind of operation that a VolumeMove starts.
 const OperationMove OperationKind = "move"
 

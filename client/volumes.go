@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/hostler/hostler/api"
@@ -42,7 +43,8 @@ func (c *Client) ExportVolume(ctx context.Context, name string) (io.ReadCloser, 
 	return c.send(ctx, get(volumePath(name)+"/content", nil))
 }
 
-// ImportVolume replaces a volume's files with those of a tar, which may be compressed. Without a node, it stays where it is.
-func (c *Client) ImportVolume(ctx context.Context, name, node string, archive io.Reader) (api.Volume, error) {
-	return call[api.Volume](ctx, c, withTar(request{method: http.MethodPut, path: volumePath(name) + "/content", query: url.Values{"node": {node}}}, archive))
+// ImportVolume replaces a volume's files with those of a tar, which may be compressed.
+func (c *Client) ImportVolume(ctx context.Context, name string, wanted api.VolumeImport, archive io.Reader) (api.Volume, error) {
+	query := url.Values{"node": {wanted.Node}, "size": {strconv.FormatInt(int64(wanted.Size), 10)}}
+	return call[api.Volume](ctx, c, withTar(request{method: http.MethodPut, path: volumePath(name) + "/content", query: query}, archive))
 }

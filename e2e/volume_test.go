@@ -158,5 +158,11 @@ func TestInstancesStayWithTheirVolumesUntilThoseMove(t *testing.T) {
 	n1.Run("volume", "move", "shop/rows", "n1").Want(0, "also moves shop/socket")
 	equal(t, "the nodes", fmt.Sprint(hostsOf(n1.Instances()), copiesOn(n1), copiesOn(n2)), "[n1 n1] 2 0")
 	equal(t, "the files", n1.Sh("shop/db", describe), before)
-	n1.Must("node", "rm", "n2")
+
+	move := strings.TrimSpace(n1.Must("volume", "move", "shop/socket", "n2", "--detach"))
+	n1.Daemon.Kill()
+	n1.Up()
+	n1.Must("operation", "wait", move)
+	equal(t, "the nodes after a crash", fmt.Sprint(hostsOf(n1.Instances()), copiesOn(n1), copiesOn(n2)), "[n2 n2] 0 2")
+	equal(t, "the files after a crash", n1.Sh("shop/db", describe), before)
 }

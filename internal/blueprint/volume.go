@@ -37,7 +37,7 @@ func volumeDifferences(old, next map[string]api.VolumeSpec) (details []string) {
 		was, existed := old[name]
 		switch is, exists := next[name]; {
 		case !exists:
-			details = append(details, "no longer declare the volume "+name+", whose data is kept")
+			details = append(details, "no longer declare the volume "+name)
 		case !existed || was != is:
 			detail := "declare the volume " + name
 			if is.PerIndex {

@@ -52,15 +52,20 @@ func (a *app) volume() *cobra.Command {
 			return run(command.Context(), name, args[1:])
 		}}
 	}
-	var node string
+	var node, size string
 	var perform func(context.Context, starter) error
 	export := named("export BLUEPRINT/VOLUME FILE", "Write a volume's files as a tar; - for standard output", 2, func(ctx context.Context, name string, rest []string) error {
 		return a.exportVolume(ctx, name, rest[0])
 	})
 	load := named("import BLUEPRINT/VOLUME FILE", "Replace the files of a volume that nothing uses with those of a tar; - for standard input", 2, func(ctx context.Context, name string, rest []string) error {
-		return a.importVolume(ctx, name, rest[0], node)
+		parsed, err := api.ParseSize(size)
+		if size != "" && (err != nil || parsed < api.MiB) {
+			return badInputf("--size: %.80q is not a size of at least 1Mi; write it like 20Gi", size)
+		}
+		return a.importVolume(ctx, name, rest[0], api.VolumeImport{Node: node, Size: parsed})
 	})
 	load.Flags().StringVar(&node, "node", "", "put it on this node, instead of where it is")
+	load.Flags().StringVar(&size, "size", "", "the size of a volume that no blueprint declares yet")
 	move := named("move BLUEPRINT/VOLUME NODE", "Stop a volume's users, copy it to another node, and start them there", 2, func(ctx context.Context, name string, rest []string) error {
 		return perform(ctx, func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
 			return c.MoveVolume(ctx, name, rest[0], options)
@@ -104,7 +109,7 @@ func (a *app) exportVolume(ctx context.Context, name, path string) error {
 	return nil
 }
 
-func (a *app) importVolume(ctx context.Context, name, path, node string) (err error) {
+func (a *app) importVolume(ctx context.Context, name, path string, wanted api.VolumeImport) (err error) {
 	source := os.Stdin
 	if path != "-" {
 		if source, err = os.Open(path); err != nil {
@@ -124,7 +129,7 @@ func (a *app) importVolume(ctx context.Context, name, path, node string) (err er
 		_, err := io.Copy(w, source)
 		return err
 	}, func(archive io.Reader) (err error) {
-		volume, err = c.ImportVolume(ctx, name, node, archive)
+		volume, err = c.ImportVolume(ctx, name, wanted, archive)
 		return err
 	}); err != nil {
 		return fmt.Errorf("import %s: %w", path, err)

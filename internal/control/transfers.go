@@ -202,12 +202,12 @@ func MoveSource(v *store.View, node, id string) (*state.Volume, error) {
 }
 
 // ImportVolume has fill give a new copy its content, and only then replaces the old one, if there is any.
-// The node may be empty. Users that come meanwhile wait.
-func (c *Controller) ImportVolume(ctx context.Context, tenant, blueprintName, name, node string, fill func(state.Volume) error) (err error) {
+// Users that come meanwhile wait.
+func (c *Controller) ImportVolume(ctx context.Context, tenant, blueprintName, name string, wanted api.VolumeImport, fill func(state.Volume) error) (err error) {
 	var volume state.Volume
 	settle := func(do func(*store.Tx) error) error { return c.store.Update(context.WithoutCancel(ctx), do) }
 	if err := settle(func(tx *store.Tx) error {
-		if volume, err = c.importTarget(tx.View, blueprintOf(tx.View, tenant, blueprintName), name, node); err == nil {
+		if volume, err = c.importTarget(tx.View, blueprintOf(tx.View, tenant, blueprintName), name, wanted); err == nil {
 			state.Volumes.Put(tx, volume)
 		}
 		return err
@@ -230,7 +230,8 @@ func (c *Controller) ImportVolume(ctx context.Context, tenant, blueprintName, na
 	return cmp.Or(err, failure)
 }
 
-func (c *Controller) importTarget(v *store.View, blueprint *state.Blueprint, local, node string) (volume state.Volume, err error) {
+func (c *Controller) importTarget(v *store.View, blueprint *state.Blueprint, local string, wanted api.VolumeImport) (volume state.Volume, err error) {
+	node := wanted.Node
 	if err := requireIdle(v, blueprint.Key(), local); err != nil {
 		return volume, err
 	}
@@ -245,8 +246,11 @@ func (c *Controller) importTarget(v *store.View, blueprint *state.Blueprint, loc
 	if old == nil && blueprint.Spec.Volumes[local].PerIndex && node == "" {
 		return volume, api.Problemf(http.StatusUnprocessableEntity, "%s is one for each index; name one, like %[1]s-0; with --node it is made all the same", volume.Name)
 	}
-	if old != nil && !declared {
-		volume.Size = old.Size
+	if declared && wanted.Size != 0 && int64(wanted.Size) != volume.Size {
+		return volume, api.Problemf(http.StatusUnprocessableEntity, "the blueprint gives %s its size; change that there, and leave --size out", volume.Name)
+	}
+	if !declared {
+		volume.Size = cmp.Or(int64(wanted.Size), cmp.Or(old, &volume).Size)
 	}
 	for _, kin := range append([]*state.Volume{old}, f.copies(v)...) {
 		if kin != nil && volume.Node == "" {

@@ -198,6 +198,8 @@ func settleVolumes(tx *store.Tx, request Request, operation *state.Operation) {
 	}
 	if blueprint.DeleteVolumes = request.DeleteVolumes; len(names) > 0 && !blueprint.DeleteVolumes {
 		operation.Warnings = append(operation.Warnings, fmt.Sprintf("the data of %s is kept for the next apply; `hostler destroy %s --volumes` deletes it", listed(names), blueprint.Spec.Name))
+	} else if len(names) > 0 {
+		operation.Warnings = append(operation.Warnings, "this deletes the data of "+listed(names))
 	}
 	state.Blueprints.Put(tx, blueprint)
 }

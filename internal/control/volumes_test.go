@@ -234,7 +234,7 @@ func TestAnImportThatIsCutOffChangesNothing(t *testing.T) {
 		w.runShop(oneDatabase)
 		w.runShop(strings.Replace(oneDatabase, "*p,", "*p, count: 0,", 1))
 		old := w.copies()[0].ID
-		err := w.ImportVolume(context.Background(), api.DefaultTenant, "shop", "data", "", func(state.Volume) error {
+		err := w.ImportVolume(context.Background(), api.DefaultTenant, "shop", "data", api.VolumeImport{}, func(state.Volume) error {
 			w.runShop(oneDatabase)
 			w.pass(time.Second)
 			w.wantWait("is copied")

@@ -38,6 +38,7 @@ type (
 		Scope
 		ByVolume
 		Node    string `query:"node" doc:"Where to put it. Default: where it is."`
+		Size    int64  `query:"size" minimum:"0" doc:"In bytes, for a volume that no blueprint declares yet."`
 		content io.Reader
 	}
 )
@@ -146,7 +147,7 @@ func (l *Leader) importVolume(ctx context.Context, in *importVolumeRequest) (api
 	if err := cmp.Or(api.CheckLabel(in.Blueprint), api.CheckVolumeName(in.Name)); err != nil {
 		return api.Volume{}, api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 	}
-	if err := l.Control.ImportVolume(ctx, in.Tenant, in.Blueprint, in.Name, in.Node, func(volume state.Volume) error {
+	if err := l.Control.ImportVolume(ctx, in.Tenant, in.Blueprint, in.Name, api.VolumeImport{Node: in.Node, Size: api.Size(in.Size)}, func(volume state.Volume) error {
 		node, err := l.node(volume.Node)
 		if err == nil {
 			_, err = link.Ask[bool](ctx, node.Client, "/volumes/"+volume.ID+"/import", io.NopCloser(in.content))
