@@ -165,4 +165,8 @@ func TestInstancesStayWithTheirVolumesUntilThoseMove(t *testing.T) {
 	n1.Must("operation", "wait", move)
 	equal(t, "the nodes after a crash", fmt.Sprint(hostsOf(n1.Instances()), copiesOn(n1), copiesOn(n2)), "[n2 n2] 0 2")
 	equal(t, "the files after a crash", n1.Sh("shop/db", describe), before)
+
+	n2.Daemon.Kill()
+	lab.Eventually(t, func() error { return lab.Unless(volumesOn(n1)["shop/rows"].State == "unreachable", "it is in reach") })
+	n1.Run("volume", "move", "shop/rows", "n1").Want(1, "n2 is not connected")
 }

@@ -42,7 +42,8 @@ func (s Spec) WithMounts(instance Instance, binds []Bind, image Root, user User)
 	})
 	for _, target := range targets {
 		mount := s.Volumes[target]
-		bind, err := Bind{Target: target, Writable: !mount.ReadOnly, Dir: true}, error(nil)
+		bind := Bind{Target: target, Writable: !mount.ReadOnly, Dir: true}
+		var err error
 		if mount.Host != "" {
 			err = bind.fromHost(mount.Host)
 		} else if bind.Source, err = s.Data.source(instance, mount, target, image, user); err != nil {

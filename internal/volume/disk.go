@@ -138,8 +138,10 @@ func (s *Store) Limit(id string, size int64) (int64, error) {
 	defer s.mu.Unlock()
 	p := s.placeOf(id)
 	image, err := os.Stat(p.image())
-	if err != nil || !p.isMounted() {
-		return 0, nil //nolint:nilerr // a plain directory
+	if errors.Is(err, os.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
 	}
 	// The mark holds the size from before, until the filesystem has caught up with its file.
 	mark, limit := p.image()+".growing", image.Size()

@@ -135,13 +135,15 @@ func writeSparse(file *os.File, size int64, content io.Reader) error {
 		if _, err := io.ReadFull(content, chunk); err != nil {
 			return err
 		}
-		for start, end := 0, 0; start < len(chunk); start = end + len(zeros) {
-			for end = start; end < len(chunk) && !bytes.HasPrefix(chunk[end:], zeros[:]); {
+		for start := 0; start < len(chunk); {
+			end := start
+			for end < len(chunk) && !bytes.HasPrefix(chunk[end:], zeros[:]) {
 				end += len(zeros)
 			}
 			if _, err := file.WriteAt(chunk[start:min(end, len(chunk))], offset+int64(start)); err != nil {
 				return err
 			}
+			start = end + len(zeros)
 		}
 	}
 	return nil
