@@ -21,6 +21,11 @@ type Proposal struct {
 	// Images holds what each image name in Spec resolved to.
 	Images   map[string]link.Image
 	Warnings []string
+	// For a rollback, Restores is the version, and Pinned holds the image of each workload.
+	Restores int
+	Pinned   map[string]link.Image
+	// Secrets holds new values for the blueprint's own. Those that it lacks stay as they are.
+	Secrets map[string]state.Secret
 }
 
 // Plan says what Apply would do with the proposal.
@@ -56,12 +61,23 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	}
 	unsuited, kept := diskFaults(v, next)
 	stranded, unenforced := volumeFaults(v, next)
-	unsuited, kept = append(unsuited, stranded...), append(kept, unenforced...)
-	if faults := slices.Concat(unsuited, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec)); len(faults) > 0 {
+	kept = append(kept, unenforced...)
+	if faults := slices.Concat(unsuited, stranded, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, kept, idleRules(v, next.Spec))
-	return api.Plan{Blueprint: next.Spec.Name, Changes: diff(old, &next), Warnings: warnings}, nil
+	changes := diff(old, &next)
+	for i, change := range changes {
+		running := 0
+		for _, instance := range state.InstancesByWorkload.Find(v, next.Workload(change.Workload).WorkloadKey()) {
+			if spec, _ := next.Spec.Workload(change.Workload); instance.HoldsRoom() && !instance.Stop && !instance.Leaving && (instance.Lease == "" || spec.Stock == nil) &&
+				(change.Action != api.ActionUpdate || spec.Stock == nil && spec.Autoscale == nil && !spec.IsPerNode() && instance.Index >= spec.Replicas()) {
+				running++
+			}
+		}
+		changes[i].Stops = running
+	}
+	return api.Plan{Blueprint: next.Spec.Name, Changes: changes, Warnings: warnings}, nil
 }
 
 func diff(old, next *state.Blueprint) []api.Change {
@@ -72,7 +88,7 @@ func diff(old, next *state.Blueprint) []api.Change {
 		}
 		return blueprint.Version{Spec: b.Spec, Digests: digests}
 	}
-	changes := blueprint.Diff(version(old), version(next))
+	changes := withSecretChanges(blueprint.Diff(version(old), version(next)), old, next)
 	for i, change := range changes {
 		if change.Action == api.ActionReboot && !needsReboot(old.Template(change.Workload).Template, next.Template(change.Workload).Template) {
 			changes[i].Action = api.ActionUpdate

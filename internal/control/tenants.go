@@ -124,6 +124,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "images"
 		case slices.ContainsFunc(state.Live(state.Volumes.All(v)), func(c *state.Volume) bool { return c.Tenant == name }):
 			owned = "volumes"
+		case len(tenantSecrets(v, name)) > 0:
+			owned = "secrets"
 		default:
 			err := state.CheckTenant(v, name)
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)

@@ -120,7 +120,10 @@ func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 	for name, spec := range b.Spec.Services {
 		key, status := b.Workload(name).WorkloadKey(), api.ServiceStatus{Count: spec.Replicas(), Digest: b.Images[name].Digest}
 		if service := state.Services.Get(v, key); service != nil {
-			if status.Address = link.FirstAddress(service.Interfaces); service.PerNode {
+			if !service.HostNetwork {
+				status.Address = link.FirstAddress(service.Interfaces)
+			}
+			if service.PerNode || service.Autoscale != nil {
 				status.Count = service.Count
 			}
 			for _, floating := range service.Floating {
@@ -159,8 +162,12 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint,
 	if err := (Scope{spec.Tenant}).check(l); err != nil {
 		return control.Proposal{}, nil, err
 	}
+	secrets, err := l.sealOwnSecrets(&spec)
+	if err != nil {
+		return control.Proposal{}, nil, err
+	}
 	found, err := l.resolveImages(ctx, spec, dry)
-	proposal := control.Proposal{Spec: spec, Images: map[string]link.Image{}}
+	proposal := control.Proposal{Spec: spec, Secrets: secrets, Images: map[string]link.Image{}}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		if proposal.Images[name] = found[name].Image; found[name].warning != "" {
 			proposal.Warnings = append(proposal.Warnings, found[name].warning)
