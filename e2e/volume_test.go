@@ -101,6 +101,7 @@ func TestMountsNestAndStayInsideTheirVolume(t *testing.T) {
 				reader:
 					<<: *idle
 					command: [/host/run]
+					tmpfs: {/site/tmp: {}}
 					volumes: {/site: {volume: site, read_only: true}, /site/host: {host: %s, read_only: true}, /host: {host: %[1]s}}
 					files: {/site/conf/app: {text: given}}
 				plain:
@@ -113,7 +114,7 @@ func TestMountsNestAndStayInsideTheirVolume(t *testing.T) {
 	node.Apply(shop(""))
 	node.Sh("shop/writer-0", "echo zero >/own/file; echo line >/logs/log; ln -s /etc /site/out; ln -s ../../.. /site/up")
 	equal(t, "another index", node.Sh("shop/writer-1", "ls /own; cat /site/var/logs/log"), "line")
-	equal(t, "the reader", node.Sh("shop/reader", "cat /site/var/logs/log /site/host/sub/file /site/conf/app; touch /host/sub/new; for d in /site /site/host /site/host/sub; do touch $d/x 2>/dev/null && echo $d; done; true"), "line\ndeep\ngiven")
+	equal(t, "the reader", node.Sh("shop/reader", "cat /site/var/logs/log /site/host/sub/file /site/conf/app; touch /host/sub/new /site/tmp/new || echo failed; for d in /site /site/host /site/host/sub; do touch $d/x 2>/dev/null && echo $d; done; true"), "line\ndeep\ngiven")
 	equal(t, "the process", node.Sh("shop/plain", "cd "+place+"; cat logs/log all/var/logs/log app; touch all/x 2>/dev/null || echo refused"), "line\nline\ngivenrefused")
 	equal(t, "the volumes", len(volumesOn(node)), 3)
 	for _, link := range []string{"out", "up"} {

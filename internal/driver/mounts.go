@@ -59,6 +59,9 @@ func (s Spec) WithMounts(instance Instance, binds []Bind, image Root, user User)
 	for _, bind := range binds {
 		s.makeMountPoint(binds, bind)
 	}
+	for target := range s.Tmpfs {
+		s.makeMountPoint(binds, Bind{Target: target, Dir: true})
+	}
 	return binds, nil
 }
 
