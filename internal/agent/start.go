@@ -113,6 +113,9 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	if err := w.name(ctx, &spec, assignment, network.Gateway()); err != nil {
 		return spec, err
 	}
+	if spec.Data, err = w.awaitVolumes(ctx, assignment); err != nil {
+		return spec, err
+	}
 	if len(assignment.Devices) > 0 {
 		if spec.Granted, err = device.Read(a.config.CDIDirs).Grant(assignment.Devices); err != nil {
 			return spec, err

@@ -61,7 +61,9 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	}
 	unsuited, kept := diskFaults(v, next)
 	broken, unchecked := Declared(v).Review(next.Spec)
-	if faults := slices.Concat(unsuited, broken, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
+	stranded, unenforced := volumeFaults(v, next)
+	kept = append(kept, unenforced...)
+	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, kept, unchecked, idleRules(v, next.Spec))

@@ -150,7 +150,9 @@ func (c *Controller) surgeMisfit(v *store.View, old *state.Instance, service *st
 	leaving.Leaving = true
 	c.scheduling(v, func(m *mirror) {
 		m.put(v, &leaving)
-		m.Try(now(), func(trial *schedule.Trial) { _, misfit = trial.PlaceInFreeRoom(nextRequest(v, service, old.Pinned)) })
+		m.Try(now(), func(trial *schedule.Trial) {
+			_, misfit = trial.PlaceInFreeRoom(berthFor(v, old).anchor(nextRequest(v, service, old.Pinned)))
+		})
 		m.put(v, old)
 	})
 	if misfit != "" {

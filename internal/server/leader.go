@@ -89,6 +89,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addSecretRoutes()
 	l.addInstanceRoutes()
 	l.addVMRoutes()
+	l.addVolumeRoutes()
 	l.addRolloutRoutes()
 	l.addPoolRoutes()
 	l.addLeaseRoutes()
