@@ -1,14 +1,164 @@
 package api
 
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The ports of a node's ingress, unless it is started with others.
+const (
+	DefaultHTTPPort  = 80
+	DefaultHTTPSPort = 443
+)
+
+// AnyHost is the host of the routes that get what no other host matches.
+const AnyHost = "*"
+
+// Limits on routes.
+const (
+	maxRoutes    = 1000
+	maxRoutePath = 1024
+)
+
 // A Route brings HTTP requests from every node's ingress to a service's ready instances.
 type Route struct {
-	Host string `json:"host"`
-	Path string `json:"path,omitempty" doc:"A prefix. Default: /."`
-	Port int    `json:"port,omitempty" doc:"The port in the instance. Default: 80."`
+	Host      string        `json:"host" doc:"A name, *.domain for all below a domain, or * for what no other route's host matches."`
+	Path      string        `json:"path,omitempty" doc:"A prefix. Default: /."`
+	Port      int           `json:"port,omitempty" doc:"The port in the instance. Default: 80."`
+	StripPath bool          `json:"strip_path,omitempty" doc:"Take the prefix off before the instance sees the path."`
+	Protocol  RouteProtocol `json:"protocol,omitempty" enum:"http,h2c" doc:"What the instance speaks. gRPC needs h2c. Default: http."`
+	TLS       RouteTLS      `json:"tls,omitzero" doc:"Where the host's certificate comes from. It holds for all the host's routes."`
+	AllowHTTP bool          `json:"allow_http,omitempty" doc:"Serve plain HTTP too, instead of redirecting it to HTTPS."`
+}
+
+// A RouteProtocol is what the ingress speaks to an instance.
+type RouteProtocol string
+
+// The protocols. Neither is encrypted.
+const (
+	RouteHTTP RouteProtocol = "http"
+	RouteH2C  RouteProtocol = "h2c"
+)
+
+// RouteTLS is the source of a certificate. The zero value is none.
+type RouteTLS struct {
+	Auto        bool   `json:"auto,omitempty" doc:"Order and renew it by ACME."`
+	Certificate string `json:"certificate,omitempty" doc:"The secret that holds the chain, as PEM."`
+	Key         string `json:"key,omitempty" doc:"The secret that holds its key, as PEM."`
+}
+
+// String returns the host and the path, which no other route may have.
+func (r Route) String() string { return r.Host + r.Path }
+
+// Contradicts reports whether two routes want different certificates for one host.
+func (r Route) Contradicts(other Route) bool {
+	return r.Host == other.Host && r.TLS != other.TLS && r.TLS != RouteTLS{} && other.TLS != RouteTLS{}
+}
+
+// A RouteStatus is a route that is in force.
+type RouteStatus struct {
+	Route
+	Tenant    string    `json:"tenant"`
+	Blueprint string    `json:"blueprint"`
+	Workload  string    `json:"workload"`
+	Ready     int       `json:"ready" doc:"How many instances get its requests."`
+	Expires   time.Time `json:"expires,omitzero" doc:"When the host's certificate does. Absent while it has none."`
+	Problem   string    `json:"problem,omitempty" doc:"Why a node does not serve it, or its certificate cannot be had or renewed."`
 }
 
 func (s Service) routesWithDefaults() []Route {
-	return mapped(s.Routes, func(r Route) Route { return r })
+	return mapped(s.Routes, func(r Route) Route {
+		r.Host = strings.ToLower(r.Host)
+		if !strings.HasSuffix(r.Host, "..") && r.Host != "." {
+			r.Host = strings.TrimSuffix(r.Host, ".")
+		}
+		r.Path, r.Port, r.Protocol = cmp.Or(strings.TrimRight(r.Path, "/"), "/"), cmp.Or(r.Port, DefaultHTTPPort), cmp.Or(r.Protocol, RouteHTTP)
+		return r
+	})
 }
 
-func (b Blueprint) validateRoutes(f field) {}
+func (b Blueprint) validateRoutes(f field) {
+	owners, secured, count := map[string]string{}, map[string]Route{}, 0
+	for _, name := range slices.Sorted(maps.Keys(b.Services)) {
+		routes, list := b.Services[name].Routes, f.at("services", name, "routes")
+		if count += len(routes); count > maxRoutes {
+			list.fail("the blueprint has more than %d routes, which is the limit; split it, or use a wildcard", maxRoutes)
+			return
+		}
+		for i, route := range routes {
+			place := list.item(i)
+			if !route.validate(place) {
+				continue
+			}
+			if owner, taken := owners[route.String()]; taken {
+				place.given(place.at("path")).fail("%s is already routed to %s; choose another host or path", route, owner)
+			}
+			if owners[route.String()] = name; route.Contradicts(secured[route.Host]) {
+				place.at("tls").fail("another route gives %s a different certificate; make them the same, or leave one out", route.Host)
+			} else if route.TLS != (RouteTLS{}) {
+				secured[route.Host] = route
+			}
+		}
+	}
+}
+
+var routeHost = regexp.MustCompile(`^(\*|(\*\.)?([a-z0-9_-]+\.)*[a-z0-9_-]+)$`)
+
+// validate reports whether the route has a host that can be compared with others.
+func (r Route) validate(f field) bool {
+	f.at("port").port(r.Port)
+	oneOf(f.at("protocol"), r.Protocol, string(RouteHTTP), string(RouteH2C))
+	if len(r.Path) > maxRoutePath {
+		f.at("path").fail("the path is %d bytes long, over the limit of %d", len(r.Path), maxRoutePath)
+	} else if !strings.HasPrefix(r.Path, "/") || path.Clean(r.Path) != r.Path || strings.ContainsFunc(r.Path, notInPrefix) {
+		f.at("path").fail("%q is not a prefix of a path, which takes no pattern, query, space or escape; write it like /api", r.Path)
+	}
+	switch {
+	case r.Host == "":
+		f.given(f.at("host")).fail(`a route needs a host; write it like {host: shop.example.com}, or {host: "*"} for any`)
+	case len(r.Host) > 253 || !routeHost.MatchString(r.Host):
+		f.at("host").fail(`%.80q is not a host, which is ASCII and takes no scheme, port or path; write it like shop.example.com or "*.example.com"`, r.Host)
+	default:
+		r.TLS.validate(f.at("tls"), r.Host)
+		return true
+	}
+	return false
+}
+
+func notInPrefix(r rune) bool { return r <= ' ' || r == 0x7f || strings.ContainsRune(`?#%*\`, r) }
+
+func (t RouteTLS) validate(f field, host string) {
+	const supply = "{certificate: SECRET, key: SECRET}"
+	_, notAddress := netip.ParseAddr(host)
+	switch {
+	case t == RouteTLS{}:
+	case t.Auto && t.Certificate+t.Key != "":
+		f.fail("a certificate is either ordered or supplied; write auto, or %s", supply)
+	case t.Auto && (strings.ContainsAny(host, "*_") || notAddress == nil):
+		f.fail("a certificate can be ordered only for one DNS name, and not for %s; name each host, or supply one with %s", host, supply)
+	case t.Auto:
+	case t.Certificate == "" || t.Key == "":
+		f.given(f.at("certificate"), f.at("key")).fail("a supplied certificate needs the names of two secrets; write it like %s", supply)
+	default:
+		f.at("certificate").check(CheckLabel(t.Certificate))
+		f.at("key").check(CheckLabel(t.Key))
+	}
+}
+
+// Describe says in a word or two where the certificate comes from, or returns "".
+func (t RouteTLS) Describe() string {
+	switch {
+	case t.Auto:
+		return "auto"
+	case t.Certificate != "":
+		return fmt.Sprint("secret:", t.Certificate)
+	}
+	return ""
+}

@@ -1,0 +1,159 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/ingress"
+)
+
+const verbIngress verb = "ingress"
+
+// SetIngress replaces what the ingress serves, and returns once that is in force. After an error, a part may be.
+func (c *Client) SetIngress(ctx context.Context, config ingress.Config) error {
+	_, err := c.call(ctx, request{Verb: verbIngress, Dir: filepath.Join(c.Dir, "empty"), Ingress: config})
+	return err
+}
+
+// An ingressKeeper keeps the ingress running while there are routes. It holds
+// the listeners itself, so that clients wait in their queues while the process is replaced.
+type ingressKeeper struct {
+	reaper *reaper
+
+	mu          sync.Mutex
+	emptyDir    string
+	config      ingress.Config
+	http, https ingressPort
+	// child is nil while none runs, and exited is closed once it has been reaped.
+	child  *ingress.Child
+	exited chan struct{}
+}
+
+// An ingressPort is a listener, or with the number 0 none.
+type ingressPort struct {
+	number int
+	socket *os.File
+}
+
+func (p *ingressPort) close() {
+	if p.socket != nil {
+		_ = p.socket.Close()
+	}
+	*p = ingressPort{}
+}
+
+func (p *ingressPort) open(number int, flag string) error {
+	if number == p.number {
+		return nil
+	}
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: number})
+	if errors.Is(err, unix.EADDRINUSE) {
+		return fmt.Errorf("port %d, which routes need, is in use by another program; `ss -lntp` shows which; stop it, or start the node with another %s", number, flag)
+	} else if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if p.socket, err = listener.File(); err == nil {
+		p.number = number
+	}
+	return err
+}
+
+func (k *ingressKeeper) set(emptyDir string, config ingress.Config) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(config.Routes) == 0 {
+		config = ingress.Config{}
+	}
+	wanted, held := config.Ports, k.config.Ports
+	if held.HTTP != 0 && held.HTTP != wanted.HTTP || held.HTTPS != 0 && held.HTTPS != wanted.HTTPS {
+		k.stop()
+		k.http.close()
+		k.https.close()
+	}
+	httpErr, httpsErr := k.http.open(wanted.HTTP, "--http-port"), k.https.open(wanted.HTTPS, "--https-port")
+	if config.Ports.HTTP, config.Ports.HTTPS = k.http.number, k.https.number; config.Ports != held {
+		k.stop() // it takes listeners only when it starts
+	}
+	k.emptyDir, k.config = emptyDir, config
+	for _, err := range []error{k.tell(), httpErr, httpsErr} {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tell gives the config to the process, or to a new one if that has gone or is stuck. It is called under mu.
+func (k *ingressKeeper) tell() error {
+	if k.child != nil && k.child.Send(k.config) == nil {
+		return nil
+	}
+	if k.stop(); k.http.socket == nil && k.https.socket == nil {
+		return nil
+	}
+	endLaunch := k.reaper.beginLaunch()
+	child, err := ingress.Start(k.emptyDir, k.http.socket, k.https.socket)
+	if err != nil {
+		endLaunch()
+		return err
+	}
+	status, exited := k.reaper.claim(child.PID), make(chan struct{})
+	endLaunch()
+	k.child, k.exited = child, exited
+	go func() {
+		started := time.Now()
+		<-status
+		close(exited)
+		k.replace(child, time.Second-time.Since(started))
+	}()
+	return child.Send(k.config)
+}
+
+// replace starts another process for one that has died, after a pause if it did not last.
+func (k *ingressKeeper) replace(dead *ingress.Child, pause time.Duration) {
+	for done := false; !done; pause = time.Second {
+		time.Sleep(pause)
+		k.mu.Lock()
+		done = k.child != dead && k.child != nil || k.tell() == nil
+		k.mu.Unlock()
+	}
+}
+
+// stop returns once the process has let go of the listeners. It is called under mu.
+func (k *ingressKeeper) stop() {
+	if k.child == nil {
+		return
+	}
+	select {
+	case <-k.exited:
+	default:
+		_ = unix.Kill(k.child.PID, unix.SIGKILL)
+		<-k.exited
+	}
+	k.child.Close()
+	k.child = nil
+}
+
+// excuse clears the refusals of the ports that the ingress has. Whether they stay its own is for the leader to say.
+func (k *ingressKeeper) excuse(ports []Port, refusals []string) []string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for i, port := range ports {
+		if port.Protocol == api.TCP && (port.Port == k.http.number || port.Port == k.https.number) {
+			refusals[i] = ""
+		}
+	}
+	return refusals
+}
