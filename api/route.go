@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net/netip"
 	"path"
@@ -71,6 +70,17 @@ type RouteStatus struct {
 	Ready     int       `json:"ready" doc:"How many instances get its requests."`
 	Expires   time.Time `json:"expires,omitzero" doc:"When the host's certificate does. Absent while it has none."`
 	Problem   string    `json:"problem,omitempty" doc:"Why a node does not serve it, or its certificate cannot be had or renewed."`
+}
+
+// RouteSecrets returns the names of the secrets that hold its routes' certificates and keys, in order.
+func (s Service) RouteSecrets() (names []string) {
+	for _, route := range s.Routes {
+		if route.TLS.Certificate != "" {
+			names = append(names, route.TLS.Certificate, route.TLS.Key)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (s Service) routesWithDefaults() []Route {
@@ -147,8 +157,8 @@ func (t RouteTLS) validate(f field, host string) {
 	case t.Certificate == "" || t.Key == "":
 		f.given(f.at("certificate"), f.at("key")).fail("a supplied certificate needs the names of two secrets; write it like %s", supply)
 	default:
-		f.at("certificate").check(CheckLabel(t.Certificate))
-		f.at("key").check(CheckLabel(t.Key))
+		f.at("certificate").check(CheckSecretName(t.Certificate))
+		f.at("key").check(CheckSecretName(t.Key))
 	}
 }
 
@@ -158,7 +168,7 @@ func (t RouteTLS) Describe() string {
 	case t.Auto:
 		return "auto"
 	case t.Certificate != "":
-		return fmt.Sprint("secret:", t.Certificate)
+		return "secret:" + t.Certificate
 	}
 	return ""
 }

@@ -1,0 +1,188 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+func (l *Leader) addIngressRoutes() {
+	answer(l, route("GET /v1/routes", "list-routes", "List the HTTP routes, with their certificates"), l.listRoutes)
+	answer(l, route("GET /v1/acme", "get-acme", "Where certificates are ordered"), func(context.Context, *struct{}) (api.ACME, error) {
+		return read(l, func(v *store.View) (api.ACME, error) {
+			if settings := state.ACMEOf(v); settings != nil {
+				return settings.ACME, nil
+			}
+			return api.ACME{}, api.Problemf(http.StatusNotFound, "the cluster has no ACME service; name one with `hostler route acme --directory URL --email ADDRESS`")
+		})
+	})
+	perform(l, route("PUT /v1/acme", "set-acme", "Say where certificates are ordered, and try failed orders again"), func(ctx context.Context, in *body[api.ACME]) error {
+		if faults := in.Body.Validate(); len(faults) > 0 {
+			return api.Invalid("the ACME service", faults)
+		}
+		return l.Control.SetACME(ctx, in.Body)
+	})
+}
+
+func (l *Leader) listRoutes(_ context.Context, in *listRequest) (api.Page[api.RouteStatus], error) {
+	return read(l, func(v *store.View) (api.Page[api.RouteStatus], error) {
+		var routes []*api.RouteStatus
+		for _, service := range owned(in.Scope, state.Services.All(v), func(s *state.Service) string { return s.Tenant }) {
+			for _, route := range service.Routes {
+				routes = append(routes, &api.RouteStatus{Route: route, Tenant: service.Tenant, Blueprint: service.Blueprint, Workload: service.Workload.Workload})
+			}
+		}
+		slices.SortFunc(routes, func(a, b *api.RouteStatus) int { return strings.Compare(a.String(), b.String()) })
+		nodes := state.Members(v)
+		return page(in.Paging, routes, (*api.RouteStatus).String, func(r *api.RouteStatus) api.RouteStatus {
+			key := link.Workload{Tenant: r.Tenant, Blueprint: r.Blueprint, Workload: r.Workload}.WorkloadKey()
+			for _, instance := range state.InstancesByWorkload.Find(v, key) {
+				if instance.IsBalanced() && !instance.Lost {
+					r.Ready++
+				}
+			}
+			r.Expires, r.Problem = l.certificateStatus(v, r.Host)
+			for _, node := range nodes {
+				if why := node.Network.Blocked[key]; why != "" {
+					r.Problem = "on " + node.Name + ", " + why
+				}
+			}
+			return *r
+		})
+	})
+}
+
+func (l *Leader) certificateStatus(v *store.View, host string) (expires time.Time, problem string) {
+	source, _ := state.TLSOf(v, host)
+	if source == (api.RouteTLS{}) {
+		return expires, ""
+	}
+	certificate, err := certificateOf(v, l.Sealer, host)
+	if ordered := state.Certificates.Get(v, host); source.Auto {
+		ordered = cmp.Or(ordered, &state.Certificate{})
+		if expires, problem = ordered.Expires, ordered.Setback.Error; expires.IsZero() {
+			problem = cmp.Or(problem, "the certificate is being ordered")
+		}
+	} else if err == nil {
+		var leaf *x509.Certificate
+		if leaf, err = checkPair(host, *certificate); leaf != nil {
+			expires = leaf.NotAfter
+		}
+	}
+	if err != nil {
+		problem = err.Error()
+	} else if !expires.IsZero() && expires.Before(time.Now()) {
+		problem = cmp.Or(problem, "the certificate has expired")
+	}
+	return expires, problem
+}
+
+// certificateOf returns what the nodes are to hold for a host, which may be nil.
+func certificateOf(v *store.View, sealer *auth.Sealer, host string) (*link.Certificate, error) {
+	source, service := state.TLSOf(v, host)
+	if source.Certificate != "" {
+		return supplied(sealer, source, service.RouteSecrets)
+	}
+	ordered := state.Certificates.Get(v, host)
+	if !source.Auto || ordered == nil {
+		return nil, nil
+	}
+	certificate := &link.Certificate{Challenge: ordered.Challenge}
+	if ordered.Chain == "" {
+		return certificate, nil
+	}
+	key, err := sealer.Open(keyName(host), ordered.SealedKey)
+	certificate.Chain, certificate.Key = ordered.Chain, string(key)
+	return certificate, err
+}
+
+func supplied(sealer *auth.Sealer, source api.RouteTLS, secrets map[string]state.Secret) (*link.Certificate, error) {
+	open := func(name string) (string, error) {
+		value, err := sealer.Open("the secret "+secrets[name].Key(), secrets[name].Sealed)
+		return string(value), err
+	}
+	chain, chainErr := open(source.Certificate)
+	key, keyErr := open(source.Key)
+	return &link.Certificate{Chain: chain, Key: key}, cmp.Or(chainErr, keyErr)
+}
+
+// checkPair says why a supplied certificate cannot serve a host. Its errors quote nothing of the key.
+func checkPair(host string, certificate link.Certificate) (*x509.Certificate, error) {
+	pair, err := tls.X509KeyPair([]byte(certificate.Chain), []byte(certificate.Key))
+	if err != nil {
+		return nil, fmt.Errorf("the secrets are not a PEM certificate and its key: %s", strings.TrimPrefix(err.Error(), "tls: "))
+	}
+	if host == api.AnyHost || slices.Contains(pair.Leaf.DNSNames, host) || pair.Leaf.VerifyHostname(host) == nil {
+		return pair.Leaf, nil
+	}
+	if len(pair.Leaf.DNSNames) == 0 {
+		return pair.Leaf, errors.New("the certificate has no DNS name; make one whose subjectAltName has " + host)
+	}
+	return pair.Leaf, fmt.Errorf("the certificate is for %.200s, and not for %s", strings.Join(pair.Leaf.DNSNames, ", "), host)
+}
+
+// checkCertificates refuses supplied certificates that could not serve their hosts. A secret that is missing is the controller's to name.
+func (l *Leader) checkCertificates(proposal control.Proposal) error {
+	var faults []api.FieldError
+	var secrets map[string]state.Secret
+	for _, name := range slices.Sorted(maps.Keys(proposal.Spec.Services)) {
+		for i, route := range proposal.Spec.Services[name].Routes {
+			if route.TLS.Certificate != "" && secrets == nil {
+				secrets = l.Control.SecretsOf(proposal)
+			}
+			if secrets[route.TLS.Certificate].Sealed == nil || secrets[route.TLS.Key].Sealed == nil {
+				continue
+			}
+			certificate, err := supplied(l.Sealer, route.TLS, secrets)
+			if err == nil {
+				_, err = checkPair(route.Host, *certificate)
+			}
+			if err != nil {
+				faults = append(faults, api.FieldError{Path: []string{"services", name, "routes", strconv.Itoa(i), "tls"}, Message: err.Error()})
+			}
+		}
+	}
+	if len(faults) > 0 {
+		return api.Invalid("blueprint "+proposal.Spec.Name, faults)
+	}
+	return nil
+}
+
+// observeCertificates puts into the pending delta the certificates of the hosts that a commit concerns. It is called under mu.
+func (f *feed) observeCertificates(v *store.View, changes store.Changes) {
+	hosts := map[string]bool{}
+	for before, after := range state.Services.Changed(changes) {
+		if before != nil && after != nil && before.SameRoutes(after) {
+			continue
+		}
+		for _, route := range slices.Concat(cmp.Or(before, after).Routes, cmp.Or(after, before).Routes) {
+			if route.TLS != (api.RouteTLS{}) {
+				hosts[route.Host] = true
+			}
+		}
+	}
+	for before, after := range state.Certificates.Changed(changes) {
+		hosts[cmp.Or(after, before).Host] = true
+	}
+	for host := range hosts {
+		// One that cannot be opened still goes, with no key, and the ingress keeps the last that it could use.
+		certificate, _ := certificateOf(v, f.sealer, host)
+		put(&f.pending.Certificates, host, certificate)
+	}
+}
