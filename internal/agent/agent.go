@@ -48,6 +48,8 @@ type Config struct {
 	// Address is where other nodes reach this one, or is found if it is not set. Server is its HOST:PORT, if it is a server.
 	Address netip.Addr
 	Server  string
+	// Ingress is where it listens while there are routes.
+	Ingress link.IngressPorts
 	// KeepMilliCPU and KeepMemory are kept back for the host.
 	KeepMilliCPU, KeepMemory int64
 	Log                      *slog.Logger
@@ -220,6 +222,7 @@ func (a *Agent) receive(ctx context.Context, delta link.Delta) {
 		merge(&a.desired.Services, delta.Services)
 		merge(&a.desired.Endpoints, delta.Endpoints)
 		merge(&a.desired.Policies, delta.Policies)
+		merge(&a.desired.Certificates, delta.Certificates)
 		merge(&a.desired.Images, delta.Images)
 		if merge(&a.desired.Peers, delta.Peers); len(delta.Peers) > 0 {
 			a.servers = nil

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hostler/hostler/internal/ingress"
+
 	"github.com/hostler/hostler/internal/dns"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
@@ -92,6 +94,7 @@ type told struct {
 	zones    []dns.Zone
 	ports    []supervisor.Port
 	refusals []string
+	ingress  *ingress.Config
 }
 
 func (a *Agent) keepNetwork(ctx context.Context) {
@@ -134,12 +137,13 @@ func (a *Agent) recheck(insides int) {
 func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus {
 	a.mu.Lock()
 	plan, wanted, status := a.plan(), a.net.wanted, link.NetworkStatus{Generation: a.desired.Generation}
-	present := a.presences()
+	present, certificates := a.presences(), copied(a.desired.Certificates)
 	if a.net.newSupervisor {
 		*last, a.net.newSupervisor = told{}, false
 	}
 	a.mu.Unlock()
 
+	a.closeIngress(ctx, plan.Services, last)
 	blocked, refused, err := a.holdPorts(ctx, plan.Services, present, last)
 	if status.Blocked = blocked; err == nil {
 		var zones []dns.Zone
@@ -151,6 +155,8 @@ func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus 
 	}
 	if err != nil {
 		status.Error, *last = err.Error(), told{}
+	} else {
+		a.syncIngress(ctx, plan.Services, certificates, last, &status)
 	}
 	a.update(func() {
 		if status.Error != a.net.status.Error && err != nil && ctx.Err() == nil {

@@ -43,7 +43,7 @@ func (a *app) up() *cobra.Command {
 			"a server of one that exists. Once a server can take work, it writes DIR/admin.json for clients.\n" +
 			"Stopping it stops no workload: `hostler down` does that.",
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if err := errors.Join(texts.parseNode(&config), texts.parseCluster(&config, command.Flags().Changed("join"))); err != nil {
+			if err := errors.Join(texts.parseNode(&config), checkIngressPorts(config), texts.parseCluster(&config, command.Flags().Changed("join"))); err != nil {
 				return badInput(err)
 			}
 			config.Log = a.logger()
@@ -59,6 +59,7 @@ func (a *app) up() *cobra.Command {
 	}
 	machineFlags(command, &config)
 	deviceFlags(command, &config)
+	ingressFlags(command, &config)
 	flags := command.Flags()
 	flags.StringVar(&texts.join, "join", "", "a token from `hostler node token`, or @FILE that holds one; ignored once the node has joined")
 	flags.StringVar(&config.Listen, "listen", "0.0.0.0:7460", "the HOST:PORT of a server")

@@ -23,6 +23,7 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 		} else if !wanted || blueprint.Deleting {
 			removed := *service
 			removed.Deleting, removed.Count, removed.Publish, removed.Floating, removed.Pins = true, 0, nil, nil, nil
+			removed.Routes = nil
 			state.Services.Put(tx, removed)
 		}
 	}
@@ -61,7 +62,7 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 	for _, name := range names {
 		spec := workloads[name]
 		service := state.Service{
-			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Port: listensOn(spec.Service), After: spec.After},
+			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Routes: spec.Routes, Port: listensOn(spec.Service), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
 			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock,
 		}

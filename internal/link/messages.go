@@ -53,13 +53,15 @@ type Delta struct {
 	Policies    map[string]*Policy     `json:"policies,omitempty"`
 	// Images holds, by name, the images that the node may keep.
 	Images map[string]*Image `json:"images,omitempty"`
+	// Certificates is by the host of a route.
+	Certificates map[string]*Certificate `json:"certificates,omitempty"`
 	// Reboot comes when it is ordered, and with each full delta until the node is back.
 	Reboot *Reboot `json:"reboot,omitempty"`
 }
 
 // ChangesNetwork reports whether the delta bears on links, rules or names.
 func (d Delta) ChangesNetwork() bool {
-	return d.Full || d.Generation != 0 || len(d.Peers)+len(d.Networks)+len(d.Services)+len(d.Endpoints)+len(d.Policies) > 0
+	return d.Full || d.Generation != 0 || len(d.Peers)+len(d.Networks)+len(d.Services)+len(d.Endpoints)+len(d.Policies)+len(d.Certificates) > 0
 }
 
 // Empty reports whether the delta says nothing.
@@ -178,6 +180,8 @@ type Machine struct {
 	Boot string `json:"boot,omitempty"`
 	// Partition is the one that it enters when it first joins.
 	Partition string `json:"partition,omitempty"`
+	// Ingress is where it listens while there are routes.
+	Ingress IngressPorts `json:"ingress,omitzero"`
 	// Routes holds the ranges that the host already routes, which networks avoid.
 	Routes []netip.Prefix `json:"routes,omitempty"`
 }

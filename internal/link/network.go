@@ -77,6 +77,7 @@ type Service struct {
 	// Floating holds the floating address of each index.
 	Floating []Interface   `json:"floating,omitempty"`
 	Publish  []api.Publish `json:"publish,omitempty"`
+	Routes   []api.Route   `json:"routes,omitempty"`
 	// Port is what it is known to listen on, for SRV records, or 0.
 	Port  int      `json:"port,omitempty"`
 	After []string `json:"after,omitempty"`

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/hostler/hostler/internal/ingress"
+
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/driver/container"
 	"github.com/hostler/hostler/internal/driver/process"
@@ -28,6 +30,9 @@ func RunInternal(args []string) (status int, ran bool) {
 	switch args[0] {
 	case supervisor.Subcommand:
 		fmt.Fprintln(os.Stderr, supervisor.Main(cgroup.Group(args[1])))
+		return 1, true
+	case ingress.Subcommand:
+		fmt.Fprintln(os.Stderr, ingress.Main(args[1]))
 		return 1, true
 	case container.Subcommand:
 		return container.Await(args[1], args[2:]), true

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/hostler/hostler/internal/link"
+
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/auth"
 )
@@ -32,6 +34,8 @@ type Config struct {
 	Range netip.Prefix
 	// Advertise is the address at which other nodes reach this one. If it is zero, one is found.
 	Advertise netip.Addr
+	// Ingress is where it listens while there are routes.
+	Ingress link.IngressPorts
 	// KeepCPU and KeepMemory are kept back for the host.
 	KeepCPU    float64
 	KeepMemory api.Size

@@ -70,7 +70,7 @@ func (l *layout) staleInside(f flow) bool {
 		return true // UDP never closes, so it would stay with an instance that has left the balancer
 	case !l.Range.Contains(f.from):
 		// One whose floating address has moved on may finish, as far as its packets still come here.
-		return !known || relayBlock.Contains(f.from) && !slices.ContainsFunc(l.published, func(pub publication) bool {
+		return !known || relayBlock.Contains(f.from) && !l.isRouted(target, port) && !slices.ContainsFunc(l.published, func(pub publication) bool {
 			return !pub.Host && pub.workload == target.WorkloadKey() && pub.Protocol == f.protocol && pub.To == port.Number
 		})
 	case !isInstance:

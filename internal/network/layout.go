@@ -84,6 +84,7 @@ type layout struct {
 	// leases holds the addresses of each lease that has several instances.
 	leases    map[string][]netip.Addr
 	published []publication
+	routed    map[string][]int
 	// floating holds the floating addresses of this node's instances.
 	floating map[netip.Addr]endpoint
 }
@@ -152,7 +153,7 @@ func gather(plan Plan, own []netip.Addr) *facts {
 }
 
 // layouts returns the networks that the node takes part in: the default one, those of its instances
-// and of any on their way to it, those with a published port, and those that linger.
+// and of any on their way to it, those with a published port or a route, and those that linger.
 func (f *facts) layouts(lingers func(*facts, string) bool) (all []*layout) {
 	used := map[string]bool{api.DefaultNetwork: true}
 	for _, e := range f.Endpoints {
@@ -161,7 +162,7 @@ func (f *facts) layouts(lingers func(*facts, string) bool) (all []*layout) {
 		}
 	}
 	for _, s := range f.Services {
-		if len(s.Publish) > 0 {
+		if len(s.Publish)+len(s.Routes) > 0 {
 			used[s.Interfaces[0].Network] = true
 		}
 	}
@@ -203,7 +204,7 @@ func (f *facts) layout(key string) *layout {
 			}
 		}
 	}
-	l.published = l.publications()
+	l.published, l.routed = l.publications(), l.routedPorts()
 	return l
 }
 

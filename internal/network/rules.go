@@ -182,6 +182,7 @@ func (l *layout) addFiltering(t *table) {
 			}
 		}
 	}
+	l.admitIngresses(relayed)
 	serviceAddresses := map[string]netip.Addr{}
 	for _, s := range l.services {
 		serviceAddresses[s.WorkloadKey()] = s.address

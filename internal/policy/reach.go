@@ -36,7 +36,7 @@ func WorldOf(blueprints []api.Blueprint) World {
 			}
 		}
 		for name, spec := range b.Workloads() {
-			service := link.Service{Workload: link.Workload{Tenant: b.Tenant, Blueprint: b.Name, Workload: name}, Publish: spec.Publish, Pool: spec.Stock != nil}
+			service := link.Service{Workload: link.Workload{Tenant: b.Tenant, Blueprint: b.Name, Workload: name}, Publish: spec.Publish, Routes: spec.Routes, Pool: spec.Stock != nil}
 			for _, network := range spec.NetworkNames() {
 				service.Interfaces = append(service.Interfaces, link.Interface{Network: link.NetworkKey(b.Tenant, network)})
 			}
@@ -205,6 +205,9 @@ func (w World) inbound(rules *Set, from party, to link.Service, port Port, denie
 			}
 			return api.Reachability{Allowed: true, Blueprint: to.Blueprint, Reason: reason}
 		}
+	}
+	if verdict := routed(to, port); verdict.Allowed {
+		return verdict
 	}
 	rule := First(rules.To[to.WorkloadKey()], port, func(r *Rule) bool { return from.covered(r.From, w.Nodes) })
 	if rule != nil && len(to.Floating) == 0 {

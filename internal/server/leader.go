@@ -65,6 +65,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	go l.keepCopies()
 	go l.tendMembers()
 	go l.bindImages()
+	go l.keepCertificates()
 	return l
 }
 
@@ -82,6 +83,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()
 	l.addNetworkRoutes()
+	l.addIngressRoutes()
 	l.addBlueprintRoutes()
 	l.addInstanceRoutes()
 	l.addVMRoutes()

@@ -16,6 +16,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/hostler/hostler/internal/ingress"
+
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/dhcp"
 	"github.com/hostler/hostler/internal/dns"
@@ -102,6 +104,8 @@ type request struct {
 	Input  Input      `json:"input,omitzero"`
 	Taken  int64      `json:"taken,omitempty"`
 	Offset int64      `json:"offset,omitempty"`
+
+	Ingress ingress.Config `json:"ingress,omitzero"`
 }
 
 type response struct {

@@ -28,6 +28,7 @@ type server struct {
 	processes *processes
 	ports     ports
 	guests    guests
+	ingress   ingressKeeper
 
 	mu    sync.Mutex
 	names map[string]*dns.Server
@@ -55,6 +56,7 @@ func Main(group cgroup.Group) error {
 	signal.Notify(ending, unix.SIGTERM)
 	debug.SetGCPercent(25)
 	s := &server{processes: newProcesses(), ports: ports{held: map[Port]io.Closer{}}, names: map[string]*dns.Server{}, guests: guests{ports: map[string]*guestPort{}}}
+	s.ingress.reaper = s.processes.reaper
 	go func() {
 		// A machine that shuts down waits for every process, and the instances' last output needs this one.
 		for <-ending; !s.processes.idle(); {
@@ -110,7 +112,9 @@ func (s *server) handle(conn net.Conn, r request) (answer response, err error) {
 	case verbHold:
 		answer.Refusals = s.ports.hold(r.Ports)
 	case verbProbe:
-		answer.Refusals = s.ports.probe(r.Ports)
+		answer.Refusals = s.ingress.excuse(r.Ports, s.ports.probe(r.Ports))
+	case verbIngress:
+		err = s.ingress.set(r.Dir, r.Ingress)
 	default:
 		err = fmt.Errorf("the supervisor does not know %q; it is of an older release", r.Verb)
 	}
