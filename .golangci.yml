@@ -77,6 +77,7 @@ linters:
             - {pkg: github.com/hostler/hostler/internal/dns, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/driver, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/image, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/ingress, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/logs, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/namespace, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/network, desc: a node is reached only through its link}
@@ -84,7 +85,7 @@ linters:
         node-side:
           files: ["**/internal/agent/**", "**/internal/cgroup/**", "**/internal/dns/**", "**/internal/driver/**", "**/internal/image/**",
             "**/internal/device/**", "**/internal/logs/**", "**/internal/namespace/**", "**/internal/network/**", "**/internal/supervisor/**",
-            "**/internal/console/**", "**/internal/dhcp/**", "**/internal/guest/**", "**/internal/serialmux/**", "**/internal/session/**"]
+            "**/internal/console/**", "**/internal/dhcp/**", "**/internal/guest/**", "**/internal/serialmux/**", "**/internal/session/**", "**/internal/ingress/**"]
           deny: &server-packages
             - {pkg: github.com/hostler/hostler/internal/control, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/schedule, desc: the leader is reached only through the link or the API}

@@ -101,6 +101,11 @@ func (b Blueprint) SecretUsers() map[string][]string {
 				users[use.Secret] = append(known, name)
 			}
 		}
+		for _, secret := range workloads[name].RouteSecrets() {
+			if !slices.Contains(users[secret], name) {
+				users[secret] = append(users[secret], name)
+			}
+		}
 	}
 	return users
 }

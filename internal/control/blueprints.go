@@ -23,7 +23,7 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 		} else if !wanted || blueprint.Deleting {
 			removed := *service
 			removed.Deleting, removed.Count, removed.Publish, removed.Floating, removed.Pins = true, 0, nil, nil, nil
-			removed.Routes = nil
+			removed.Routes, removed.RouteSecrets = nil, nil
 			state.Services.Put(tx, removed)
 		}
 	}
@@ -64,7 +64,7 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 		service := state.Service{
 			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Routes: spec.Routes, Port: listensOn(spec.Service), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
-			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock,
+			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock, RouteSecrets: blueprint.RouteSecrets(name),
 		}
 		old := state.Services.Get(tx.View, service.Key())
 		var was state.Service

@@ -57,7 +57,7 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 		return api.Plan{}, err
 	}
 	unsuited, kept := diskFaults(v, next)
-	if faults := slices.Concat(unsuited, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
+	if faults := slices.Concat(unsuited, portConflicts(v, next), routeFaults(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, kept, idleRules(v, next.Spec))

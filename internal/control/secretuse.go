@@ -92,6 +92,7 @@ func withSecretChanges(changes []api.Change, old, next *state.Blueprint) []api.C
 			}
 			change, detail := &changes[at], "secret "+secret+": changed"
 			switch workload, _ := next.Spec.Workload(name); {
+			case !slices.ContainsFunc(workload.SecretUses(), func(use api.SecretUse) bool { return use.Secret == secret }): // only a route has it
 			case workload.Batch != nil:
 				detail += ", for what it starts from now on"
 			case change.Action != api.ActionUpdate:

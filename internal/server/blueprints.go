@@ -160,6 +160,9 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint,
 	if err != nil {
 		return control.Proposal{}, nil, err
 	}
+	if err := l.checkCertificates(control.Proposal{Spec: spec, Secrets: secrets}); err != nil {
+		return control.Proposal{}, nil, err
+	}
 	found, err := l.resolveImages(ctx, spec, dry)
 	proposal := control.Proposal{Spec: spec, Secrets: secrets, Images: map[string]link.Image{}}
 	for _, name := range slices.Sorted(maps.Keys(found)) {

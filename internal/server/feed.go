@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hostler/hostler/internal/auth"
+
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
@@ -19,6 +21,7 @@ import (
 type feed struct {
 	node    string
 	changed wake.Bell
+	sealer  *auth.Sealer
 
 	mu      sync.Mutex
 	pending link.Delta
@@ -97,6 +100,7 @@ func (f *feed) observe(v *store.View, changes store.Changes) {
 			put(&d.Templates, template.Hash, &template.Template)
 		}
 	}
+	f.observeCertificates(v, changes)
 	if !d.Empty() {
 		f.changed.Ring()
 	}

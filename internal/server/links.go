@@ -115,6 +115,7 @@ func (l *Leader) exchange(ctx context.Context, node *nodeLink) (heard time.Time,
 		}
 	})
 	deltas, reports := newFeed(node.peer.Name), &inbox{arrived: wake.NewBell()}
+	deltas.sealer = l.Sealer
 	defer l.Store.Watch(deltas.observe)()
 	group.Go(func() error { return deltas.sendAll(broken, node.conn) })
 	group.Go(func() error {

@@ -191,6 +191,8 @@ type Service struct {
 	Demand  int     `json:"demand,omitempty"`
 	Awaited string  `json:"awaited,omitempty"`
 	Trouble Trouble `json:"trouble,omitzero"`
+	// RouteSecrets holds the supplied certificates of its routes.
+	RouteSecrets map[string]Secret `json:"route_secrets,omitempty"`
 	// Dependents holds the services that name this one in their after.
 	Dependents []string `json:"dependents,omitempty"`
 	Deleting   bool     `json:"deleting,omitempty"`
