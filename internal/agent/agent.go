@@ -76,6 +76,9 @@ type Agent struct {
 	exclusives  atomic.Int64
 	stocktaking sync.Mutex
 	reboots     reboots
+
+	// ingressWatch starts watchSupervisor with the first route.
+	ingressWatch sync.Once
 	// changed is notified when anything under mu changes.
 	changed wake.Broadcast
 
