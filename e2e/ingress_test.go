@@ -25,8 +25,8 @@ import (
 	"github.com/hostler/hostler/e2e/lab"
 )
 
-// site is a service that answers with its index, and that dies at once when it is stopped.
-const site = `<<: *idle, command: [sh, -c, "mkdir -p /www; echo $HOSTLER_INDEX >/www/index.html; exec httpd -f -h /www"], health: {http: /, port: 80, interval: 100ms}`
+// indexPage is a service that answers with its index, and that dies at once when it is stopped.
+const indexPage = `<<: *idle, command: [sh, -c, "mkdir -p /www; echo $HOSTLER_INDEX >/www/index.html; exec httpd -f -h /www"], health: {http: /, port: 80, interval: 100ms}`
 
 // A visitor sends all its requests to one node, whatever their hosts.
 type visitor struct{ *http.Client }
@@ -104,7 +104,7 @@ func TestIngressFailsNoRequestInARollout(t *testing.T) {
 		name: shop
 		networks: {inner: {range: 10.9.0.0/24}}
 		services:
-			web: {%s, count: 2, spread: {node: 1}, networks: [inner], env: {V: "%d"}, routes: [{host: shop.test}]}`, site, version)
+			web: {%s, count: 2, spread: {node: 1}, networks: [inner], env: {V: "%d"}, routes: [{host: shop.test}]}`, indexPage, version)
 	}
 	n.Apply(shop(1))
 	var visitors []visitor
@@ -145,6 +145,18 @@ func TestIngressFailsNoRequestInARollout(t *testing.T) {
 	stop()
 	load.Wait()
 	lab.Check(t, lab.Unless(answered.Load() > 0, "there was no load"))
+
+	// A node with no instance has only its ingress to notice a dead supervisor by.
+	before := ingressOf(c.Nodes[2])
+	var parent int
+	_, err := fmt.Sscanf(readFile(t, fmt.Sprintf("/proc/%d/stat", before)), "%d %s %s %d", new(int), new(string), new(string), &parent)
+	lab.Check(t, err)
+	lab.Contains(t, readFile(t, fmt.Sprintf("/proc/%d/comm", parent)), "hostler-super")
+	lab.Check(t, syscall.Kill(parent, syscall.SIGKILL))
+	lab.Eventually(t, func() error {
+		got := visitors[2].get("http://shop.test/")
+		return lab.Unless(!alive(before) && strings.HasPrefix(got, "200 "), "%s", got)
+	})
 
 	n.Must("scale", "shop/web", "0")
 	lab.Contains(t, visitors[2].get("http://shop.test/"), "503 The service has no instance that is ready")
@@ -221,6 +233,7 @@ func TestIngressOutlivesTheAgent(t *testing.T) {
 	n.Run("secret", "rm", "key").Want(1, "chat/web")
 
 	n.Daemon.Kill()
+	equal(t, "the ingress's PID", ingressOf(n), pid)
 	lab.Check(t, syscall.Kill(pid, syscall.SIGKILL))
 	lab.Eventually(t, func() error { return lab.Unless(!alive(pid), "it lives") })
 	serves()
@@ -232,14 +245,17 @@ func TestIngressRefusesClashes(t *testing.T) {
 	t.Parallel()
 	n := lab.NewHost(t).NewNode().Up("--http-port", "8080").ImportBusybox()
 	blueprint := func(name, tenant, keys string) string {
-		return fmt.Sprintf("name: %s\ntenant: %s\nservices:\n  web: {%s, %s}", name, tenant, site, keys)
+		return fmt.Sprintf("name: %s\ntenant: %s\nservices:\n  web: {%s, %s}", name, tenant, indexPage, keys)
 	}
 	n.Must("tenant", "create", "eng")
 	n.Apply(blueprint("a", "default", `publish: ["8080:80"]`))
 	n.TryApply(blueprint("b", "default", `routes: [{host: b.test}]`)).Want(2, "routes need port 8080, which a/web publishes")
+	n.Apply(blueprint("a", "default", `routes: [{host: first.test}]`))
+	pid := n.Instances()["a/web-0"].PID
 	n.Apply(blueprint("a", "default", `routes: [{host: x.a.test, path: /shop, strip_path: true}]`))
 	v := visit(t, n.Net(), "127.0.0.1", nil)
 	equal(t, "page", v.get("http://x.a.test:8080/shop/"), "200 0")
+	equal(t, "PID after a change of routes", n.Instances()["a/web-0"].PID, pid)
 	crt, key := makeCertificate(t, n.Host, "DNS:other.test")
 	n.Must("secret", "create", "crt", crt)
 	n.Must("secret", "create", "key", key)
@@ -269,21 +285,23 @@ func TestIngressRefusesClashes(t *testing.T) {
 	equal(t, "page", v.get("http://b.test:8080/"), "200 0")
 }
 
-// startPebble runs an ACME service on the switch, which has no way out, and returns its authority's file and the roots of what it issues.
-func startPebble(t *testing.T, c *lab.Cluster, hosts string, seconds int) (pebble *lab.Process, ca string, roots *x509.CertPool) {
+// startPebble runs an ACME service on the switch, which has no way out, has the cluster use it, and returns the roots of what it issues.
+func startPebble(t *testing.T, c *lab.Cluster, hosts string, port, seconds int) (pebble *lab.Process, roots *x509.CertPool) {
 	crt, key := makeCertificate(t, c.Switch, "IP:"+lab.SwitchAddress)
 	c.Switch.Replace("/etc/hosts", hosts)
-	command := c.Switch.Command("pebble", "-config", lab.Write(t, "pebble.json", fmt.Sprintf(`{"pebble": {"listenAddress": ":14000", "managementListenAddress": ":15000",
-		"certificate": %q, "privateKey": %q, "httpPort": 80, "tlsPort": 443, "certificateValidityPeriod": %d}}`, crt, key, seconds)))
+	command := c.Switch.Command("pebble", "-config", lab.Write(t, "pebble.json", fmt.Sprintf(`{"pebble": {"listenAddress": ":%d", "managementListenAddress": ":15000",
+		"certificate": %q, "privateKey": %q, "httpPort": 80, "tlsPort": 443, "certificateValidityPeriod": %d}}`, port, crt, key, seconds)))
 	command.Env = []string{"PATH=" + os.Getenv("PATH"), "PEBBLE_VA_NOSLEEP=1", "PEBBLE_WFE_NONCEREJECT=0", "PEBBLE_AUTHZREUSE=0"}
 	pebble = lab.Start(t, command)
+	directory := fmt.Sprintf("https://%s:%d/dir", lab.SwitchAddress, port)
 	admin := visit(t, c.Switch.Net(), lab.SwitchAddress, trusting(readFile(t, crt)))
 	lab.Eventually(t, func() error {
 		root, ok := strings.CutPrefix(admin.get("https://"+lab.SwitchAddress+":15000/roots/0"), "200 ")
 		roots = trusting(root)
-		return lab.Unless(ok && strings.HasPrefix(admin.get("https://"+lab.SwitchAddress+":14000/dir"), "200 "), "%s\n%s", root, &pebble.Stdout)
+		return lab.Unless(ok && strings.HasPrefix(admin.get(directory), "200 "), "%s\n%s", root, &pebble.Stdout)
 	})
-	return pebble, crt, roots
+	c.Nodes[0].Must("route", "acme", "--directory", directory, "--email", "ops@shop.test", "--ca", crt)
+	return pebble, roots
 }
 
 func TestIngressOrdersCertificates(t *testing.T) {
@@ -292,10 +310,9 @@ func TestIngressOrdersCertificates(t *testing.T) {
 	n := c.Nodes[0]
 	// The name leads to the node that does not order.
 	hosts := c.Nodes[1].Address() + " shop.test\n" + lab.SwitchAddress + " astray.test\n"
-	pebble, ca, roots := startPebble(t, c, hosts, 3600)
+	pebble, roots := startPebble(t, c, hosts, 14000, 3600)
 	n.Run("route", "acme", "--directory", "http://"+lab.SwitchAddress, "--email", "ops@shop.test").Want(2, "--directory")
-	n.Must("route", "acme", "--directory", "https://"+lab.SwitchAddress+":14000/dir", "--email", "ops@shop.test", "--ca", ca)
-	n.Apply(fmt.Sprintf("name: shop\nservices:\n  web: {%s, routes: [{host: shop.test, tls: auto}, {host: astray.test, tls: auto}]}", site))
+	n.Apply(fmt.Sprintf("name: shop\nservices:\n  web: {%s, routes: [{host: shop.test, tls: auto}, {host: astray.test, tls: auto}]}", indexPage))
 	shown := func(node *lab.Node, roots *x509.CertPool, host string, unlike *x509.Certificate) (certificate *x509.Certificate) {
 		t.Helper()
 		v := visit(t, c.Switch.Net(), node.Address(), roots)
@@ -331,7 +348,6 @@ func TestIngressOrdersCertificates(t *testing.T) {
 
 	// Another service is asked at once, and this one's certificates soon need renewing.
 	pebble.Kill()
-	_, ca, roots = startPebble(t, c, n.Address()+" shop.test astray.test\n", 4)
-	n.Must("route", "acme", "--directory", "https://"+lab.SwitchAddress+":14000/dir?second", "--email", "ops@shop.test", "--ca", ca)
+	_, roots = startPebble(t, c, n.Address()+" shop.test astray.test\n", 14001, 8)
 	shown(c.Nodes[1], roots, "shop.test", shown(c.Nodes[1], roots, "shop.test", nil))
 }

@@ -6,9 +6,11 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/hostler/hostler/internal/ingress"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 func hasRoutes(service link.Service) bool { return len(service.Routes) > 0 }
@@ -32,6 +34,7 @@ func (a *Agent) syncIngress(ctx context.Context, services []link.Service, certif
 	if len(config.Routes) == 0 {
 		return
 	}
+	a.ingressWatch.Do(func() { a.running.Go(func() { a.watchSupervisor(ctx) }) })
 	err := a.tellIngress(ctx, config, last)
 	if err == nil {
 		return
@@ -55,4 +58,11 @@ func (a *Agent) tellIngress(ctx context.Context, config ingress.Config, last *to
 		last.ingress = nil
 	}
 	return err
+}
+
+// watchSupervisor replaces a supervisor that dies, and with it the ingress, which a node with no instance would not notice.
+func (a *Agent) watchSupervisor(ctx context.Context) {
+	for wake.Sleep(ctx, 100*time.Millisecond) {
+		a.supervisor.AwaitEnd(ctx)
+	}
 }

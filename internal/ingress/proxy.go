@@ -71,7 +71,7 @@ func (p *Proxy) Serve(listener net.Listener, secure bool) error {
 		if name == "" { // a client that was given an address sends no name
 			name = hello.Conn.LocalAddr().String()
 		}
-		if c := mostSpecific(p.table.Load().certificates, hostOf(name)); c != nil {
+		if c := p.table.Load().certificateFor(hostOf(name)); c != nil {
 			return &c.Certificate, nil
 		}
 		return nil, nil // the client is told that the name is unknown

@@ -98,9 +98,18 @@ func (t *table) match(host, path string) *route {
 	return nil
 }
 
+// certificateFor returns a host's certificate, or nil. That of AnyHost is not for hosts with routes of their own, which may be another tenant's.
+func (t *table) certificateFor(host string) *certificate {
+	c := mostSpecific(t.certificates, host)
+	if routes := mostSpecific(t.routes, host); c == t.certificates[api.AnyHost] && len(routes) > 0 && routes[0].Host != api.AnyHost {
+		return nil
+	}
+	return c
+}
+
 // secures reports whether a browser that is sent to the host over HTTPS would be shown a certificate for it.
 func (t *table) secures(host string) bool {
-	c := mostSpecific(t.certificates, host)
+	c := t.certificateFor(host)
 	return t.httpsPort != 0 && c != nil && c.Leaf.VerifyHostname(host) == nil
 }
 

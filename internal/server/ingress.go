@@ -78,6 +78,8 @@ func (l *Leader) certificateStatus(v *store.View, host string) (expires time.Tim
 		ordered = cmp.Or(ordered, &state.Certificate{})
 		if expires, problem = ordered.Expires, ordered.Setback.Error; expires.IsZero() {
 			problem = cmp.Or(problem, "the certificate is being ordered")
+		} else if settings := state.ACMEOf(v); ordered.Setback.Serial != settings.Serial && ordered.Due(*settings).After(time.Now()) {
+			problem = "" // it was under settings that have been taken back
 		}
 	} else if err == nil {
 		var leaf *x509.Certificate

@@ -26,6 +26,15 @@ func (c *Client) SetIngress(ctx context.Context, config ingress.Config) error {
 	return err
 }
 
+// AwaitEnd starts a supervisor if there is none, and returns when that or ctx ends.
+func (c *Client) AwaitEnd(ctx context.Context) {
+	if conn, err := c.connect(); err == nil {
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		_, _ = conn.Read(make([]byte, 1)) // it says nothing until it is asked
+	}
+}
+
 // An ingressKeeper keeps the ingress running while there are routes. It holds
 // the listeners itself, so that clients wait in their queues while the process is replaced.
 type ingressKeeper struct {
