@@ -95,8 +95,8 @@ func (w *world) instance(name string, handler http.HandlerFunc) *pipes {
 	return listener
 }
 
-func (w *world) echo(name string) *pipes {
-	return w.instance(name, func(out http.ResponseWriter, r *http.Request) {
+func (w *world) echo(name string) {
+	w.instance(name, func(out http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		fmt.Fprint(out, name, " ", r.RequestURI, " ", string(body))
 	})
@@ -171,7 +171,7 @@ func TestClientsCannotSetForwardingHeaders(t *testing.T) {
 }
 
 func TestOnlyWhatIsSafeIsRetried(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	inWorld(t, func(_ *testing.T, w *world) {
 		w.echo("good")
 		w.instance("dying", func(_ http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)

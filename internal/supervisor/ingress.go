@@ -72,7 +72,7 @@ func (p *ingressPort) open(number int, flag string) error {
 	} else if err != nil {
 		return err
 	}
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	if p.socket, err = listener.File(); err == nil {
 		p.number = number
 	}
