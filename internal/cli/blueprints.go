@@ -71,7 +71,7 @@ func printChanges(line func(string, ...any), name string, changes []api.Change) 
 	for _, change := range changes {
 		subject := name + "/" + change.Workload
 		if change.Workload == "" {
-			subject = "the rules of " + name
+			subject = name
 		}
 		if len(change.Details) == 1 {
 			line("%s %s (%s)", change.Action, subject, change.Details[0])

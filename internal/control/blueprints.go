@@ -23,6 +23,7 @@ func (c *Controller) expandBlueprint(tx *store.Tx, key string) error {
 		} else if !wanted || blueprint.Deleting {
 			removed := *service
 			removed.Deleting, removed.Count, removed.Publish, removed.Floating, removed.Pins = true, 0, nil, nil, nil
+			removed.Routes, removed.RouteSecrets = nil, nil
 			state.Services.Put(tx, removed)
 		}
 	}
@@ -64,9 +65,10 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 	for _, name := range names {
 		spec := workloads[name]
 		service := state.Service{
-			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Port: listensOn(spec.Service), After: spec.After},
+			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Routes: spec.Routes, Port: listensOn(spec.Service), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
 			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock, Rollout: rolloutOf(blueprint, name), Autoscale: spec.Autoscale,
+			RouteSecrets: blueprint.RouteSecrets(name),
 		}
 		if service.Aliases, service.HostNetwork = spec.Aliases, spec.HostNetwork; spec.HostNetwork {
 			service.Publish = nil // the program binds them itself, and its template reserves them

@@ -63,7 +63,7 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	broken, unchecked := Declared(v).Review(next.Spec)
 	stranded, unenforced := volumeFaults(v, next)
 	kept = append(kept, unenforced...)
-	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
+	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next), routeFaults(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, kept, unchecked, idleRules(v, next.Spec))

@@ -68,6 +68,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	go l.keepCopies()
 	go l.tendMembers()
 	go l.bindImages()
+	go l.keepCertificates()
 	return l
 }
 
@@ -85,6 +86,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()
 	l.addNetworkRoutes()
+	l.addIngressRoutes()
 	l.addBlueprintRoutes()
 	l.addSecretRoutes()
 	l.addInstanceRoutes()
