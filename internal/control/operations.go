@@ -269,13 +269,14 @@ func (c *Controller) assessPending(v *store.View, s *serviceProgress, instance *
 func (c *Controller) assessOutdated(v *store.View, s *serviceProgress, instance *state.Instance, service *state.Service) {
 	if waiting := waitingFor(v, service); waiting != "" {
 		s.held = cmp.Or(s.held, obstacle{cause: instance.Name() + " is " + waiting})
-	} else if why := c.replacementMisfit(v, instance, service); why != "" && (instance.Served || instance.Booted) {
+		return
+	}
+	switch why := cmp.Or(c.replacementMisfit(v, instance, service), c.surgeBlock(v, instance, service)); {
+	case why != "" && (instance.Served || instance.Booted):
 		s.noRoom = obstacle{cause: why}
-	} else if service.Blocked != "" {
-		s.noRoom = obstacle{cause: service.Blocked}
-	} else if instance.Next != instance.Status.Next.Prefetch {
+	case instance.Next != instance.Status.Next.Prefetch:
 		s.busy = cmp.Or(s.busy, obstacle{cause: instance.Name() + " goes on while the new image is pulled"})
-	} else {
+	default:
 		s.busy = cmp.Or(s.busy, obstacle{cause: instance.Name() + " is waiting for its turn"})
 	}
 }

@@ -144,6 +144,14 @@ func maySurge(v *store.View, old *state.Instance) bool {
 	return old.Served && !old.Precious && !isExclusive(v, old) && !old.Status.State.Finished()
 }
 
+// surgeBlock says why a rollout that may only surge cannot, or "". The record may be older than the service's version, so the scheduler is asked.
+func (c *Controller) surgeBlock(v *store.View, old *state.Instance, service *state.Service) string {
+	if bound := service.Rollout.Unavailable; service.Blocked == "" || bound == nil || *bound > 0 || old.Template == service.Template {
+		return ""
+	}
+	return c.surgeMisfit(v, old, service)
+}
+
 // surgeMisfit says why a successor has no room beside an instance, or "". Nothing is evicted for so short a need.
 func (c *Controller) surgeMisfit(v *store.View, old *state.Instance, service *state.Service) (misfit string) {
 	leaving := *old

@@ -105,11 +105,11 @@ func TestASurgeNeedsRoom(t *testing.T) {
 }
 
 func TestABadVersionIsRolledBack(t *testing.T) {
-	for keys, kept := range map[string]bool{"": true, "exclusive: true, ": false} {
+	for keys, kept := range map[string]bool{"exclusive: false,": true, "exclusive: true,": false} {
 		simulate(t, oneNode, func(w *world) {
-			w.succeeds(w.web(keys+"count: 2, env: {V: 1}"), nil)
+			w.succeeds(w.web(keys+" count: 2, env: {V: 1}"), nil)
 			before := w.instances()
-			w.expect(w.settled(w.web(keys+broken+"count: 2, env: {V: 2}"), nil), api.OperationFailed, "it fails")
+			w.expect(w.settled(w.web(keys+" "+broken+"count: 2, env: {V: 2}"), nil), api.OperationFailed, "it fails")
 			w.wantVersions("11")
 			w.wantHistory("3 good 1, 2 failed, 1 good")
 			if after := w.instances(); len(after) != 2 || (after[0].ID == before[0].ID) != kept || after[1].ID != before[1].ID {
