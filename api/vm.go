@@ -180,7 +180,7 @@ func (t Template) validateMachine(f field) {
 	}
 	needy := map[string]bool{
 		"command": t.Command != nil, "entrypoint": t.Entrypoint != nil, "env": t.Env != nil, "files": t.Files != nil, "prepare": t.Prepare != nil,
-		"user": t.User != "", "workdir": t.Workdir != "", "health": t.Health != nil && t.Health.Exec != nil,
+		"volumes": t.Volumes != nil, "user": t.User != "", "workdir": t.Workdir != "", "health": t.Health != nil && t.Health.Exec != nil,
 	}
 	for _, key := range slices.Sorted(maps.Keys(needy)) {
 		if needy[key] {

@@ -61,7 +61,9 @@ const OperationMove OperationKind = "move"
 // Limits on volumes.
 const (
 	// MaxMounts lets all the volumes of an instance be bound in the step that places it.
-	MaxMounts     = 32
+	MaxMounts = 32
+	// maxVMMounts leaves a small machine room for its other devices.
+	maxVMMounts   = 4
 	maxIndexes    = 1000
 	minVolumeSize = MiB
 	maxVolumeName = 128
@@ -139,12 +141,12 @@ func (b Blueprint) validateVolumes(root field) {
 
 // validateMounts checks what does not depend on the blueprint.
 func (t Template) validateMounts(f field) {
-	switch {
-	case len(t.Volumes) > 0 && t.Kind == KindVM:
-		f.at("volumes").name().fail(`a VM mounts no volumes; its own disk outlives updates, and "disks", like disks: {pgdata: 20Gi}, gives it more`)
-		return
-	case len(t.Volumes) > MaxMounts:
-		f.at("volumes").name().fail("%d mounts is over the limit of %d", len(t.Volumes), MaxMounts)
+	most := MaxMounts
+	if t.Kind == KindVM {
+		most = maxVMMounts
+	}
+	if len(t.Volumes) > most {
+		f.at("volumes").name().fail("%d mounts is over the limit of %d", len(t.Volumes), most)
 		return
 	}
 	for _, target := range slices.Sorted(maps.Keys(t.Volumes)) {

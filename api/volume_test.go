@@ -23,7 +23,6 @@ func TestMountsAreChecked(t *testing.T) {
 		"not a place to mount at":  with("d/", Mount{Host: "/a"}),
 		"/f is one of the files":   with("/f/d", Mount{Host: "/a"}),
 		"one user at a time":       with("/d", Mount{Volume: "own"}),
-		`"disks"`:                  vm,
 		"this service is on all":   everywhere,
 	} {
 		b := Blueprint{

@@ -92,9 +92,10 @@ func TestSoakADebianCloudImage(t *testing.T) {
 	admin.Must("vm", "snapshot", "shop/db", "db")
 	admin.Must("vm", "stop", "shop/db")
 	lab.Contains(t, admin.Must("logs", "shop/db"), "Power down")
-	admin.Apply(fmt.Sprintf("name: copy\nservices: {twin: {kind: vm, image: db, on: {node: n2}, ssh_keys: [%q], publish: ['2223:22'], %s}}", user.publicKey(), booted))
+	admin.Apply(fmt.Sprintf("name: copy\nvolumes: {data: {}}\nservices: {twin: {kind: vm, image: db, volumes: {\"/srv/it's\": data}, on: {node: n2}, ssh_keys: [%q], publish: ['2223:22'], %s}}", user.publicKey(), booted))
 	run, twinHost := user.logIn(admin.Address() + ":2223")
 	equal(t, "the snapshot's name and file", run("echo $(hostname) $(cat table)"), "twin-0 rows")
+	equal(t, "its volume", run(`findmnt -no FSTYPE "/srv/it's"`), "virtiofs")
 	equal(t, "whether it has the other's host key and machine ID", []bool{twinHost == host, run("cat /etc/machine-id") == machine}, []bool{false, false})
 }
 

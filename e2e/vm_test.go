@@ -258,3 +258,28 @@ func TestKVMIsProbed(t *testing.T) {
 		equal(t, "the node's label", member.Traits[api.TraitKVM], fmt.Sprint(!emulated))
 	}
 }
+
+func TestAVMSharesAVolume(t *testing.T) {
+	needGuests(t)
+	c := lab.StartCluster(t, 1, 1)
+	admin := c.Nodes[0]
+	blueprint := func(mounts string) string {
+		return `
+			name: shop
+			volumes: {data: {size: 16Mi}, extra: {}}
+			services:
+				vm: {<<: *micro, stop_signal: SIGKILL, volumes: {` + mounts + `}}
+				box: {<<: *idle, after: vm, volumes: {/data: data}}`
+	}
+	c.Pin(admin, blueprint("/etc: data, /shown: {volume: data, read_only: true}"))
+	admin.Sh("shop/vm", "echo rows >/etc/table; chown 7:8 /etc/table; echo own >/own")
+	equal(t, "what the container sees", admin.Sh("shop/box", "echo $(cat /data/table; stat -c %u:%g /data/table; grep -c nobody /data/passwd)"), "rows 7:8 1")
+	admin.Run("exec", "shop/vm", "--", "sh", "-c", "mount -o remount,rw /shown; touch /shown/file").Want(1, "Read-only")
+	admin.Run("vm", "migrate", "shop/vm").Want(1, "mounts directories of its node")
+	admin.Run("volume", "move", "shop/data", "n2").Want(1, "would delete its disks")
+
+	admin.Apply(blueprint("/extra: extra"))
+	equal(t, "its disk and its mounts", admin.Sh("shop/vm", "cat /own; awk '/virtiofs/ {print $2}' /proc/mounts"), "own\n/extra")
+	admin.Must("volume", "move", "shop/data", "n2")
+	equal(t, "the file on the other node", admin.Sh("shop/box", "cat /data/table"), "rows")
+}

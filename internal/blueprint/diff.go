@@ -74,10 +74,7 @@ func Diff(old, next Version) []api.Change {
 		}
 	}
 	details = append(details, assertionChanges(old.Spec.Assert, next.Spec.Assert)...)
-	rest := func(b api.Blueprint) json.RawMessage {
-		return encode(api.Blueprint{Volumes: b.Volumes, Secrets: b.Secrets})
-	}
-	details = append(details, differences("", rest(old.Spec), rest(next.Spec))...)
+	details = append(details, differences("", encode(api.Blueprint{Volumes: old.Spec.Volumes}), encode(api.Blueprint{Volumes: next.Spec.Volumes}))...)
 	if len(details) > 0 {
 		changes = append(changes, api.Change{Action: api.ActionUpdate, Details: details})
 	}

@@ -311,13 +311,7 @@ func (c *Controller) bindVolumes(tx *store.Tx, m *mirror, instance *state.Instan
 	}
 	ids := map[string]string{}
 	for _, name := range names {
-		local := localName(v, blueprint, name, instance.Index)
-		found := state.LiveVolume(v, blueprint.Key(), local)
-		if found == nil {
-			found = new(newCopy(blueprint, local, home))
-			state.Volumes.Put(tx, *found)
-		}
-		ids[name] = found.ID
+		ids[name] = ensureVolume(tx, blueprint, localName(v, blueprint, name, instance.Index), home)
 	}
 	instance.Volumes = ids
 	// The rest of a gang has been given other nodes.
@@ -341,6 +335,16 @@ func (f family) choose(v *store.View, m *mirror, task schedule.Task) string {
 		}
 	}
 	return task.Node
+}
+
+// ensureVolume returns the ID of a volume's live copy, which it binds to a node if there is none.
+func ensureVolume(tx *store.Tx, blueprint *state.Blueprint, local, node string) string {
+	found := state.LiveVolume(tx.View, blueprint.Key(), local)
+	if found == nil {
+		found = new(newCopy(blueprint, local, node))
+		state.Volumes.Put(tx, *found)
+	}
+	return found.ID
 }
 
 func newCopy(blueprint *state.Blueprint, local, node string) state.Volume {

@@ -98,6 +98,9 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 			c.pin(tx.View, &service)
 		}
 		service.Progress, service.Arrival = progressAfter(tx.View, was, service, blueprint.Attempt), was.Arrival
+		if _, isJob := blueprint.Spec.Jobs[name]; isJob && blueprint.JobsDone && !service.IsTimetabled() && (was.Template != service.Template || was.Deleting) && was.Progress.Run != service.Progress.Run {
+			service.Progress.Succeeded = state.AllIndexes(service.Count)
+		}
 		if old == nil || was.Template != service.Template || was.Count < service.Count || was.Progress.Run != service.Progress.Run {
 			service.Arrival = now()
 		}

@@ -43,6 +43,9 @@ func (m *mirror) misfitInPlace(instance *state.Instance, was, is *state.Template
 }
 
 func (c *Controller) misfitInPlace(v *store.View, instance *state.Instance, service *state.Service) string {
+	if why := volumeMisfit(v, instance, state.Templates.Get(v, service.Template).Spec); why != "" {
+		return instance.Name() + " stays as it is: " + why
+	}
 	return ask(c, v, func(m *mirror) string {
 		return m.misfitInPlace(instance, state.Templates.Get(v, instance.Template), state.Templates.Get(v, service.Template), nextRequest(v, service, ""))
 	})
@@ -73,6 +76,7 @@ func (p *pass) changeInPlace(instance *state.Instance) {
 		return
 	}
 	changed := *instance
+	changed.Volumes = addVolumes(tx, instance, is.Spec)
 	if needsReboot(was.Template, is.Template) || instance.Epoch != service.Epoch || instance.Failing() {
 		changed = restarted(tx, changed)
 	}
@@ -130,8 +134,8 @@ func ImageFault(spec api.Template, image link.Image) (key, fault string) {
 		return "image", spec.Image + ` is a container's image, which has no cloud-init and no firmware; remove "user_data", "ssh_keys", "firmware" and "agent"`
 	case !isContained(image) && spec.SecretOnDisk() != "":
 		return "files", "the secret file " + spec.SecretOnDisk() + " would be written to the VM's disk; put it under /run"
-	case image.Form == link.FormISO && (spec.Command != nil || spec.SecretEnv != nil || spec.Files != nil || spec.Prepare != nil || spec.Health != nil && spec.Health.Exec != nil):
-		return "image", spec.Image + ` is an ISO, which gets no agent, and so can be given no command to run and no files`
+	case image.Form == link.FormISO && (spec.Command != nil || spec.SecretEnv != nil || spec.Files != nil || spec.Volumes != nil || spec.Prepare != nil || spec.Health != nil && spec.Health.Exec != nil):
+		return "image", spec.Image + ` is an ISO, which gets no agent, and so can be given no command to run, no files and no volumes`
 	}
 	return "", ""
 }

@@ -61,6 +61,8 @@ func (c *Controller) destination(v *store.View, instance *state.Instance, migrat
 		return "", "its node is silent"
 	case instance.Pinned != "":
 		return "", "it belongs to its node"
+	case len(instance.Volumes)+len(state.Templates.Get(v, instance.Template).Spec.Volumes) > 0:
+		return "", "it mounts directories of its node"
 	case !instance.Heard() || instance.Withdrawing || instance.Moved.Landing:
 		return "", "it is being started or stopped"
 	case migrate.To == from.Name:

@@ -164,6 +164,7 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 		return
 	}
 	was := instance.Status
+	status = judgeEarlyEnd(tx.View, instance, status)
 	if exit := status.LastExit; exit != nil && (was.LastExit == nil || !exit.Time.Equal(was.LastExit.Time)) && !instance.Stop {
 		code, severity := "instance.exited", api.SeverityWarning
 		if exit.OutOfMemory {

@@ -24,6 +24,8 @@ type Proposal struct {
 	// For a rollback, Restores is the version, and Pinned holds the image of each workload.
 	Restores int
 	Pinned   map[string]link.Image
+	// Done says that its jobs have succeeded before.
+	Done bool
 	// Secrets holds new values for the blueprint's own. Those that it lacks stay as they are.
 	Secrets map[string]state.Secret
 }
@@ -63,10 +65,10 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	broken, unchecked := Declared(v).Review(next.Spec)
 	stranded, unenforced := volumeFaults(v, next)
 	kept = append(kept, unenforced...)
-	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next), routeFaults(v, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
+	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next), routeFaults(v, next), hiddenBinds(v, old.Spec, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
-	warnings := slices.Concat(proposal.Warnings, kept, unchecked, idleRules(v, next.Spec))
+	warnings := slices.Concat(proposal.Warnings, portWarnings(old.Spec, next.Spec), kept, unchecked, idleRules(v, next.Spec))
 	changes := diff(old, &next)
 	for i, change := range changes {
 		running := 0

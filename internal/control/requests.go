@@ -109,7 +109,7 @@ func (c *Controller) adopt(tx *store.Tx, request Request, operation *state.Opera
 		c.supersede(tx, operation)
 		next.Version, next.Updated = next.Version+1, now()
 		if proposal.Restores != 0 { // it has been tried already
-			next.Promoted = next.Templates
+			next.Promoted, next.JobsDone = next.Templates, proposal.Done
 		}
 		c.addRevision(tx, next, plan.Changes, proposal.Restores)
 		putBlueprint(tx, next)
@@ -211,6 +211,7 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 			c.supersede(tx, operation)
 			next.Version, next.Updated = next.Version+1, now()
 			putBlueprint(tx, next)
+			rescaleRevision(tx, next.Key(), operation.Workload, scale.Count)
 		}
 		return nil
 	})

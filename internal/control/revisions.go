@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/hostler/hostler/api"
-	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -34,9 +33,20 @@ func (c *Controller) addRevision(tx *store.Tx, next state.Blueprint, changes []a
 			judge(tx, old, api.OutcomeSuperseded, "")
 		}
 	}
+	own := cloned(next.Secrets)
+	maps.DeleteFunc(own, func(_ string, secret state.Secret) bool { return secret.Blueprint == "" })
 	state.Revisions.Put(tx, state.Revision{
-		Revision: api.Revision{Version: next.Version, Time: next.Updated, Outcome: api.OutcomeRolling, Restores: restores, Changes: changes}, Spec: next.Spec, Images: next.Images,
+		Revision: api.Revision{Version: next.Version, Time: next.Updated, Outcome: api.OutcomeRolling, Restores: restores, Changes: changes}, Spec: next.Spec, Images: next.Images, Secrets: own,
 	})
+}
+
+// rescaleRevision keeps a failed rollout from taking back a count that was set before it.
+func rescaleRevision(tx *store.Tx, blueprint, workload string, count int) {
+	if history := state.History(tx.View, blueprint); len(history) > 0 {
+		scaled := *history[0]
+		scaled.Spec = scaled.Spec.WithCount(workload, count)
+		state.Revisions.Put(tx, scaled)
+	}
 }
 
 func judge(tx *store.Tx, revision *state.Revision, outcome api.Outcome, cause string) *state.Revision {
@@ -69,7 +79,7 @@ func (c *Controller) conclude(tx *store.Tx, operation state.Operation, p progres
 	}
 	if history := state.History(tx.View, operation.Subject()); len(history) > 0 && history[0].Version == operation.Version {
 		judge(tx, history[0], outcome, cause)
-		if target := lastGood(history); cause != "" && target != nil && history[0].Restores == 0 && c.hasBadRollout(tx.View, &operation, target, p) {
+		if target := lastGood(history); cause != "" && target != nil && history[0].Restores == 0 && operation.Kind != api.OperationRollback && c.hasBadRollout(tx.View, &operation, target, p) {
 			back := newOperation(Request{Tenant: operation.Tenant}, api.OperationRollback)
 			// It must not be among those that the rollback supersedes.
 			operation.State = end
@@ -106,10 +116,13 @@ func (c *Controller) hasBadRollout(v *store.View, operation *state.Operation, go
 			return false // only its user may give up disks
 		}
 	}
-	for _, change := range diff(&state.Blueprint{Spec: good.Spec, Images: good.Images}, blueprint) {
+	changes := diff(new(proposalOf(good).recordOver(v)), blueprint)
+	// A service that is renamed has no old instances left to serve.
+	renames := slices.ContainsFunc(changes, func(c api.Change) bool { return c.Action == api.ActionDelete })
+	for _, change := range changes {
 		spec, isService := blueprint.Spec.Services[change.Workload]
 		service := state.Services.Get(v, blueprint.Workload(change.Workload).WorkloadKey())
-		if !isService || service == nil || !spec.Rollout.RollsBack() || change.Action != api.ActionReplace && change.Action != api.ActionReboot {
+		if !isService || service == nil || !spec.Rollout.RollsBack() || change.Action == api.ActionUpdate || change.Action == api.ActionCreate && !renames {
 			continue
 		}
 		s := c.assessService(v, service, blueprint, "")
@@ -148,21 +161,12 @@ func (c *Controller) Rollback(ctx context.Context, request Request, name string,
 	})
 }
 
-// restore keeps the jobs that have succeeded as they are, for an old migration must not run on a new schema.
+// proposalOf does not have the jobs of a good version run again, for an old migration must not meet a new schema.
+func proposalOf(r *state.Revision) Proposal {
+	return Proposal{Spec: r.Spec, Pinned: r.Images, Secrets: r.Secrets, Restores: r.Origin(), Done: r.Outcome == api.OutcomeGood}
+}
+
 func (c *Controller) restore(tx *store.Tx, request Request, operation *state.Operation, target *state.Revision) error {
-	present := state.Blueprints.Get(tx.View, link.BlueprintKey(target.Spec.Tenant, target.Spec.Name))
-	proposal := Proposal{Spec: target.Spec, Pinned: cloned(target.Images), Restores: target.Origin()}
-	proposal.Spec.Jobs = maps.Clone(target.Spec.Jobs)
-	for name := range target.Spec.Jobs {
-		job, kept := present.Spec.Jobs[name]
-		if record := state.Services.Get(tx.View, present.Workload(name).WorkloadKey()); kept && job.Schedule == "" && record != nil && record.Batch != nil &&
-			record.Template == present.Templates[name] && JobStatus(tx.View, record).State == api.StateSucceeded {
-			proposal.Spec.Jobs[name], proposal.Pinned[name] = job, present.Images[name]
-		}
-	}
-	if len(proposal.Spec.Validate()) > 0 { // they need what the old version lacks
-		proposal.Spec, proposal.Pinned = target.Spec, target.Images
-	}
 	operation.Restores = target.Version
-	return c.adopt(tx, request, operation, proposal)
+	return c.adopt(tx, request, operation, proposalOf(target))
 }

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/http"
 	"slices"
 
@@ -52,6 +53,19 @@ func rolloutOf(blueprint *state.Blueprint, name string) state.Rollout {
 // proven reports whether an instance lets a rollout go on.
 func proven(instance *state.Instance, service *state.Service) bool {
 	return instance.Settled() && (service.Rollout.MinHealthy == 0 || instance.Proven || !instance.Ready())
+}
+
+// judgeEarlyEnd takes it for a failure if a service's instance that was to serve has ended before it has proved itself, even with success.
+func judgeEarlyEnd(v *store.View, instance *state.Instance, status link.Status) link.Status {
+	service := state.Services.Get(v, instance.WorkloadKey())
+	if status.State != api.StateSucceeded || instance.Job || instance.Pooled || service == nil {
+		return status
+	}
+	toServe := instance.Relieves || state.Templates.Get(v, instance.Template).Spec.Health != nil
+	if toServe && (!instance.Served || service.Rollout.MinHealthy > 0 && !instance.Proven) {
+		status.State, status.Failing, status.Reason = api.StateFailed, true, status.Reason+", when it was to serve"
+	}
+	return status
 }
 
 // observeProof starts an instance's minimum healthy time, or notes that it has not lasted.
@@ -141,7 +155,7 @@ func (p *pass) roll() {
 
 // maySurge goes by what the old instance is, since its service speaks only for the new.
 func maySurge(v *store.View, old *state.Instance) bool {
-	return old.Served && !old.Precious && !isExclusive(v, old) && !old.Status.State.Finished()
+	return old.Served && !old.Precious && !isExclusive(v, old) && !old.Status.State.Finished() && !state.Templates.Get(v, old.Template).Spec.HostNetwork
 }
 
 // surgeBlock says why a rollout that may only surge cannot, or "". The record may be older than the service's version, so the scheduler is asked.
@@ -167,6 +181,31 @@ func (c *Controller) surgeMisfit(v *store.View, old *state.Instance, service *st
 		return old.Name() + " stays as it is, because a successor has no room beside it, and none may be unavailable: " + misfit
 	}
 	return ""
+}
+
+// skipCanaries lets a change that is no version, and so cannot be rolled back, go through. A canary that waits goes on waiting.
+func skipCanaries(v *store.View, next *state.Blueprint) {
+	next.Promoted = cloned(next.Promoted)
+	for _, service := range state.ServicesByBlueprint.Find(v, next.Key()) {
+		if name := service.Workload.Workload; !atCanary(v, service) {
+			next.Promoted[name] = next.Templates[name]
+		}
+	}
+}
+
+// portWarnings names the services whose old instances would be sent traffic on a port that only the new version may listen on.
+func portWarnings(old, next api.Blueprint) (warnings []string) {
+	for _, name := range slices.Sorted(maps.Keys(next.Services)) {
+		was, is := old.Services[name], next.Services[name]
+		if slices.ContainsFunc(was.Publish, func(p api.Publish) bool {
+			return slices.ContainsFunc(is.Publish, func(q api.Publish) bool { return p.Overlaps(q) && p.To != q.To })
+		}) || slices.ContainsFunc(was.Routes, func(r api.Route) bool {
+			return slices.ContainsFunc(is.Routes, func(s api.Route) bool { return r.Host == s.Host && r.Path == s.Path && r.Port != s.Port })
+		}) {
+			warnings = append(warnings, name+" gets its traffic on another port at once, in its old instances too; to drop none, first ship a version that listens on both")
+		}
+	}
+	return warnings
 }
 
 // Promote has the rollouts of a blueprint, or of one service, go on past their canaries.

@@ -150,7 +150,7 @@ func TestRollbacksGoFurtherBack(t *testing.T) {
 	})
 }
 
-func TestARollbackLeavesAJobThatHasSucceeded(t *testing.T) {
+func TestARollbackRunsNoOldJob(t *testing.T) {
 	simulate(t, oneNode, func(w *world) {
 		version := func(n int, keys string) api.Operation {
 			return w.submit("default", "shop", fmt.Sprintf("jobs: {migrate: {<<: *p, env: {V: %d}}}, services: {web: {<<: *p, %senv: {V: %[1]d}, after: migrate}}", n, keys))
@@ -168,6 +168,44 @@ func TestARollbackLeavesAJobThatHasSucceeded(t *testing.T) {
 		w.expect(failed, api.OperationFailed, "it fails")
 		w.wantVersions("1")
 		w.wantHistory("3 good 1, 2 failed, 1 good")
+	})
+}
+
+func TestASuccessorThatJustEndsHasFailed(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		w.succeeds(w.web("restart: never, env: {V: 1}"), nil)
+		operation := w.web("restart: never, env: {V: 2}")
+		synctest.Wait()
+		w.exit(0, w.instances()[0])
+		w.expect(operation, api.OperationFailed, "exited with code 0, when it was to serve")
+		w.wantVersions("1")
+	})
+}
+
+func TestARollbackKeepsAScaleAndUndoesARename(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		w.succeeds(w.web("env: {V: 1}"), nil)
+		w.succeeds(w.Scale(context.Background(), anyRequest, api.ScaleRequest{Ref: "shop/web", Count: 3}))
+		w.expect(w.settled(w.apply("shop", map[string]string{"www": broken + "count: 3"}), nil), api.OperationFailed, "it fails")
+		w.wantVersions("111")
+	})
+}
+
+func TestARollbackBringsBackAnOwnSecret(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		version := func(value string) (api.Operation, error) {
+			proposal := w.proposal("default", "shop", "secrets: {pw: {env: PW}}, services: {web: {<<: *p, env: {PW: {secret: pw}}}}")
+			proposal.Secrets = map[string]state.Secret{"pw": {Tenant: "default", Blueprint: "shop", Name: "pw", Sealed: []byte(value)}}
+			return w.Apply(context.Background(), anyRequest, proposal)
+		}
+		w.succeeds(version("good"))
+		before := w.instances()[0].ID
+		w.broken = "n1"
+		w.expect(w.settled(version("bad")), api.OperationFailed, "it fails")
+		w.wantHistory("3 good 1, 2 failed, 1 good")
+		if after := w.instances(); len(after) != 1 || after[0].ID != before {
+			w.t.Fatalf("the instances are %+v", after)
+		}
 	})
 }
 

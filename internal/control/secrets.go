@@ -83,6 +83,7 @@ func (c *Controller) spreadSecret(tx *store.Tx, request Request, named state.Sec
 			operation = newOperation(request, api.OperationSecret)
 		}
 		operation.Blueprint, operation.Target, operation.Secret, operation.Changes = next.Spec.Name, next.Spec.Name, secret.Key(), diff(old, &next)
+		skipCanaries(tx.View, &next)
 		putBlueprint(tx, next)
 		state.Operations.Put(tx, operation)
 	}

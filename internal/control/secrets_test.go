@@ -83,7 +83,7 @@ func TestABlueprintsOwnSecretOutlastsAVersionWithoutIt(t *testing.T) {
 			w.settle()
 		}
 		w.submit("default", "shop", "services: {web: *p}")
-		w.submit("default", "shop", text) // as a rollback does, it brings no value
+		w.succeeds(w.Rollback(context.Background(), anyRequest, "shop", 0))
 		if w.setSecret("another"); w.given("shop/") != "own" {
 			t.Fatalf("the value is %q", w.given("shop/"))
 		}

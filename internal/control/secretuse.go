@@ -2,7 +2,6 @@ package control
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,32 +11,21 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// unusedSecretVersions is for how many versions a blueprint keeps a secret of its own that it has ceased to use, since a rollback brings no value.
-const unusedSecretVersions = 20
-
 // withSecrets gives a blueprint's next record the present values of the secrets that it uses. One that is missing is left for secretFaults.
 func (p Proposal) withSecrets(v *store.View, next state.Blueprint) state.Blueprint {
-	secrets := map[string]state.Secret{}
-	if old := state.Blueprints.Get(v, next.Key()); old != nil && !old.Deleting {
-		for name, secret := range old.Secrets {
-			if secret.LastUsed = cmp.Or(secret.LastUsed, old.Version); secret.Blueprint != "" && old.Version-secret.LastUsed < unusedSecretVersions {
-				secrets[name] = secret
-			}
-		}
-	}
+	secrets, old := map[string]state.Secret{}, blueprintOf(v, next.Spec.Tenant, next.Spec.Name)
 	for name := range next.Spec.SecretUsers() {
-		secret, found := secrets[name]
-		if _, own := next.Spec.Secrets[name]; !own {
-			stored := state.Secrets.Get(v, state.Secret{Tenant: next.Spec.Tenant, Name: name}.Key())
-			if found = stored != nil; found {
-				secret = *stored
+		_, own := next.Spec.Secrets[name]
+		given, brought := p.Secrets[name]
+		switch present := old.Secrets[name]; {
+		case !own:
+			if stored := state.Secrets.Get(v, state.Secret{Tenant: next.Spec.Tenant, Name: name}.Key()); stored != nil {
+				secrets[name] = *stored
 			}
-		} else if given, brought := p.Secrets[name]; brought && !bytes.Equal(given.Sealed, secret.Sealed) {
-			secret, found = given, true
-		}
-		if delete(secrets, name); found {
-			secret.LastUsed = 0
-			secrets[name] = secret
+		case present.Blueprint != "" && !old.Deleting && (!brought || bytes.Equal(given.Sealed, present.Sealed)):
+			secrets[name] = present
+		case brought:
+			secrets[name] = given
 		}
 	}
 	return next.WithSecrets(secrets)

@@ -204,6 +204,8 @@ func successor(v *store.View, service *state.Service, index int, last *state.Ins
 	}
 	// It has held its place in the cluster, and does not queue for it again unless it was evicted.
 	instance.Former, instance.WasEvicted, instance.Heir = cmp.Or(last.Node, last.Former), last.Evicted, last.Node != "" && last.Evicted == "" && !instance.Job
+	ranToItsEnd := last.Status.LastExit != nil && last.Status.LastExit.Code == 0
+	instance.Relieves = !instance.Job && (last.Served && !ranToItsEnd && last.Template != service.Template || !last.Served && last.Relieves)
 	if last.Run == instance.Run {
 		instance.Try = last.Try
 	}
@@ -256,7 +258,7 @@ func waitingFor(v *store.View, service *state.Service) string {
 
 func countSettled(v *store.View, service *state.Service) (count int) {
 	for _, instance := range state.InstancesByWorkload.Find(v, service.Key()) {
-		if service.Keeps(instance) && !instance.Leaving && current(instance, service) && instance.Settled() && !isExcused(v, instance) {
+		if service.Keeps(instance) && !instance.Leaving && current(instance, service) && proven(instance, service) && !isExcused(v, instance) {
 			count++
 		}
 	}

@@ -77,6 +77,8 @@ func refuseMove(v *store.View, volume *state.Volume) error {
 	switch {
 	case state.IncomingVolume(v, volume.BlueprintKey(), volume.Local()) != nil:
 		return requireIdle(v, volume.BlueprintKey(), volume.Local())
+	case heldByVM(v, volume) != "":
+		return api.Problemf(http.StatusConflict, "%s", heldByVM(v, volume))
 	case volume.Status.Missing:
 		return api.Problemf(http.StatusConflict, "%s %s; import it, or remove it", volume.Name, VolumeProblem(volume))
 	}
@@ -103,7 +105,7 @@ func (c *Controller) advanceVolumeMove(tx *store.Tx, id string) {
 		source := state.LiveVolume(v, volume.BlueprintKey(), volume.Local())
 		users := state.InstancesByVolume.Find(v, source.ID)
 		for _, user := range users {
-			if !user.Stop && !tx.Full() {
+			if !user.Stop && !user.Precious && !tx.Full() {
 				retire(tx, user)
 			}
 		}
@@ -130,6 +132,9 @@ func moveFailure(v *store.View, incoming []*state.Volume) string {
 		source := state.LiveVolume(v, volume.BlueprintKey(), volume.Local())
 		if source == nil || !volume.Incoming {
 			return volume.Name + " has been deleted"
+		}
+		if why := heldByVM(v, source); why != "" {
+			return why
 		}
 		for _, end := range []*state.Volume{source, volume} {
 			switch node := state.Nodes.Get(v, end.Node); {

@@ -130,6 +130,7 @@ func (c *Controller) observeVM(tx *store.Tx, instance *state.Instance, was link.
 	// A short run may be over by the time of the first report.
 	instance.Booted, instance.Moved.Landing = instance.Booted || status.PID != 0 || status.LastExit != nil, false
 	instance.Precious = isPrecious(tx.View, instance)
+	dropVolumesOf(instance, spec)
 	if status.State != was.State && (status.State == api.StatePaused || status.State == api.StateStopped && !instance.Stop) {
 		c.instanceEvent(tx, instance, api.SeverityInfo, "vm."+string(status.State), string(status.State))
 	}

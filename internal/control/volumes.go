@@ -65,7 +65,7 @@ func (c *Controller) tendVolumes(tx *store.Tx, key string) error {
 			continue
 		}
 		for _, rival := range berthFor(v, instance).rivals {
-			if !rival.Stop && rival.Workload == instance.Workload && !tx.Full() {
+			if !rival.Stop && !rival.Precious && rival.Workload == instance.Workload && !tx.Full() {
 				retire(tx, rival)
 			}
 		}
@@ -276,4 +276,19 @@ func GuardVolumes(v *store.View, node string) error {
 		return nil
 	}
 	return api.Problemf(http.StatusConflict, "%s has the data of %s; move that with `hostler volume move`, or give it up with --force", node, listed(names))
+}
+
+// hiddenBinds finds the Compose binds that were empty, and so became volumes, and that now have local files, which would hide those.
+func hiddenBinds(v *store.View, old api.Blueprint, next state.Blueprint) (faults []api.FieldError) {
+	workloads := next.Spec.Workloads()
+	for _, name := range slices.Sorted(maps.Keys(workloads)) {
+		was, _ := old.Workload(name)
+		for _, target := range slices.Sorted(maps.Keys(workloads[name].Tmpfs)) {
+			if local := was.Volumes[target].Volume; strings.HasPrefix(local, "bind-") && state.LiveVolume(v, next.Key(), local) != nil {
+				faults = append(faults, api.FieldError{Path: []string{workloads[name].Section(), name}, Message: fmt.Sprintf(
+					"local files at %s would hide what it has written to the volume %s; mount that by its name, or apply once without the bind", target, local)})
+			}
+		}
+	}
+	return faults
 }

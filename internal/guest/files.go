@@ -68,3 +68,20 @@ func mountFile(bind driver.Bind) error {
 	}
 	return err
 }
+
+func mountShares(shares []Share) error {
+	if len(shares) == 0 {
+		return os.RemoveAll("/" + ShareModulesDir)
+	}
+	if err := loadModules(ShareModulesDir); err != nil {
+		return err
+	}
+	return namespace.InRoot(newRoot, func() error {
+		for _, share := range shares {
+			if err := mount(share.Tag, share.Target, "virtiofs", map[bool]uintptr{true: unix.MS_RDONLY}[share.ReadOnly], ""); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -15,7 +15,8 @@ import (
 )
 
 // ModulesDir holds, in the first filesystem, the kernel modules that init loads in the order of their names.
-const ModulesDir = "modules"
+// Those in ShareModulesDir are only for a VM with shares.
+const ModulesDir, ShareModulesDir = "modules", "share-modules"
 
 // newRoot is where init puts the image together.
 const newRoot = "/image"
@@ -42,13 +43,13 @@ func Init() {
 }
 
 func boot(a *agent) (err error) {
-	if err := errors.Join(mount("devtmpfs", "/dev", "devtmpfs", 0, ""), mount("proc", "/proc", "proc", 0, ""), mount("sysfs", "/sys", "sysfs", 0, ""), loadModules()); err != nil {
+	if err := errors.Join(mount("devtmpfs", "/dev", "devtmpfs", 0, ""), mount("proc", "/proc", "proc", 0, ""), mount("sysfs", "/sys", "sysfs", 0, ""), loadModules(ModulesDir)); err != nil {
 		return err
 	}
 	if a.plan, err = readPlan(); err != nil {
 		return err
 	}
-	if err := errors.Join(reseed(a.plan.Identity.Seed), mountRoot(), fillDev()); err != nil {
+	if err := errors.Join(reseed(a.plan.Identity.Seed), mountRoot(), fillDev(), mountShares(a.plan.Shares)); err != nil {
 		return err
 	}
 	// As in a container, any user may ping and bind low ports, and only the loopback link has IPv6.
@@ -71,10 +72,10 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
-func loadModules() error {
-	entries, _ := os.ReadDir("/" + ModulesDir)
+func loadModules(dir string) error {
+	entries, _ := os.ReadDir("/" + dir)
 	for _, entry := range entries {
-		content, err := os.ReadFile(filepath.Join("/", ModulesDir, entry.Name()))
+		content, err := os.ReadFile(filepath.Join("/", dir, entry.Name()))
 		if err == nil {
 			err = unix.InitModule(content, "")
 		}
@@ -83,7 +84,7 @@ func loadModules() error {
 			return fmt.Errorf("load the kernel module %s: %w", entry.Name(), err)
 		}
 	}
-	return os.RemoveAll("/" + ModulesDir)
+	return os.RemoveAll("/" + dir)
 }
 
 // mountRoot lays the VM's own disk over the image's layers, so that it can keep the one when the others change.

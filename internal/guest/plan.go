@@ -49,6 +49,7 @@ type Plan struct {
 	Workdir string              `json:"workdir"`
 	User    string              `json:"user,omitempty"`
 	Files   map[string]api.File `json:"files,omitempty"`
+	Shares  []Share             `json:"shares,omitempty"`
 	// Attached has the program wait for a client, and OpenInput gives it an input that never ends.
 	Attached  bool `json:"attached,omitempty"`
 	OpenInput bool `json:"open_input,omitempty"`
@@ -57,6 +58,13 @@ type Plan struct {
 	Sysctls map[string]string `json:"sysctls,omitempty"`
 	Tmpfs   []driver.Tmpfs    `json:"tmpfs,omitempty"`
 	Init    bool              `json:"init,omitempty"`
+}
+
+// A Share is a directory of the node. They come in the order in which to mount them.
+type Share struct {
+	Tag      string `json:"tag"`
+	Target   string `json:"target"`
+	ReadOnly bool   `json:"read_only,omitempty"`
 }
 
 // An Identity is all that tells a VM from its clones.

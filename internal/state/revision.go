@@ -21,6 +21,8 @@ type Revision struct {
 	api.Revision
 	Spec   api.Blueprint         `json:"spec"`
 	Images map[string]link.Image `json:"images,omitempty"`
+	// Secrets holds the blueprint's own, sealed.
+	Secrets map[string]Secret `json:"secrets,omitempty"`
 }
 
 // Key implements store.Row.

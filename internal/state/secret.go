@@ -21,8 +21,6 @@ type Secret struct {
 	// FileOnly says that no variable could hold the value.
 	FileOnly bool      `json:"file_only,omitempty"`
 	Updated  time.Time `json:"updated,omitzero"`
-	// LastUsed is the last version of its blueprint that used it, once the present one does not.
-	LastUsed int `json:"last_used,omitempty"`
 }
 
 // Key implements store.Row. It is also the name to which the value is sealed.
@@ -38,7 +36,7 @@ func (t Template) WithSecrets(secrets map[string]Secret) Template {
 	used := map[string]Secret{}
 	for _, use := range t.Spec.SecretUses() {
 		if secret, found := secrets[use.Secret]; found {
-			secret.Updated, secret.LastUsed = time.Time{}, 0
+			secret.Updated = time.Time{}
 			used[use.Secret] = secret
 		}
 	}

@@ -122,6 +122,8 @@ type Blueprint struct {
 	Epochs map[string]int `json:"epochs,omitempty"`
 	// Trials holds, by pool, a build that it is to move to if that boots healthy.
 	Trials map[string]link.Image `json:"trials,omitempty"`
+	// JobsDone says that this version has gone back to one whose jobs had succeeded.
+	JobsDone bool `json:"jobs_done,omitempty"`
 	// Promoted holds, by service, the template that need not wait at its canary.
 	Promoted map[string]string `json:"promoted,omitempty"`
 	// Version counts changes to Spec and Images, and Serial all changes to the record.
@@ -291,6 +293,8 @@ type Instance struct {
 	Run   int       `json:"run,omitempty"`
 	Try   int       `json:"try,omitempty"`
 	Ended time.Time `json:"ended,omitzero"`
+	// Relieves says that it takes over from one that was serving, and so is not meant to just run and end.
+	Relieves bool `json:"relieves,omitempty"`
 	// Surged marks one that is leaving for a new version. Proven says that it has been ready for its minimum healthy time, and Faltered that it ceased to be before that.
 	Surged   bool `json:"surged,omitempty"`
 	Proven   bool `json:"proven,omitempty"`

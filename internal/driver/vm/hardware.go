@@ -31,6 +31,7 @@ type hardware struct {
 	// Spares holds the disks that the blueprint no longer names.
 	Spares []drive        `json:"spares,omitempty"`
 	Ports  []network.Port `json:"ports"`
+	Shares []share        `json:"shares,omitempty"`
 	// Agent says that it is to have one, and Runs that this is to run a program and tell its outcome.
 	Agent bool `json:"agent,omitempty"`
 	Runs  bool `json:"runs,omitempty"`
@@ -124,7 +125,7 @@ const firstFD = 3
 
 var sandbox = []string{"-nodefaults", "-no-user-config", "-display", "none", "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"}
 
-// arguments returns QEMU's. It inherits the sockets, and then a tap for each port.
+// arguments returns QEMU's. It inherits the sockets, a tap for each port, and a connection for each share.
 func (hw hardware) arguments(sockets []string) []string {
 	args := slices.Clone(sandbox)
 	add := func(flag, format string, values ...any) { args = append(args, flag, fmt.Sprintf(format, values...)) }
@@ -135,6 +136,10 @@ func (hw hardware) arguments(sockets []string) []string {
 	if hw.Casting || hw.Cloned {
 		machine += ",memory-backend=ram"
 		add("-object", "memory-backend-file,id=ram,size=%dM,mem-path=%s,share=%s", hw.Memory, memoryFile, map[bool]string{false: "off", true: "on"}[hw.Casting])
+	} else if len(hw.Shares) > 0 { // their servers work in its memory
+		machine += ",memory-backend=ram"
+		add("-object", "memory-backend-memfd,id=ram,size=%dM,share=on", hw.Memory)
+		add("-global", "virtio-mmio.force-legacy=%t", false)
 	}
 	args = append(args, "-machine", machine, "-m", fmt.Sprint(hw.Memory), "-smp", fmt.Sprint(hw.CPUs), "-uuid", strings.Join([]string{id[:8], id[8:12], id[12:16], id[16:20], id[20:]}, "-"))
 	if hw.KVM {
@@ -175,6 +180,10 @@ func (hw hardware) arguments(sockets []string) []string {
 	for i, port := range hw.Ports {
 		add("-netdev", "tap,id=net%d,fd=%d", i, firstFD+len(sockets)+i)
 		add("-device", "virtio-net-%s,netdev=net%d,mac=%s,host_mtu=%d%s", bus, i, port.MAC, port.MTU, map[bool]string{false: ",romfile="}[hw.Contained])
+	}
+	for i, s := range hw.Shares {
+		add("-chardev", "socket,id=%s,fd=%d", s.Tag, firstFD+len(sockets)+len(hw.Ports)+i)
+		add("-device", "vhost-user-fs-%s,chardev=%s,tag=%[2]s", bus, s.Tag)
 	}
 	return append(args, hw.bootArguments()...)
 }

@@ -166,25 +166,27 @@ func (k kernel) writeInitrd(path string) error {
 			_, _ = archive.Write(part) // Flush tells
 		}
 	}
-	var add func(name string) error
-	add = func(name string) error {
+	var add func(dir, name string) error
+	add = func(dir, name string) error {
 		if added[name] || k.modules[name] == "" {
 			return nil
 		}
 		added[name] = true
 		content, needs, err := readModule(k.modules[name])
 		for _, need := range needs {
-			err = errors.Join(err, add(need))
+			err = errors.Join(err, add(dir, need))
 		}
-		put(fmt.Sprintf("%s/%03d-%s", guest.ModulesDir, entries, name), 0o100400, content)
+		put(fmt.Sprintf("%s/%03d-%s", dir, entries, name), 0o100400, content)
 		return err
 	}
 	binary, err := ownCode()
 	put("init", 0o100755, binary)
 	put(guest.ModulesDir, 0o040700, nil)
 	for _, name := range slices.Concat(helpfulModules, neededModules) {
-		err = errors.Join(err, add(name))
+		err = errors.Join(err, add(guest.ModulesDir, name))
 	}
+	put(guest.ShareModulesDir, 0o040700, nil)
+	err = errors.Join(err, add(guest.ShareModulesDir, "virtiofs"))
 	put("TRAILER!!!", 0, nil)
 	return errors.Join(err, archive.Flush())
 }

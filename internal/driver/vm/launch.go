@@ -131,10 +131,17 @@ func (l launch) start() (int, error) {
 		return 0, err
 	}
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("0"), 0) // it would inherit the supervisor's protection
-	if err = l.Instance.Cgroup.Join(os.Getpid()); err == nil {
-		err = command.Start()
+	if err := l.Instance.Cgroup.Join(os.Getpid()); err != nil {
+		return 0, err
 	}
-	if err != nil {
+	for _, s := range hw.Shares {
+		conn, err := s.serve(h, command.Stderr)
+		if err != nil {
+			return 0, err
+		}
+		command.ExtraFiles = append(command.ExtraFiles, conn)
+	}
+	if err := command.Start(); err != nil {
 		return 0, err
 	}
 	for _, file := range command.ExtraFiles {

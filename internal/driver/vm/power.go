@@ -75,7 +75,7 @@ func (d *Driver) AwaitUp(ctx context.Context, instance driver.Instance, whole bo
 	if err != nil {
 		return err
 	}
-	inside := newAgent(d.Supervisor, h.dir)
+	inside, needsAgent := newAgent(d.Supervisor, h.dir), hw.Runs || len(hw.Shares) > 0
 	switch {
 	case hw.Unrenewed:
 		ctx, cancel := context.WithTimeout(ctx, guestPatience)
@@ -94,7 +94,7 @@ func (d *Driver) AwaitUp(ctx context.Context, instance driver.Instance, whole bo
 			continue
 		}
 		return context.Cause(ctx)
-	case !whole && !hw.Runs || slices.ContainsFunc(hw.Drives, func(d drive) bool { return d.Role == roleCD }):
+	case !whole && !needsAgent || slices.ContainsFunc(hw.Drives, func(d drive) bool { return d.Role == roleCD }):
 		return nil
 	}
 	var failure error
@@ -105,8 +105,8 @@ func (d *Driver) AwaitUp(ctx context.Context, instance driver.Instance, whole bo
 		// The prompt comes while cloud-init is still at work, if there is one.
 		return failure != nil || lines[api.SignCloudInitFinished] != "" || lines[api.SignLogin] != "" && lines[api.SignCloudInitStarted] == ""
 	})
-	if err = cmp.Or(err, failure); err == nil && hw.Runs {
-		return inside.call(ctx, "/settle", nil, nil) // without an agent, its command would never start
+	if err = cmp.Or(err, failure); err == nil && needsAgent {
+		return inside.call(ctx, "/settle", nil, nil) // without one, its command would never start, nor its volumes be mounted
 	}
 	return err
 }

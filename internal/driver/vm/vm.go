@@ -108,6 +108,12 @@ func (d *Driver) Start(ctx context.Context, instance driver.Instance, spec drive
 	if hw.Contained {
 		hw.Memory += int64(api.VMOverhead / api.MiB)
 	}
+	if hw.Shares, err = sharesOf(instance, spec, plan); err != nil {
+		return driver.Command{}, err
+	}
+	for _, s := range hw.Shares {
+		plan.Shares = append(plan.Shares, s.Share)
+	}
 	if spec.Mould != "" {
 		err = h.cloneDrives(ctx, &hw, spec.Mould)
 	} else {
