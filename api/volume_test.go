@@ -10,8 +10,8 @@ func TestMountsAreChecked(t *testing.T) {
 	with := func(target string, mount Mount) Service {
 		return Service{Template: Template{Image: "a", Volumes: map[string]Mount{target: mount}, Files: map[string]File{"/f": {}}}}
 	}
-	vm, everywhere := with("/d", Mount{Volume: "my_data.1"}), with("/d", Mount{Volume: "my_data.1"})
-	vm.Kind, everywhere.Count = KindVM, new(PerNode)
+	everywhere := with("/d", Mount{Volume: "my_data.1"})
+	everywhere.Count = new(PerNode)
 	for want, service := range map[string]Service{
 		"[]":                       with("/d", Mount{Volume: "my_data.1", Subpath: "a/b/"}),
 		`did you mean "my_data.1"`: with("/d", Mount{Volume: "mydata.1"}),
