@@ -15,8 +15,10 @@ import (
 )
 
 // ModulesDir holds, in the first filesystem, the kernel modules that init loads in the order of their names.
-// Those in ShareModulesDir are only for a VM with shares.
-const ModulesDir, ShareModulesDir = "modules", "share-modules"
+const ModulesDir = "modules"
+
+// ShareModulesDir holds those that only a VM with shares needs.
+const ShareModulesDir = "share-modules"
 
 // newRoot is where init puts the image together.
 const newRoot = "/image"
