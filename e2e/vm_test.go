@@ -62,7 +62,8 @@ func TestAContainersImageRunsAsAVM(t *testing.T) {
 		- {from: friend, to: vm, ports: [80]}`)
 	vm := admin.Instances()["shop/vm-0"]
 	lab.Contains(t, admin.Must("ps"), "vm(emulated)")
-	equal(t, "the log", strings.Fields(admin.Must("logs", "shop/vm-0"))[0], "hello,")
+	awaitLog(t, admin, "shop/vm-0", "hello, $USER \"all\"\n")
+	awaitLog(t, admin, "shop/vm-0", "fault\n")
 	equal(t, "who it is", admin.Sh("shop/vm", `echo $HOSTLER_INDEX $(hostname) $(cat /proc/1/comm)`), "0 vm-0 httpd")
 
 	equal(t, "the container's page", admin.Sh("shop/vm", "wget -qO- http://friend"), "a page")

@@ -160,6 +160,7 @@ func TestWindowsAreGivenOutAndKept(t *testing.T) {
 func TestAJobLandsOnlyWhereItCanFinish(t *testing.T) {
 	withFleet(t, "n1 n2", func(f fleet) {
 		f.share(`partitions: {default: {reboot: {windows: ["0 3 * * *", "0 10 * * *"], command: [harmless]}}}`)
+		f.settle()
 		f.submit("default", "batch", "jobs: {long: {<<: *p, count: 5, timeout: 6h}}")
 		f.want("on the node that reboots at 3", f.on("n1"), 0)
 		f.want("on the node that reboots at 10", f.on("n2"), nodeCores)
