@@ -286,3 +286,40 @@ func TestAServiceScalesWithItsUse(t *testing.T) {
 		w.wantError(err, "scales by itself")
 	})
 }
+
+func TestAfterWaitsForTheMinimumHealthyTime(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		w.settled(w.apply("shop", map[string]string{"db": "env: {V: 1}, rollout: {min_healthy: 30s}", "web": "env: {V: 2}, after: db"}), nil)
+		w.wantVersions("1")
+		time.Sleep(31 * time.Second)
+		w.settle()
+		w.wantVersions("12")
+	})
+}
+
+func TestATenantsSecretRollsPastACanary(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		w.setSecret("one")
+		w.succeeds(w.web("count: 3, env: {PW: {secret: pw}}, rollout: {canary: 1}"), nil)
+		w.setSecret("two")
+		w.settle()
+		if given := w.given("shop/"); given != "two two two" {
+			w.t.Fatalf("the instances have %q", given)
+		}
+	})
+}
+
+func TestAPlanSaysWhatAChangeWouldBreak(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		const before = `volumes: {bind-up: {}}, services: {web: {<<: *p, kind: container, image: app, publish: "8080:80", volumes: {/up: bind-up}}}`
+		proposal := w.proposal("default", "shop", before)
+		proposal.Images = map[string]link.Image{"app": {Digest: "good"}}
+		w.settled(w.Apply(context.Background(), anyRequest, proposal))
+		plan, err := w.Plan(w.proposal("default", "shop", strings.Replace(before, ":80", ":81", 1)))
+		if !strings.Contains(fmt.Sprint(plan.Warnings), "web gets its traffic on another port at once") {
+			w.t.Fatalf("the warnings are %q: %v", plan.Warnings, err)
+		}
+		_, err = w.Plan(w.proposal("default", "shop", strings.Replace(before, "volumes: {/up: bind-up}", "tmpfs: {/up: {}}", 1)))
+		w.wantError(err, "would hide what it has written to the volume bind-up")
+	})
+}
