@@ -152,6 +152,7 @@ func (s LeaseState) Ended() bool { return s == LeaseReleased || s == LeaseExpire
 type Lease struct {
 	ID        string            `json:"id"`
 	Tenant    string            `json:"tenant" doc:"The one that holds it, and is charged."`
+	By        string            `json:"by,omitempty" doc:"Who has taken it. A leaser reaches only its own."`
 	State     LeaseState        `json:"state" enum:"waiting,active,held,released,expired,failed"`
 	Reason    string            `json:"reason" doc:"Why it waits, is held, or has failed."`
 	Place     int               `json:"place,omitempty" doc:"Its place among those that wait for the same pool, from 1."`

@@ -8,6 +8,7 @@ type Operation struct {
 	ID        string         `json:"id"`
 	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance,power,migrate,remove,rollback,promote,secret,move"`
 	Tenant    string         `json:"tenant"`
+	By        string         `json:"by,omitempty" doc:"Who has asked for it."`
 	Blueprint string         `json:"blueprint"`
 	Target    string         `json:"target" doc:"Such as shop, shop/web, shop/web-0 or node:n1."`
 	Action    PowerAction    `json:"action,omitempty" doc:"Of the kind power."`

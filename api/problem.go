@@ -12,7 +12,7 @@ type Problem struct {
 	Status int             `json:"status"`
 	Detail string          `json:"detail"`
 	Errors []ProblemDetail `json:"errors,omitempty"`
-	// Retry says that the leader has changed, and the same request is worth sending again at once.
+	// Retry says that the leader has changed or requests have come too fast, and the same one is worth sending again.
 	Retry bool `json:"retry,omitempty"`
 	// Disks names the VMs whose disks the request would delete, if that is why it is refused.
 	Disks []string `json:"disks,omitempty"`

@@ -84,7 +84,11 @@ type Duration time.Duration
 
 // ParseDuration reads a duration in Go's notation. It must not be negative.
 func ParseDuration(text string) (Duration, error) {
-	d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+	plain := strings.ReplaceAll(text, " ", "")
+	if days, err := strconv.ParseUint(strings.TrimSuffix(plain, "d"), 10, 16); err == nil && strings.HasSuffix(plain, "d") {
+		plain = fmt.Sprint(24*days, "h")
+	}
+	d, err := time.ParseDuration(plain)
 	if err != nil || d < 0 {
 		return 0, fmt.Errorf("%q is not a duration; write it with a unit, like 500ms, 30s or 5m", text)
 	}

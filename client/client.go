@@ -43,6 +43,7 @@ type Client struct {
 	Stale func(reason string)
 
 	address, token string
+	ca             string
 	servers        *servers
 	http           *http.Client
 	answered       atomic.Bool
@@ -73,7 +74,7 @@ func New(config Config) (*Client, error) {
 	known.learn(slices.Concat(config.Servers, recalled))
 	known.learnt = keep
 	transport := &http.Transport{DialTLSContext: known.dial, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true}
-	return &Client{address: address, token: config.Token, servers: known, http: &http.Client{Transport: transport}}, nil
+	return &Client{address: address, token: config.Token, ca: config.CA, servers: known, http: &http.Client{Transport: transport}}, nil
 }
 
 // Close releases idle connections.
@@ -133,7 +134,10 @@ func (c *Client) send(ctx context.Context, r request) (io.ReadCloser, error) {
 		if problem, ok := errors.AsType[*api.Problem](err); ok && retried && problem.Status == http.StatusNotFound && r.method == http.MethodDelete && r.header == nil {
 			return http.NoBody, nil
 		}
-		if !again || r.once || r.stream != nil || time.Since(began) > failoverFor {
+		// What came too fast has had no effect.
+		problem, _ := errors.AsType[*api.Problem](err)
+		early := problem != nil && problem.Status == http.StatusTooManyRequests
+		if !again || r.once && !early || r.stream != nil || time.Since(began) > failoverFor {
 			return body, err
 		}
 		if !sleep(ctx, 50*time.Millisecond) {

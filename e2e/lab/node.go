@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -32,6 +33,8 @@ type Node struct {
 	TriesKVM bool
 	// Daemon is the latest `hostler up`.
 	Daemon *Process
+	// config stands in for admin.json.
+	config string
 }
 
 // SmallGuest is the directory in the cache that scripts/small-guest makes.
@@ -69,8 +72,8 @@ func (n *Node) Hostler(args ...string) *exec.Cmd {
 	return command
 }
 
-// ConfigPath returns the path of admin.json.
-func (n *Node) ConfigPath() string { return filepath.Join(n.Dir, "admin.json") }
+// ConfigPath returns the path of admin.json, or of the configuration that As or With has made.
+func (n *Node) ConfigPath() string { return cmp.Or(n.config, filepath.Join(n.Dir, "admin.json")) }
 
 // Client returns a Go client that connects from the node's network, as its admin.
 func (n *Node) Client() *client.Client {

@@ -27,7 +27,7 @@ func (a *app) logs() *cobra.Command {
 	timestamps := command.Flags().BoolP("timestamps", "t", false, "put the time before each line")
 	command.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) (err error) {
 		options := client.LogOptions{Follow: *follow, Tail: new(max(*tail, -1))}
-		if options.Since, err = parseSince(*since); err != nil {
+		if options.Since, err = parseMoment("since", *since); err != nil {
 			return err
 		}
 		instances, err := c.Instances(ctx, args[0])
@@ -53,13 +53,13 @@ func hasLog(ctx context.Context, c *client.Client, id string) bool {
 	return id != "" && slices.ContainsFunc(operations, func(o api.Operation) bool { return o.Culprit == id })
 }
 
-func parseSince(text string) (time.Time, error) {
+func parseMoment(flag, text string) (time.Time, error) {
 	if ago, err := api.ParseDuration(text); err == nil {
 		return time.Now().Add(-ago.Std()), nil
 	}
 	since, err := time.Parse(time.RFC3339, text)
 	if err != nil && text != "" {
-		return since, badInputf("--since %q: write a duration like 10m, or a time like 2026-01-31T09:00:00Z", text)
+		return since, badInputf("--%s %q: write a duration like 10m, or a time like 2026-01-31T09:00:00Z", flag, text)
 	}
 	return since, nil
 }

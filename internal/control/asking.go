@@ -111,6 +111,9 @@ func (c *Controller) enter(tx *store.Tx, request Request, wanted api.LeaseReques
 	wanted.Endowment = api.Endowment{}
 	hash := state.Hash([]string{state.Hash(wanted), state.Hash(names)})
 	if earlier := state.LeasesByKey.Find(tx.View, state.LeaseKey(request.Tenant, request.IdempotencyKey)); len(earlier) > 0 {
+		if earlier[0].By != request.By && !request.ForTenant {
+			return state.Lease{}, api.Problemf(http.StatusUnprocessableEntity, "another caller has used the Idempotency-Key; use a new key for each lease")
+		}
 		if earlier[0].RequestHash != hash {
 			return state.Lease{}, api.Problemf(http.StatusUnprocessableEntity, "the Idempotency-Key was used for another request, which got %s; use a new key for each lease", earlier[0].ID)
 		}
@@ -118,7 +121,7 @@ func (c *Controller) enter(tx *store.Tx, request Request, wanted api.LeaseReques
 	}
 	created := now()
 	lease := state.Lease{IdempotencyKey: request.IdempotencyKey, RequestHash: hash, Lease: api.Lease{
-		ID: fmt.Sprintf("%s%011x%s", api.LeasePrefix, created.UnixMilli(), randomHex(4)), Tenant: request.Tenant, State: api.LeaseWaiting,
+		ID: fmt.Sprintf("%s%011x%s", api.LeasePrefix, created.UnixMilli(), randomHex(4)), Tenant: request.Tenant, By: request.By, State: api.LeaseWaiting,
 		Pools: wanted.Pools, Priority: *wanted.Priority, TTL: wanted.TTL, Attended: wanted.Attended, Labels: wanted.Labels,
 		Created: cmp.Or(c.callers.comeBack(state.LeaseKey(request.Tenant, request.IdempotencyKey)), c.arrival()),
 	}}
@@ -212,7 +215,9 @@ func findPool(v *store.View, tenant, ref string) (*state.Service, error) {
 	}
 	var known []string
 	for _, pool := range state.Pools.Find(v, state.Yes) {
-		if pool.Name() == name || pool.Workload.Workload == name || pool.Blueprint == name {
+		if !slices.Contains(owners, pool.Tenant) && !slices.Contains(state.Lineage(tenant), pool.Tenant) && !api.Within(pool.Tenant, tenant) {
+			continue
+		} else if pool.Name() == name || pool.Workload.Workload == name || pool.Blueprint == name {
 			return nil, api.Problemf(http.StatusUnprocessableEntity, "there is no pool %.80q; did you mean %q?", ref, nameFor(tenant, pool.Workload))
 		} else if slices.Contains(owners, pool.Tenant) {
 			known = append(known, pool.Name())

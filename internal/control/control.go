@@ -41,6 +41,7 @@ type Controller struct {
 	// The rest is used only inside transactions, which run one at a time.
 
 	lastEvent uint64
+	trail     *trail
 	// connected holds the nodes that have a link, and silences since when the others have had none.
 	connected map[string]bool
 	silences  map[string]silence
@@ -97,6 +98,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 		for _, event := range state.Events.All(v) {
 			c.lastEvent = event.Sequence
 		}
+		c.trail = newTrail(v, keptAuditEntries)
 	})
 	s.Shadow(c.shadow)
 	if err := c.inSteps(ctx, c.unlinkAllNodes); err != nil {

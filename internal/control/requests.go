@@ -17,6 +17,9 @@ import (
 // A Request is what all changes have in common.
 type Request struct {
 	Tenant string
+	// By is the caller's name. ForTenant says that it may use what other callers have leased.
+	By        string
+	ForTenant bool
 	// IdempotencyKey, if set, makes a retry return the first attempt's operation.
 	IdempotencyKey string
 	// Timeout is how long the operation may take. Zero is the default.
@@ -29,8 +32,11 @@ type Request struct {
 
 func newOperation(request Request, kind api.OperationKind) state.Operation {
 	started := now()
+	if request.IdempotencyKey != "" { // one tenant's keys say nothing of another's
+		request.IdempotencyKey = request.Tenant + " " + request.IdempotencyKey
+	}
 	return state.Operation{IdempotencyKey: request.IdempotencyKey, Operation: api.Operation{
-		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, State: api.OperationRunning,
+		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, By: request.By, State: api.OperationRunning,
 		Started: started, Deadline: started.Add(cmp.Or(request.Timeout, api.DefaultOperationTimeout).Std()),
 	}}
 }
@@ -45,7 +51,7 @@ func (c *Controller) start(ctx context.Context, request Request, kind api.Operat
 		operation.RequestHash = string(kind) + ":" + hash
 	}
 	err := c.store.Update(ctx, func(tx *store.Tx) error {
-		if earlier := state.OperationsByIdempotencyKey.Find(tx.View, request.IdempotencyKey); len(earlier) > 0 {
+		if earlier := state.OperationsByIdempotencyKey.Find(tx.View, operation.IdempotencyKey); len(earlier) > 0 {
 			if earlier[0].RequestHash != operation.RequestHash {
 				return api.Problemf(http.StatusUnprocessableEntity,
 					"the Idempotency-Key was used for another request, which started %s; use a new key for each change", earlier[0].ID)

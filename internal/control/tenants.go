@@ -126,6 +126,10 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "volumes"
 		case len(tenantSecrets(v, name)) > 0:
 			owned = "secrets"
+		case state.MembershipsByTenant.Count(v, name) > 0:
+			owned = "members"
+		case !dropTokens(tx, name):
+			owned = "tokens"
 		default:
 			err := state.CheckTenant(v, name)
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)

@@ -29,8 +29,8 @@ type Deleting struct {
 	DeleteDisks bool `query:"delete_disks" doc:"Let it delete VMs that are not disposable, with their disks."`
 }
 
-func (d Deleting) request() control.Request {
-	request := d.Changing.request()
+func (d Deleting) request(ctx context.Context) control.Request {
+	request := d.Changing.request(ctx)
 	request.DeleteDisks = d.DeleteDisks
 	return request
 }
@@ -42,9 +42,9 @@ func (c Changing) check(l *Leader) error {
 	return c.Scope.check(l)
 }
 
-func (c Changing) request() control.Request {
+func (c Changing) request(ctx context.Context) control.Request {
 	timeout, _ := api.ParseDuration(c.Timeout)
-	return control.Request{Tenant: c.Tenant, IdempotencyKey: c.IdempotencyKey, Timeout: timeout}
+	return control.Request{Tenant: c.Tenant, By: callerOf(ctx).Name, IdempotencyKey: c.IdempotencyKey, Timeout: timeout}
 }
 
 type (
@@ -70,11 +70,15 @@ type (
 		Name    string `path:"name"`
 		Volumes bool   `query:"volumes" doc:"Delete its volumes too, with their data."`
 	}
-	changeRequest[T any] struct {
+	restartRequest struct {
 		Changing
-		Body T
+		Body api.RestartRequest
 	}
 )
+
+func (in *scaleRequest) named() (string, string)   { return in.Tenant, in.Body.Ref }
+func (in *restartRequest) named() (string, string) { return in.Tenant, in.Body.Ref }
+func (in *destroyRequest) named() (string, string) { return in.Tenant, in.Name }
 
 func (l *Leader) addBlueprintRoutes() {
 	answer(l, route("GET /v1/blueprints", "list-blueprints", "List the blueprints"), l.listBlueprints)
@@ -83,17 +87,17 @@ func (l *Leader) addBlueprintRoutes() {
 	answer(l, withStatus(http.StatusAccepted, route("PUT /v1/blueprints/{name}", "apply", "Apply a blueprint")), l.apply)
 	answer(l, withStatus(http.StatusAccepted, route("DELETE /v1/blueprints/{name}", "destroy", "Stop and remove all that a blueprint holds")),
 		func(ctx context.Context, in *destroyRequest) (api.Operation, error) {
-			request := in.request()
+			request := in.request(ctx)
 			request.DeleteVolumes = in.Volumes
 			return l.Control.Destroy(ctx, request, in.Name)
 		})
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/scale", "scale", "Set a service's count")),
 		func(ctx context.Context, in *scaleRequest) (api.Operation, error) {
-			return l.Control.Scale(ctx, in.request(), in.Body)
+			return l.Control.Scale(ctx, in.request(ctx), in.Body)
 		})
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/restart", "restart", "Restart instances in place")),
-		func(ctx context.Context, in *changeRequest[api.RestartRequest]) (api.Operation, error) {
-			return l.Control.Restart(ctx, in.request(), in.Body.Ref)
+		func(ctx context.Context, in *restartRequest) (api.Operation, error) {
+			return l.Control.Restart(ctx, in.request(ctx), in.Body.Ref)
 		})
 }
 
@@ -156,6 +160,9 @@ func blueprintOf(v *store.View, b *state.Blueprint) api.AppliedBlueprint {
 func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint, dry bool) (control.Proposal, resolutions, error) {
 	spec = spec.WithDefaults()
 	spec.Tenant = cmp.Or(spec.Tenant, tenant)
+	if err := need(ctx, api.RoleDeployer, spec.Tenant); err != nil {
+		return control.Proposal{}, nil, err
+	}
 	if faults := spec.Validate(); len(faults) > 0 {
 		return control.Proposal{}, nil, api.Invalid("the blueprint", faults)
 	}
@@ -213,7 +220,7 @@ func (l *Leader) apply(ctx context.Context, in *applyRequest) (api.Operation, er
 	if err := l.remember(ctx, proposal.Spec.Tenant, found); err != nil {
 		return api.Operation{}, err
 	}
-	return l.Control.Apply(ctx, in.request(), proposal)
+	return l.Control.Apply(ctx, in.request(ctx), proposal)
 }
 
 // takenPorts asks the nodes which of a blueprint's ports another program has, before anything is stopped for it.

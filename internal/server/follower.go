@@ -19,6 +19,7 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
+// forwardedHeader holds the address of the client.
 const forwardedHeader = "Hostler-Forwarded"
 
 func leaderChanged() *api.Problem {
@@ -53,7 +54,7 @@ func (f *Front) forward(w http.ResponseWriter, r *http.Request, address string) 
 		},
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host = "https", address
-			r.Out.Header.Set(forwardedHeader, "1")
+			r.Out.Header.Set(forwardedHeader, remoteOf(r.In))
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { link.WriteProblem(w, leaderChanged()) },
 	}

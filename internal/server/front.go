@@ -43,7 +43,7 @@ type Front struct {
 // Serve answers on listener until ctx ends.
 func (f *Front) Serve(ctx context.Context, listener net.Listener, config *tls.Config) error {
 	server := &http.Server{
-		Handler: http.HandlerFunc(f.serveRequest), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		Handler: http.HandlerFunc(f.serveRequest), ReadHeaderTimeout: headerPatience, IdleTimeout: 2 * time.Minute,
 		BaseContext:  func(net.Listener) context.Context { return ctx },
 		ErrorLog:     quiet, // failed handshakes, which the client is told of
 		TLSNextProto: map[string]func(*http.Server, *tls.Conn, http.Handler){link.Protocol: func(_ *http.Server, conn *tls.Conn, _ http.Handler) { f.serveLink(ctx, conn) }},

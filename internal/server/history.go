@@ -34,9 +34,11 @@ func (l *Leader) addHistoryRoutes() {
 	answer(l, route("GET /v1/events", "list-events", "List events, oldest first"), l.listEvents)
 	stream(l, streaming[api.Event](l, eventStreamType, route("GET /v1/events/stream", "follow-events", "Stream events as they happen")), l.followEvents)
 	answer(l, route("GET /v1/operations", "list-operations", "List operations, oldest first"),
-		func(_ context.Context, in *listRequest) (api.Page[api.Operation], error) {
+		func(ctx context.Context, in *listRequest) (api.Page[api.Operation], error) {
+			caller := callerOf(ctx)
 			return read(l, func(v *store.View) (api.Page[api.Operation], error) {
-				return page(in.Paging, owned(in.Scope, state.Operations.All(v), func(o *state.Operation) string { return o.Tenant }), (*state.Operation).Key, func(o *state.Operation) api.Operation { return o.Operation })
+				operations := slices.DeleteFunc(state.Operations.All(v), func(o *state.Operation) bool { return o.Tenant != in.Tenant || !caller.Has(api.RoleViewer, o.Owner()) })
+				return page(in.Paging, operations, (*state.Operation).Key, func(o *state.Operation) api.Operation { return o.Operation })
 			})
 		})
 	answer(l, route("GET /v1/operations/{id}", "get-operation", "An operation"), func(_ context.Context, in *ByID) (api.Operation, error) {
@@ -64,11 +66,16 @@ func eventsAbout(v *store.View, about About) []*state.Event {
 	return slices.DeleteFunc(state.Events.All(v), func(event *state.Event) bool { return !about.concerns(event) })
 }
 
-func (l *Leader) listEvents(_ context.Context, in *eventsRequest) (api.Page[api.Event], error) {
+func (l *Leader) listEvents(ctx context.Context, in *eventsRequest) (api.Page[api.Event], error) {
+	caller := callerOf(ctx)
 	return read(l, func(v *store.View) (api.Page[api.Event], error) {
-		events := eventsAbout(v, in.About)
-		if len(events) == 0 && in.Ref != "" && !strings.HasPrefix(in.Ref, "node:") {
-			if _, err := state.Resolve(v, in.Tenant, in.Ref); err != nil {
+		events := slices.DeleteFunc(eventsAbout(v, in.About), func(event *state.Event) bool { return !caller.Has(api.RoleViewer, event.Tenant) })
+		if len(events) == 0 && in.Ref != "" && !(strings.HasPrefix(in.Ref, "node:") && caller.IsAdmin()) {
+			_, err := decideRef(v, caller, api.RoleViewer, in.Tenant, in.Ref)
+			if err == nil {
+				_, err = state.Resolve(v, in.Tenant, in.Ref)
+			}
+			if err != nil {
 				return api.Page[api.Event]{}, err
 			}
 		}
@@ -98,7 +105,7 @@ func (l *Leader) followEvents(ctx context.Context, in *followEventsRequest) (htt
 			var news []*state.Event
 			l.Store.Read(func(v *store.View) { news = eventsAfter(v, last) })
 			for _, event := range news {
-				if last = event.Sequence; in.concerns(event) {
+				if last = event.Sequence; in.concerns(event) && callerOf(ctx).Has(api.RoleViewer, event.Tenant) {
 					events.send(strconv.FormatUint(last, 10), event.Event)
 				}
 			}
@@ -112,8 +119,12 @@ func (l *Leader) findOperation(id string) (*state.Operation, error) {
 		if operation := state.Operations.Get(v, id); operation != nil {
 			return operation, nil
 		}
-		return nil, api.Problemf(http.StatusNotFound, "there is no operation %.80q; `hostler operation ls` lists those that are kept", id)
+		return nil, noOperation(id)
 	})
+}
+
+func noOperation(id string) error {
+	return api.Problemf(http.StatusNotFound, "there is no operation %.80q; `hostler operation ls` lists those that are kept", id)
 }
 
 func (l *Leader) followOperation(ctx context.Context, in *ByID) (http.HandlerFunc, error) {

@@ -40,6 +40,9 @@ type (
 	}
 )
 
+func (in *instancesRequest) named() (string, string) { return in.Tenant, in.Ref }
+func (in *whyRequest) named() (string, string)       { return in.Tenant, in.Ref }
+
 func (l *Leader) addInstanceRoutes() {
 	answer(l, route("GET /v1/instances", "list-instances", "List instances"), l.listInstances)
 	answer(l, route("GET /v1/instances/{id}", "get-instance", "An instance, with its template"), l.getInstance)
@@ -160,6 +163,7 @@ func (l *Leader) startRun(ctx context.Context, in *runRequest) (api.Instance, er
 	if faults := run.Validate(); len(faults) > 0 {
 		return api.Instance{}, api.Invalid("the run", faults)
 	}
+	entryOf(ctx).Detail = strings.TrimSpace(run.Image + " " + spellCommand(run.Command))
 	if err := l.checkDisk(); err != nil {
 		return api.Instance{}, err
 	}

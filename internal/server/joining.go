@@ -61,6 +61,7 @@ func (l *Leader) join(w http.ResponseWriter, r *http.Request) error {
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 16<<10)).Decode(&request); err != nil {
 		return api.Problemf(http.StatusBadRequest, "read the request: %v", err)
 	}
+	entryOf(ctx).Who, entryOf(ctx).Object = "join-token:"+token.ID, request.Name
 	if !token.Server {
 		request.Server = ""
 	}

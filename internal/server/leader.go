@@ -19,9 +19,10 @@ import (
 	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
-	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
+
+const descriptionPath = "/v1/openapi"
 
 // Config is what a Leader works with.
 type Config struct {
@@ -49,8 +50,11 @@ type Leader struct {
 	// term ends when this server stops leading.
 	term context.Context
 	open atomic.Bool
-	mux  *http.ServeMux
+	gate gate
 	api  huma.API
+
+	visits   visits
+	refusals refusals
 
 	mu    sync.Mutex
 	links map[string]*nodeLink
@@ -65,6 +69,7 @@ type Leader struct {
 // NewLeader returns the leader of a term that lasts as long as ctx.
 func NewLeader(ctx context.Context, config Config) *Leader {
 	l := newLeader(ctx, config)
+	l.watchCredentials()
 	go l.keepCopies()
 	go l.tendMembers()
 	go l.bindImages()
@@ -73,13 +78,16 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 }
 
 func newLeader(ctx context.Context, config Config) *Leader {
-	l := &Leader{Config: config, term: ctx, mux: http.NewServeMux(), links: map[string]*nodeLink{}}
+	l := &Leader{Config: config, term: ctx, links: map[string]*nodeLink{}, visits: visits{accounts: map[string]*account{}}}
+	l.gate = gate{http.NewServeMux(), l, map[string]string{}}
 	description := huma.DefaultConfig("Hostler", buildinfo.Get().Version)
-	description.OpenAPIPath, description.DocsPath, description.SchemasPath, description.CreateHooks = "/v1/openapi", "", "", nil
+	description.OpenAPIPath, description.DocsPath, description.SchemasPath, description.CreateHooks = descriptionPath, "", "", nil
 	description.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"bearer": {Type: "http", Scheme: "bearer"}}
 	description.Security = []map[string][]string{{"bearer": {}}}
 	description.Components.Schemas.RegisterTypeAlias(reflect.TypeFor[api.Count](), reflect.TypeFor[countSchema]())
-	l.api = humago.New(l.mux, description)
+	l.api = humago.New(l.gate, description)
+	l.addTokenRoutes()
+	l.addAuditRoutes()
 	l.addNodeRoutes()
 	l.addJoinRoutes()
 	l.addTenantRoutes()
@@ -103,43 +111,19 @@ func newLeader(ctx context.Context, config Config) *Leader {
 
 func (l *Leader) serveRequest(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodPost && r.URL.Path == link.JoinPath {
-		link.Handler(l.term, l.join)(w, r)
-		return
+		l.guard(w, r, "join", public, link.Handler(l.term, l.join))
+	} else if _, pattern := l.gate.Handler(r); pattern != "" {
+		l.gate.ServeHTTP(w, r)
+	} else {
+		l.guard(w, r, "unknown", anyone.unaudited(), func(w http.ResponseWriter, r *http.Request) { link.WriteProblem(w, l.noRoute(w, r)) })
 	}
-	if !l.authenticated(r) {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		link.WriteProblem(w, api.Problemf(http.StatusUnauthorized, "the request has no valid token; send the one in the server's admin.json as `Authorization: Bearer TOKEN`"))
-		return
-	}
-	if _, pattern := l.mux.Handler(r); pattern == "" {
-		link.WriteProblem(w, l.noRoute(w, r))
-		return
-	}
-	w.Header().Set(api.ServersHeader, strings.Join(l.servers(), ","))
-	_ = l.CheckDisk() // on a full disk it frees the reserve, which any request may need
-	ctx, cancel := context.WithCancelCause(r.Context())
-	defer cancel(nil)
-	defer context.AfterFunc(l.term, func() { cancel(store.ErrStopped) })()
-	l.mux.ServeHTTP(w, r.WithContext(ctx))
-}
-
-func bearer(r *http.Request) string {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return token
-	}
-	return ""
-}
-
-func (l *Leader) authenticated(r *http.Request) (known bool) {
-	l.Store.Read(func(v *store.View) { known = state.TokensByHash.Count(v, auth.HashToken(bearer(r))) > 0 })
-	return known
 }
 
 // noRoute tells a wrong method from a wrong path, as a problem and not in the mux's plain text.
 func (l *Leader) noRoute(w http.ResponseWriter, r *http.Request) error {
 	var allowed []string
-	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
-		if _, pattern := l.mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "" {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		if _, pattern := l.gate.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "" {
 			allowed = append(allowed, method)
 		}
 	}

@@ -70,7 +70,13 @@ func (l *Leader) lease(ctx context.Context, in *leaseRequest) (api.Lease, error)
 	if err := l.checkDisk(); err != nil {
 		return api.Lease{}, err
 	}
-	lease, err := l.Control.Lease(ctx, control.Request{Tenant: in.Tenant, IdempotencyKey: in.IdempotencyKey, Timeout: wait}, wanted)
+	if err := mayLease(ctx, in.Tenant, wanted); err != nil {
+		return api.Lease{}, err
+	}
+	caller := callerOf(ctx)
+	lease, err := l.Control.Lease(ctx, control.Request{
+		Tenant: in.Tenant, By: caller.Name, ForTenant: caller.Has(api.RoleDeployer, in.Tenant), IdempotencyKey: in.IdempotencyKey, Timeout: wait,
+	}, wanted)
 	if err == nil && !wanted.IsEmpty() {
 		err = l.endow(ctx, lease.Lease, wanted.Endowment)
 	}
@@ -80,6 +86,23 @@ func (l *Leader) lease(ctx context.Context, in *leaseRequest) (api.Lease, error)
 		_, _ = l.Control.Release(l.term, lease.ID, true) // or else it expires
 	}
 	return lease.Lease, err
+}
+
+// mayLease refuses pools that are neither shared with a tenant, from above, nor of another on which the caller is a leaser too.
+func mayLease(ctx context.Context, tenant string, wanted api.LeaseRequest) error {
+	var pools []string
+	for _, want := range wanted.Pools {
+		pools = append(pools, want.Choices()...)
+	}
+	entryOf(ctx).Detail = strings.Join(pools, ", ")
+	for _, pool := range pools {
+		if owner, _, named := strings.Cut(pool, ":"); named && !slices.Contains(state.Lineage(tenant), owner) {
+			if err := demand(callerOf(ctx), api.RoleLeaser, owner); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // endow passes variables and files to the nodes, each of which takes them once.
@@ -117,7 +140,9 @@ func (l *Leader) findLease(id string) (api.Lease, error) {
 	return l.describeWaits([]api.Lease{lease.Lease})[0], nil
 }
 
-func (l *Leader) listLeases(_ context.Context, in *leasesRequest) (api.Page[api.Lease], error) {
+func (l *Leader) listLeases(ctx context.Context, in *leasesRequest) (api.Page[api.Lease], error) {
+	caller := callerOf(ctx)
+	seesAll := caller.Has(api.RoleViewer, in.Tenant)
 	shown, err := read(l, func(v *store.View) (api.Page[api.Lease], error) {
 		var leases []*state.Lease
 		switch {
@@ -129,7 +154,7 @@ func (l *Leader) listLeases(_ context.Context, in *leasesRequest) (api.Page[api.
 			leases = state.LeasesOpen.Find(v, in.Tenant)
 		}
 		leases = slices.DeleteFunc(leases, func(lease *state.Lease) bool {
-			return slices.ContainsFunc(in.Labels, func(label string) bool {
+			return !seesAll && !isLeaser(caller, lease) || slices.ContainsFunc(in.Labels, func(label string) bool {
 				name, value, _ := strings.Cut(label, "=")
 				have, found := lease.Labels[name]
 				return !found || have != value

@@ -43,11 +43,7 @@ type removeNodeRequest struct {
 func (l *Leader) addNodeRoutes() {
 	answer(l, route("GET /v1/version", "get-version", "The server's build"),
 		func(context.Context, *struct{}) (api.Version, error) { return buildinfo.Get(), nil })
-	answer(l, route("GET /v1/nodes", "list-nodes", "List the nodes"), func(_ context.Context, in *Paging) (api.Page[api.Node], error) {
-		return read(l, func(v *store.View) (api.Page[api.Node], error) {
-			return page(*in, state.Members(v), (*state.Node).Key, func(node *state.Node) api.Node { return l.nodeOf(v, node) })
-		})
-	})
+	answer(l, route("GET /v1/nodes", "list-nodes", "List the nodes"), l.listNodes)
 	answer(l, route("GET /v1/checks", "check-cluster", "Have the nodes try each other, and list the findings"), l.checkCluster)
 	perform(l, route("PATCH /v1/nodes/{name}", "change-node", "Change a node's partition, labels or overcommit"),
 		func(ctx context.Context, in *changeNodeRequest) error {
@@ -59,11 +55,24 @@ func (l *Leader) addNodeRoutes() {
 		func(ctx context.Context, in *ByName) error { return l.Control.Restrict(ctx, in.Name, false) })
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/nodes/{name}/drain", "drain-node", "Move a node's instances to other nodes")),
 		func(ctx context.Context, in *drainRequest) (api.Operation, error) {
-			request := in.request()
+			request := in.request(ctx)
 			request.Cold = in.Cold
 			return l.Control.Drain(ctx, request, in.Name)
 		})
 	perform(l, route("DELETE /v1/nodes/{name}", "remove-node", "Lock a node out at once, and place its instances elsewhere"), l.removeNode)
+}
+
+func (l *Leader) listNodes(ctx context.Context, in *Paging) (api.Page[api.Node], error) {
+	isAdmin := callerOf(ctx).IsAdmin()
+	return read(l, func(v *store.View) (api.Page[api.Node], error) {
+		return page(*in, state.Members(v), (*state.Node).Key, func(node *state.Node) api.Node {
+			shown := l.nodeOf(v, node)
+			if !isAdmin { // these name any tenant's workloads
+				shown.Problems, shown.Reboot = nil, nil
+			}
+			return shown
+		})
+	})
 }
 
 func (l *Leader) roleOf(node *state.Node) api.NodeRole {

@@ -26,6 +26,6 @@ func (l *Leader) addRebalanceRoutes() {
 		})
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/rebalance", "rebalance", "Make the moves that restore spread, or free a node")),
 		func(ctx context.Context, in *rebalanceRequest) (api.Operation, error) {
-			return l.Control.Rebalance(ctx, in.request(), in.Body)
+			return l.Control.Rebalance(ctx, in.request(ctx), in.Body)
 		})
 }

@@ -23,17 +23,24 @@ type (
 		Paging
 		Name string `path:"name"`
 	}
+	promoteRequest struct {
+		Changing
+		Body api.PromoteRequest
+	}
 )
+
+func (in *rollbackRequest) named() (string, string) { return in.Tenant, in.Name }
+func (in *promoteRequest) named() (string, string)  { return in.Tenant, in.Body.Ref }
 
 func (l *Leader) addRolloutRoutes() {
 	answer(l, route("GET /v1/blueprints/{name}/history", "history", "A blueprint's last versions, oldest first"), l.history)
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/blueprints/{name}/rollback", "rollback", "Make an earlier version a blueprint's next")),
 		func(ctx context.Context, in *rollbackRequest) (api.Operation, error) {
-			return l.Control.Rollback(ctx, in.request(), in.Name, in.Body.To)
+			return l.Control.Rollback(ctx, in.request(ctx), in.Name, in.Body.To)
 		})
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/promote", "promote", "Have rollouts go on past their canaries")),
-		func(ctx context.Context, in *changeRequest[api.PromoteRequest]) (api.Operation, error) {
-			return l.Control.Promote(ctx, in.request(), in.Body.Ref)
+		func(ctx context.Context, in *promoteRequest) (api.Operation, error) {
+			return l.Control.Promote(ctx, in.request(ctx), in.Body.Ref)
 		})
 }
 

@@ -5,13 +5,13 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
 	"slices"
 	"sort"
 	"strings"
-	"time"
 
 	"github.com/hostler/hostler/internal/store"
 
@@ -22,13 +22,10 @@ import (
 	"github.com/hostler/hostler/internal/state"
 )
 
-// maxBody fits a blueprint at its limit whose every byte JSON must escape.
-const maxBody = 6*int64(api.MaxBlueprintSize) + 1<<20
-
 // route describes an operation by its pattern, such as "GET /v1/nodes".
 func route(pattern, id, summary string) huma.Operation {
 	method, path, _ := strings.Cut(pattern, " ")
-	return huma.Operation{Method: method, Path: path, OperationID: id, Summary: summary, MaxBodyBytes: maxBody, BodyReadTimeout: time.Minute}
+	return huma.Operation{Method: method, Path: path, OperationID: id, Summary: summary, BodyReadTimeout: bodyPatience}
 }
 
 func withStatus(status int, operation huma.Operation) huma.Operation {
@@ -36,22 +33,45 @@ func withStatus(status int, operation huma.Operation) huma.Operation {
 	return operation
 }
 
+// A naming request has a reference, which may lead out of its tenant.
+type naming interface{ named() (tenant, ref string) }
+
 // register adds a route. Parameters that have a check method are checked before the handler sees them.
 func register[In, Out any](l *Leader, operation huma.Operation, handler func(context.Context, *In) (*Out, error)) {
-	huma.Register(l.api, operation, func(ctx context.Context, in *In) (*Out, error) {
+	rule := rules[strings.TrimSuffix(operation.OperationID, inLease)]
+	l.gate.actions[operation.Method+" "+operation.Path], operation.MaxBodyBytes = operation.OperationID, rule.bodyLimit()
+	if rule.over == overNothing {
+		operation.Security = []map[string][]string{{}}
+	} else if rule.role != "" {
+		operation.Extensions = map[string]any{"x-role": rule.role}
+	}
+	serve := func(ctx context.Context, in *In) (*Out, error) {
+		if request, ok := any(in).(naming); ok {
+			if tenant, ref := request.named(); ref != "" {
+				if err := needRef(ctx, tenant, ref); err != nil {
+					return nil, err
+				}
+			}
+		}
 		if parameters, ok := any(in).(interface{ check(*Leader) error }); ok {
 			if err := parameters.check(l); err != nil {
 				return nil, err
 			}
 		}
-		out, err := handler(ctx, in)
-		if err != nil && l.term.Err() != nil {
-			return nil, leaderChanged()
+		return handler(ctx, in)
+	}
+	huma.Register(l.api, operation, func(ctx context.Context, in *In) (*Out, error) {
+		out, err := serve(ctx, in)
+		if err == nil {
+			return out, nil
 		}
-		if err != nil {
-			return nil, problemOf(err)
+		if cause, is := errors.AsType[expelled](context.Cause(ctx)); is {
+			err = cause
+		} else if l.term.Err() != nil {
+			err = leaderChanged()
 		}
-		return out, nil
+		visitOf(ctx).refuse(err)
+		return nil, problemOf(err)
 	})
 }
 
@@ -61,6 +81,9 @@ type body[T any] struct{ Body T }
 func answer[In, Out any](l *Leader, operation huma.Operation, handler func(context.Context, *In) (Out, error)) {
 	register(l, operation, func(ctx context.Context, in *In) (*body[Out], error) {
 		out, err := handler(ctx, in)
+		if err == nil && visitOf(ctx).recorded {
+			describeResult(entryOf(ctx), out)
+		}
 		return &body[Out]{out}, err
 	})
 }
@@ -118,7 +141,7 @@ func receive[In any](l *Leader, mediaType string, operation huma.Operation, hand
 
 // Scope is the parameter that picks a tenant. The library reads only exported structs.
 type Scope struct {
-	Tenant string `query:"tenant" default:"default"`
+	Tenant string `query:"tenant" doc:"Default: the caller's own."`
 }
 
 func (s Scope) check(l *Leader) (err error) {

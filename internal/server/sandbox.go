@@ -56,6 +56,9 @@ func (c ByCommand) check(*Leader) error {
 // A sandbox is one of the two ways to name an instance that a client works in: by its own ID, or by its lease's.
 type sandbox struct{ base, suffix string }
 
+// inLease ends the ID of an operation that is named by a lease.
+const inLease = "-in-lease"
+
 func (s sandbox) route(pattern, id, summary string) huma.Operation {
 	return route(strings.Replace(pattern, " ", " "+s.base, 1), id+s.suffix, summary)
 }
@@ -63,6 +66,7 @@ func (s sandbox) route(pattern, id, summary string) huma.Operation {
 func (l *Leader) addCommandRoutes(s sandbox) {
 	stream(l, answering[api.ExecResult](l, s.route("POST /exec", "exec-whole", "Run a command, and answer with its exit status and output")),
 		func(ctx context.Context, in *sandboxPost[api.ExecRequest]) (http.HandlerFunc, error) {
+			entryOf(ctx).Detail = spellCommand(in.Body.Command)
 			return relayJSON(ctx, l, in.ID, "exec", in.Body)
 		})
 	stream(l, answering[api.Command](l, s.route("POST /commands", "start-command", "Start a command that goes on without its client")),
@@ -70,6 +74,7 @@ func (l *Leader) addCommandRoutes(s sandbox) {
 			if in.Body.Name == "" {
 				in.Body.Name = strings.ToLower(rand.Text())
 			}
+			entryOf(ctx).Detail = spellCommand(in.Body.Command)
 			return relayJSON(ctx, l, in.ID, "commands", in.Body)
 		})
 	stream(l, answering[api.Page[api.Command]](l, s.route("GET /commands", "list-commands", "List the commands, oldest first")),

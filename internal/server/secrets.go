@@ -65,7 +65,7 @@ func (l *Leader) setSecret(ctx context.Context, in *secretRequest) (api.SecretCh
 	if err = cmp.Or(err, l.checkDisk()); err != nil {
 		return api.SecretChange{}, err
 	}
-	return l.Control.SetSecret(ctx, in.request(), secret, in.Create)
+	return l.Control.SetSecret(ctx, in.request(ctx), secret, in.Create)
 }
 
 func (l *Leader) seal(secret state.Secret, value []byte) (_ state.Secret, err error) {
@@ -138,6 +138,7 @@ func (l *Leader) secretsFor(node, hash string) (map[string][]byte, error) {
 		} else if err != nil {
 			return nil, api.Problemf(http.StatusConflict, "%v", err)
 		}
+		l.auditNode(node, api.AuditEntry{Action: "read-secret", Tenant: secret.Tenant, Object: strings.TrimPrefix(secret.Blueprint+"/"+secret.Name, "/")})
 	}
 	return values, nil
 }

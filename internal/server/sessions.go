@@ -46,7 +46,7 @@ func socket(operation huma.Operation) huma.Operation {
 // addSessionRoutes adds the routes that an instance's node answers.
 func (l *Leader) addSessionRoutes() {
 	stream(l, socket(route("GET /v1/runs/{id}/attach", "attach", "Wait until a run has a node, and start its instance, which is removed when the client leaves")), l.attach)
-	for _, s := range []sandbox{{"/v1/instances/{id}", ""}, {"/v1/leases/{id}", "-in-lease"}} {
+	for _, s := range []sandbox{{"/v1/instances/{id}", ""}, {"/v1/leases/{id}", inLease}} {
 		stream(l, streaming[api.LogLine](l, "application/x-ndjson", s.route("GET /logs", "read-logs", "An instance's output")),
 			func(ctx context.Context, in *logsRequest) (http.HandlerFunc, error) {
 				return l.relay(ctx, in.ID, "logs", url.Values{
@@ -94,13 +94,16 @@ func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values, u
 	if err != nil {
 		return nil, err
 	}
+	entry := entryOf(ctx)
+	entry.Detail = cmp.Or(entry.Detail, query.Get("path"), query.Get("port"), query.Get("signal"))
 	passed := url.Values{"env": env}
 	maps.Copy(passed, query)
 	proxy := &httputil.ReverseProxy{
 		Transport: node.Transport, FlushInterval: -1, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL = &url.URL{Scheme: "http", Host: "node", Path: "/instances/" + instance.ID + "/" + verb, RawQuery: passed.Encode()}
-			r.Out.Header.Del("Authorization") // a node must not learn a user's token
+			r.Out.Header.Del("Authorization")            // a node must not learn a user's token
+			r.Out.Header.Del("Sec-WebSocket-Extensions") // the audit reads a session's first message
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.NoAnswer(err)) },
 	}

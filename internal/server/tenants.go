@@ -3,6 +3,9 @@ package server
 import (
 	"cmp"
 	"context"
+	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/schedule"
@@ -34,13 +37,24 @@ type (
 func (l *Leader) addTenantRoutes() {
 	answer(l, route("GET /v1/tenants", "list-tenants", "List the tenants, with their shares and their use"), l.listTenants)
 	answer(l, route("POST /v1/tenants", "create-tenant", "Make a tenant, and those above it"), func(ctx context.Context, in *body[api.Tenant]) (api.TenancyChanges, error) {
+		if err := mayShape(ctx, in.Body.Name); err != nil {
+			return api.TenancyChanges{}, err
+		}
 		return l.Control.CreateTenant(ctx, in.Body.Name, in.Body.TenantSpec)
 	})
 	answer(l, route("PATCH /v1/tenants", "change-share", "Change a tenant's share of a partition"), func(ctx context.Context, in *shareRequest) (api.TenancyChanges, error) {
+		if err := mayShape(ctx, in.Name); err != nil {
+			return api.TenancyChanges{}, err
+		}
 		return l.Control.ChangeShare(ctx, in.Name, in.Partition, in.Body)
 	})
 	perform(l, route("DELETE /v1/tenants", "remove-tenant", "Remove a tenant that owns nothing"),
-		func(ctx context.Context, in *OfTenant) error { return l.Control.RemoveTenant(ctx, in.Name) })
+		func(ctx context.Context, in *OfTenant) error {
+			if err := mayShape(ctx, in.Name); err != nil {
+				return err
+			}
+			return l.Control.RemoveTenant(ctx, in.Name)
+		})
 	answer(l, route("POST /v1/tenancy", "apply-tenancy", "Set several tenants and partitions, all or none"), func(ctx context.Context, in *tenancyRequest) (api.TenancyChanges, error) {
 		return l.Control.ApplyTenancy(ctx, in.Body, in.DryRun)
 	})
@@ -55,6 +69,15 @@ func (l *Leader) addTenantRoutes() {
 		})
 	perform(l, route("DELETE /v1/partitions/{name}", "remove-partition", "Remove a partition that nothing is in"),
 		func(ctx context.Context, in *ByName) error { return l.Control.RemovePartition(ctx, in.Name) })
+}
+
+// mayShape refuses a caller that does not own the tenant above one: nobody sets their own share.
+func mayShape(ctx context.Context, tenant string) error {
+	entryOf(ctx).Object = tenant
+	if err := api.CheckTenantName(tenant); err != nil && !callerOf(ctx).IsAdmin() {
+		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
+	}
+	return need(ctx, api.RoleOwner, tenant[:max(strings.LastIndex(tenant, "/"), 0)])
 }
 
 // consult asks the scheduler, which a server without a quorum does not have. It must not be called inside a read.
@@ -79,13 +102,14 @@ func pageOfNames[Item any](paging Paging, names []string, item func(string) Item
 	return page(paging, rows, func(name *string) string { return *name }, func(name *string) Item { return item(*name) })
 }
 
-func (l *Leader) listTenants(_ context.Context, in *Paging) (api.Page[api.Tenant], error) {
+func (l *Leader) listTenants(ctx context.Context, in *Paging) (api.Page[api.Tenant], error) {
 	var uses map[string][]api.Use
 	if err := l.consult(func(cluster *schedule.Cluster) { uses = cluster.Use() }); err != nil {
 		return api.Page[api.Tenant]{}, err
 	}
-	tenancy := l.tenancy()
-	return pageOfNames(*in, tenancy.TenantNames(), func(name string) api.Tenant {
+	tenancy, caller := l.tenancy(), callerOf(ctx)
+	names := slices.DeleteFunc(tenancy.TenantNames(), func(name string) bool { return !caller.Has(api.RoleViewer, name) })
+	return pageOfNames(*in, names, func(name string) api.Tenant {
 		return api.Tenant{Name: name, TenantSpec: tenancy.Tenants[name], Use: uses[name]}
 	})
 }

@@ -35,13 +35,14 @@ func (l *Leader) addVMRoutes() {
 		return withStatus(http.StatusAccepted, route(pattern, id, summary))
 	}
 	answer(l, accepted("POST /v1/instances/{id}/power", "power", "Start, stop, reboot, pause or resume a VM"), func(ctx context.Context, in *vmRequest[api.PowerRequest]) (api.Operation, error) {
-		return l.Control.Power(ctx, in.request(), in.ID, in.Body)
+		entryOf(ctx).Detail = string(in.Body.Action)
+		return l.Control.Power(ctx, in.request(ctx), in.ID, in.Body)
 	})
 	answer(l, accepted("POST /v1/instances/{id}/migrate", "migrate", "Move a VM to another node"), func(ctx context.Context, in *vmRequest[api.MigrateRequest]) (api.Operation, error) {
-		return l.Control.Migrate(ctx, in.request(), in.ID, in.Body)
+		return l.Control.Migrate(ctx, in.request(ctx), in.ID, in.Body)
 	})
 	answer(l, accepted("DELETE /v1/instances/{id}", "remove-vm", "Delete a VM with its disks, so that its service makes a new one"), func(ctx context.Context, in *removeVMRequest) (api.Operation, error) {
-		return l.Control.RemoveVM(ctx, in.request(), in.ID)
+		return l.Control.RemoveVM(ctx, in.request(ctx), in.ID)
 	})
 	answer(l, route("POST /v1/instances/{id}/snapshot", "snapshot", "Make a VM's disks the next version of an image"), l.snapshot)
 	for device, summary := range map[string]string{"console": "Connect to a VM's serial port", "display": "Connect to a VM's screen, by VNC"} {
@@ -55,6 +56,10 @@ func (l *Leader) snapshot(ctx context.Context, in *snapshotRequest) (api.Image, 
 	if err := api.CheckVersionedName(in.Body.Name, in.Body.Tags); err != nil {
 		return api.Image{}, api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 	}
+	if err := need(ctx, api.RoleDeployer, in.Tenant); err != nil {
+		return api.Image{}, err
+	}
+	entryOf(ctx).Detail = in.Body.Name
 	instance, node, _, err := l.locate(ctx, in.ID, touches)
 	if err != nil {
 		return api.Image{}, err

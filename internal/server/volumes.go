@@ -59,7 +59,7 @@ func (l *Leader) addVolumeRoutes() {
 	})
 	answer(l, withStatus(http.StatusAccepted, route("POST /v1/volumes/{blueprint}/{name}/move", "move-volume", "Stop a volume's users, copy it to another node, and start them there")),
 		func(ctx context.Context, in *moveVolumeRequest) (api.Operation, error) {
-			return l.Control.MoveVolume(ctx, in.request(), in.Blueprint, in.Name, in.Body.To)
+			return l.Control.MoveVolume(ctx, in.request(ctx), in.Blueprint, in.Name, in.Body.To)
 		})
 	stream(l, sending(tarType, "The archive. An answer that breaks off must not be used.",
 		route("GET /v1/volumes/{blueprint}/{name}/content", "export-volume", "A volume's files as a tar")), l.exportVolume)

@@ -82,7 +82,7 @@ func (l *Leader) whyGone(in *whyRequest, notFound error) (explanation api.Explan
 }
 
 func latestEvents(v *store.View, about About) (latest []api.Event) {
-	events := eventsAbout(v, about)
+	events := slices.DeleteFunc(eventsAbout(v, about), func(event *state.Event) bool { return event.Tenant == "" }) // the cluster's own
 	for _, event := range events[max(0, len(events)-explainedEvents):] {
 		latest = append(latest, event.Event)
 	}

@@ -154,15 +154,6 @@ func CheckPartition(v *store.View, name string) error {
 	return nil
 }
 
-// A Token is a credential. Only its hash is stored.
-type Token struct {
-	Name string `json:"name"`
-	Hash string `json:"hash"`
-}
-
-// Key implements store.Row.
-func (t Token) Key() string { return t.Name }
-
 // A JoinToken lets machines join. Only its hash is stored.
 type JoinToken struct {
 	ID      string    `json:"id"`

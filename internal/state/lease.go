@@ -59,7 +59,12 @@ func FindLease(v *store.View, id string) (*Lease, error) {
 	if lease := Leases.Get(v, id); lease != nil {
 		return lease, nil
 	}
-	return nil, api.Problemf(http.StatusNotFound, "there is no lease %.80q; `hostler lease ls` lists those that exist", id)
+	return nil, NoLease(id)
+}
+
+// NoLease returns the error for an ID that no lease has.
+func NoLease(id string) error {
+	return api.Problemf(http.StatusNotFound, "there is no lease %.80q; `hostler lease ls` lists those that exist", id)
 }
 
 // FindLeaseInForce returns a lease that has its instances, or says why it does not.

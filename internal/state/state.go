@@ -35,7 +35,6 @@ var (
 	Tenancies   = store.NewTable[Tenancy](Schema, "tenancy")
 	JoinTokens  = store.NewTable[JoinToken](Schema, "join-tokens")
 	RemovedKeys = store.NewTable[RemovedKey](Schema, "removed-keys")
-	Tokens      = store.NewTable[Token](Schema, "tokens")
 )
 
 // Yes is the value under which an index of a condition holds the rows that meet it.
@@ -105,8 +104,6 @@ var (
 		return when(o.State == api.OperationRunning, o.Subject())
 	})
 	OperationsByIdempotencyKey = Operations.Index(func(o *Operation) string { return o.IdempotencyKey })
-
-	TokensByHash = Tokens.Index(func(t *Token) string { return t.Hash })
 )
 
 // A Blueprint is what a user asked for: one record, which loops expand into
@@ -385,6 +382,11 @@ func (o Operation) Subject() string {
 		return DrainKey(o.Node)
 	}
 	return link.BlueprintKey(o.Tenant, o.Blueprint)
+}
+
+// Owner returns the tenant whose viewers may see the operation, or "" for one that concerns the whole cluster.
+func (o Operation) Owner() string {
+	return when(o.Kind != api.OperationRebalance && o.Kind != api.OperationDrain, o.Tenant)
 }
 
 // DrainKey is the Subject of a node's drains.

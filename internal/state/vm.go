@@ -29,5 +29,10 @@ func FindInstance(v *store.View, id string) (*Instance, error) {
 	if instance := Instances.Get(v, id); instance != nil {
 		return instance, nil
 	}
-	return nil, api.Problemf(http.StatusNotFound, "there is no instance with the ID %.80q; `hostler ps` lists those that exist", id)
+	return nil, NoInstance(id)
+}
+
+// NoInstance returns the error for an ID that no instance has.
+func NoInstance(id string) error {
+	return api.Problemf(http.StatusNotFound, "there is no instance with the ID %.80q; `hostler ps` lists those that exist", id)
 }

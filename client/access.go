@@ -1,0 +1,90 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/hostler/hostler/api"
+)
+
+// WhoAmI returns whom the client's credential stands for.
+func (c *Client) WhoAmI(ctx context.Context) (api.Caller, error) {
+	return call[api.Caller](ctx, c, get("/v1/whoami", nil))
+}
+
+// Tokens lists the caller's own tokens, and those of the tenants that it owns.
+func (c *Client) Tokens(ctx context.Context) ([]api.Token, error) {
+	return list[api.Token](ctx, c, "/v1/tokens", nil)
+}
+
+// CreateToken makes a token with a role on the client's tenant. Only this answer has its secret.
+func (c *Client) CreateToken(ctx context.Context, token api.TokenRequest) (api.Token, error) {
+	return call[api.Token](ctx, c, withJSON(request{method: http.MethodPost, path: "/v1/tokens", once: true}, token))
+}
+
+// ConfigFor returns a configuration that reaches the client's cluster with another token.
+func (c *Client) ConfigFor(token string) Config {
+	return Config{Address: c.address, Servers: c.servers.known(), CA: c.ca, Token: token}
+}
+
+// RevokeToken revokes the token with an ID, and ends its open requests.
+func (c *Client) RevokeToken(ctx context.Context, id string) error {
+	return c.do(ctx, request{method: http.MethodDelete, path: "/v1/tokens/" + url.PathEscape(id)})
+}
+
+// Members lists the users and groups that have roles on the tenants that the caller owns.
+func (c *Client) Members(ctx context.Context) ([]api.Member, error) {
+	return list[api.Member](ctx, c, "/v1/members", nil)
+}
+
+func memberRequest(method, name string, role api.Role) request {
+	return request{method: method, path: "/v1/members", query: url.Values{"name": {name}, "role": {string(role)}}}
+}
+
+// AddMember gives user:NAME or group:NAME a role on the client's tenant.
+func (c *Client) AddMember(ctx context.Context, name string, role api.Role) error {
+	return c.do(ctx, memberRequest(http.MethodPut, name, role))
+}
+
+// RemoveMember takes a role on the client's tenant away, or all of them if it is empty.
+func (c *Client) RemoveMember(ctx context.Context, name string, role api.Role) error {
+	return c.do(ctx, memberRequest(http.MethodDelete, name, role))
+}
+
+func (c *Client) auditQuery(filter api.AuditFilter) url.Values {
+	query := url.Values{"within": {c.Tenant}, "who": {filter.Who}, "action": {filter.Action}, "object": {filter.Object}, "refused": {strconv.FormatBool(filter.Refused)}}
+	for name, at := range map[string]time.Time{"since": filter.Since, "until": filter.Until} {
+		if !at.IsZero() {
+			query.Set(name, at.Format(time.RFC3339Nano))
+		}
+	}
+	return query
+}
+
+// Audit lists audit entries, oldest first: those of the client's tenant and all below it, or else of all that the caller owns.
+func (c *Client) Audit(ctx context.Context, filter api.AuditFilter) ([]api.AuditEntry, error) {
+	return list[api.AuditEntry](ctx, c, "/v1/audit", c.auditQuery(filter))
+}
+
+// FollowAudit calls handle with what Audit lists, and then with each new entry. An entry that is added to comes again,
+// under the same sequence number. It outlasts a restart of the server.
+func (c *Client) FollowAudit(ctx context.Context, filter api.AuditFilter, handle func(api.AuditEntry) error) error {
+	var after uint64
+	return c.persist(ctx, func() (bool, error) {
+		r := get("/v1/audit/stream", c.auditQuery(filter))
+		r.query.Set("after", strconv.FormatUint(after, 10))
+		for entry, err := range serverSent[api.AuditEntry](ctx, c, r) {
+			if err != nil {
+				return false, err
+			}
+			if err := handle(entry); err != nil {
+				return true, err
+			}
+			after = max(after, entry.Sequence)
+		}
+		return false, nil
+	})
+}

@@ -1,0 +1,177 @@
+package server
+
+import "github.com/hostler/hostler/api"
+
+// A rule says who may use a route.
+type rule struct {
+	over subject
+	role api.Role
+	// leased also lets in a leaser, if what is named belongs to a lease of its own.
+	leased bool
+	// narrowed lets in any leaser of the tenant, for the handler shows it only what is its own.
+	narrowed bool
+	// What is not a GET is audited unless it is unrecorded, and a GET if it is recorded. Refusals always are.
+	recorded, unrecorded bool
+	// large raises the limit of the body.
+	large bool
+}
+
+// A subject is what a rule's role must be held on.
+type subject int
+
+const (
+	overNothing   subject = iota + 1 // no credential is needed
+	overCaller                       // any credential will do
+	overAny                          // the role on some tenant; the handler narrows it
+	overTenant                       // the parameter tenant, and what the parameter ref names
+	overInstance                     // the instance or the lease in the path
+	overOperation                    // the operation in the path
+)
+
+var (
+	public = rule{over: overNothing}
+	anyone = rule{over: overCaller}
+	admin  = anywhere(api.RoleAdmin)
+)
+
+func anywhere(role api.Role) rule   { return rule{over: overAny, role: role} }
+func inTenant(role api.Role) rule   { return rule{over: overTenant, role: role} }
+func ofInstance(role api.Role) rule { return rule{over: overInstance, role: role} }
+
+func (r rule) orLeaser() rule  { r.leased = true; return r }
+func (r rule) orLeasers() rule { r.narrowed = true; return r }
+func (r rule) audited() rule   { r.recorded = true; return r }
+func (r rule) unaudited() rule { r.unrecorded = true; return r }
+func (r rule) bulky() rule     { r.large = true; return r }
+
+var (
+	views   = inTenant(api.RoleViewer)
+	deploys = inTenant(api.RoleDeployer)
+	leases  = inTenant(api.RoleLeaser)
+	owns    = inTenant(api.RoleOwner)
+	watches = ofInstance(api.RoleViewer).orLeaser()
+	enters  = ofInstance(api.RoleDeployer).orLeaser()
+)
+
+// rules decides every request, by the ID of its operation. A route that has no row is refused, even to the admin.
+// A route under /v1/leases/{id} shares the row of its twin under /v1/instances/{id}.
+var rules = map[string]rule{
+	"describe":    anyone,
+	"get-version": anyone,
+	"whoami":      anyone,
+
+	"list-tokens":   anyone,
+	"revoke-token":  anyone,
+	"create-token":  owns,
+	"list-members":  anywhere(api.RoleOwner),
+	"add-member":    owns,
+	"remove-member": owns,
+	"list-audit":    anywhere(api.RoleOwner),
+	"follow-audit":  anywhere(api.RoleOwner),
+
+	"list-tenants":  anywhere(api.RoleViewer),
+	"create-tenant": anywhere(api.RoleOwner),
+	"change-share":  anywhere(api.RoleOwner),
+	"remove-tenant": anywhere(api.RoleOwner),
+	"apply-tenancy": admin.bulky(),
+
+	"list-partitions":  anywhere(api.RoleViewer),
+	"create-partition": admin,
+	"change-partition": admin,
+	"remove-partition": admin,
+
+	"list-nodes":        anywhere(api.RoleViewer),
+	"check-cluster":     admin,
+	"change-node":       admin,
+	"freeze-node":       admin,
+	"resume-node":       admin,
+	"drain-node":        admin,
+	"remove-node":       admin,
+	"create-join-token": admin,
+	"list-join-tokens":  admin,
+	"revoke-join-token": admin,
+	"plan-rebalance":    admin.unaudited(),
+	"rebalance":         admin,
+	"get-scenario":      admin,
+	"get-acme":          admin,
+	"set-acme":          admin,
+
+	"list-blueprints": views,
+	"get-blueprint":   views,
+	"history":         views,
+	"plan":            deploys.bulky().unaudited(),
+	"apply":           deploys.bulky(),
+	"destroy":         deploys,
+	"scale":           deploys,
+	"restart":         deploys,
+	"rollback":        deploys,
+	"promote":         deploys,
+
+	"list-operations":  views,
+	"get-operation":    {over: overOperation, role: api.RoleViewer},
+	"follow-operation": {over: overOperation, role: api.RoleViewer},
+	"list-events":      views,
+	"follow-events":    views,
+
+	"list-networks":  views,
+	"create-network": deploys,
+	"remove-network": deploys,
+	"reach":          views,
+	"graph":          views,
+	"list-routes":    views,
+
+	"list-secrets":  views,
+	"set-secret":    deploys.bulky(),
+	"remove-secret": deploys,
+
+	"list-volumes":  views,
+	"get-volume":    views,
+	"remove-volume": deploys,
+	"move-volume":   deploys,
+	"export-volume": deploys.audited(),
+	"import-volume": deploys,
+
+	"list-images":  views,
+	"remove-image": deploys,
+	"pull-image":   deploys,
+	"tag-image":    deploys,
+	"export-image": deploys.audited(),
+	"import-image": deploys,
+
+	"list-pools":  views.orLeasers(),
+	"list-leases": views.orLeasers(),
+	"lease":       leases.bulky(),
+	"get-lease":   watches,
+	"release":     enters,
+	"renew":       enters,
+	"hold":        enters,
+
+	"list-instances": views.orLeaser(),
+	"why":            views.orLeaser(),
+	"get-instance":   watches,
+	"read-logs":      watches,
+	"start-run":      deploys.bulky(),
+	"attach":         ofInstance(api.RoleDeployer).audited(),
+	"end-run":        ofInstance(api.RoleDeployer),
+	"exec":           enters.audited(),
+	"forward":        enters.audited(),
+	"download":       enters.audited(),
+	"read-file":      enters.audited(),
+	"upload":         enters,
+	"write-file":     enters,
+	"exec-whole":     enters.bulky(),
+	"start-command":  enters.bulky(),
+	"list-commands":  enters,
+	"get-command":    enters,
+	"follow-command": enters,
+	"feed-command":   enters.unaudited(),
+	"signal-command": enters,
+	"remove-command": enters,
+
+	"power":     enters,
+	"console":   enters.audited(),
+	"display":   enters.audited(),
+	"migrate":   ofInstance(api.RoleDeployer),
+	"remove-vm": ofInstance(api.RoleDeployer),
+	"snapshot":  ofInstance(api.RoleDeployer),
+}

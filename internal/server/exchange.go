@@ -1,0 +1,137 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// An exchange watches a request's connection. It tells the audit of the answer, gives up on a client that stalls,
+// and cuts one off that has been expelled, even while it blocks.
+type exchange struct {
+	http.ResponseWriter
+	control *http.ResponseController
+	visit   *visit
+	stop    func() bool
+	// whole says that the body has one deadline for all of it.
+	whole bool
+
+	mu                  sync.Mutex
+	answered, cut, over bool
+}
+
+// watch takes over a request's body too.
+func watch(w http.ResponseWriter, r *http.Request, visit *visit) *exchange {
+	e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), visit: visit}
+	ctx := r.Context()
+	e.stop = context.AfterFunc(ctx, func() {
+		if _, is := errors.AsType[expelled](context.Cause(ctx)); is {
+			e.cutOff()
+		}
+	})
+	if r.Body != http.NoBody {
+		r.Body = &patientBody{ReadCloser: r.Body, exchange: e}
+	}
+	return e
+}
+
+// cutOff leaves a moment to say why.
+func (e *exchange) cutOff() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.cut = true; !e.over {
+		_ = e.control.SetReadDeadline(time.Now())
+		_ = e.control.SetWriteDeadline(time.Now().Add(time.Second))
+	}
+}
+
+func (e *exchange) allow(set func(time.Time) error, until time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.cut && !e.over {
+		_ = set(until)
+	}
+}
+
+func (e *exchange) finish() {
+	e.stop()
+	e.allow(e.control.SetWriteDeadline, time.Now().Add(stallPatience))
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.over = true
+}
+
+func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
+
+func (e *exchange) answer(status int) {
+	if !e.answered {
+		e.answered = true
+		e.visit.conclude(status)
+	}
+}
+
+func (e *exchange) WriteHeader(status int) {
+	switch status {
+	case http.StatusUnauthorized:
+		e.Header().Add("WWW-Authenticate", "Bearer")
+	case http.StatusTooManyRequests:
+		e.Header().Set("Retry-After", "1")
+	}
+	if status >= http.StatusOK {
+		e.answer(status)
+	}
+	e.ResponseWriter.WriteHeader(status)
+}
+
+func (e *exchange) Write(p []byte) (int, error) {
+	e.answer(http.StatusOK)
+	e.allow(e.control.SetWriteDeadline, time.Now().Add(stallPatience))
+	return e.ResponseWriter.Write(p)
+}
+
+func (e *exchange) Flush() {
+	e.answer(http.StatusOK)
+	e.allow(e.control.SetWriteDeadline, time.Now().Add(stallPatience))
+	_ = e.control.Flush()
+}
+
+// Hijack hands over a session's connection, whose first message says what the audit is to know.
+func (e *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := e.control.Hijack()
+	if err == nil {
+		e.answer(http.StatusSwitchingProtocols)
+		conn = &overheard{Conn: conn, heard: e.visit.opened}
+	}
+	return conn, buffered, err
+}
+
+// SetReadDeadline is called for a body that is read whole. That deadline then stands, so a client cannot trickle.
+func (e *exchange) SetReadDeadline(deadline time.Time) error {
+	e.whole = true
+	e.allow(e.control.SetReadDeadline, deadline)
+	return nil
+}
+
+type patientBody struct {
+	io.ReadCloser
+	exchange *exchange
+	ended    bool
+}
+
+func (b *patientBody) Read(p []byte) (int, error) {
+	e := b.exchange
+	if !e.whole && !b.ended {
+		e.allow(e.control.SetReadDeadline, time.Now().Add(stallPatience))
+	}
+	n, err := b.ReadCloser.Read(p)
+	if err == io.EOF && !b.ended { // a deadline that passed later would end the request
+		b.ended = true
+		e.allow(e.control.SetReadDeadline, time.Time{})
+	}
+	return n, err
+}
