@@ -42,12 +42,16 @@ func Write(path string, data []byte, durability Durability) error {
 	if durability == SurviveCrash {
 		return nil
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	return Sync(filepath.Dir(path))
+}
+
+// Sync puts a file's content, or a directory's entries, on the disk.
+func Sync(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	return dir.Sync()
+	return errors.Join(file.Sync(), file.Close())
 }
 
 // Format is the version of the records that Save writes.

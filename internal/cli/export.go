@@ -34,25 +34,32 @@ func (a *app) exportImage() *cobra.Command {
 		if *disk {
 			format = api.ExportDisk
 		}
-		if path == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
-			return badInputf("standard output is a terminal; name a file, or redirect it")
-		}
-		ctx, restore := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM) // so that no part of a file is left
-		defer restore()
-		content, err := c.ExportImage(ctx, name, cmp.Or(diskEndings[strings.ToLower(filepath.Ext(path))], format))
-		if err != nil {
-			return err
-		}
-		defer content.Close()
-		if err = saveExport(path, content); errors.Is(err, io.ErrUnexpectedEOF) {
-			err = errors.New("it broke off; its node went away, or that node's log says what is damaged")
-		}
-		if err != nil {
-			return fmt.Errorf("export %s: %w", name, err)
-		}
-		return nil
+		return export(ctx, name, path, func(ctx context.Context) (io.ReadCloser, error) {
+			return c.ExportImage(ctx, name, cmp.Or(diskEndings[strings.ToLower(filepath.Ext(path))], format))
+		})
 	})
 	return command
+}
+
+// export writes what open returns to a file, or for - to standard output.
+func export(ctx context.Context, name, path string, open func(context.Context) (io.ReadCloser, error)) error {
+	if path == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
+		return badInputf("standard output is a terminal; name a file, or redirect it")
+	}
+	ctx, restore := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM) // so that no part of a file is left
+	defer restore()
+	content, err := open(ctx)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	if err = saveExport(path, content); errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("it broke off; its node went away, or that node's log says what is damaged")
+	}
+	if err != nil {
+		return fmt.Errorf("export %s: %w", name, err)
+	}
+	return nil
 }
 
 // saveExport replaces a file whole or not at all. A pipe or a device can only be written to.

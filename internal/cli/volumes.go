@@ -3,16 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
@@ -83,30 +79,16 @@ func (a *app) volume() *cobra.Command {
 }
 
 func (a *app) exportVolume(ctx context.Context, name, path string) error {
-	if path == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
-		return badInputf("standard output is a terminal; name a file, or redirect it")
-	}
 	c, err := a.connect()
 	if err != nil {
 		return err
 	}
-	ctx, restore := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM) // so that no part of a file is left
-	defer restore()
-	if volume, _ := c.Volume(ctx, name); len(volume.UsedBy) > 0 {
-		note("warning: %s is in use by %s, so its files may be from different moments; a database must be stopped for a copy to be sound", name, strings.Join(volume.UsedBy, ", "))
-	}
-	content, err := c.ExportVolume(ctx, name)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	if err = saveExport(path, content); errors.Is(err, io.ErrUnexpectedEOF) {
-		err = errors.New("it broke off; its node went away, or that node's log says why")
-	}
-	if err != nil {
-		return fmt.Errorf("export %s: %w", name, err)
-	}
-	return nil
+	return export(ctx, name, path, func(ctx context.Context) (io.ReadCloser, error) {
+		if volume, _ := c.Volume(ctx, name); len(volume.UsedBy) > 0 {
+			note("warning: %s is in use by %s, so its files may be from different moments; a database must be stopped for a copy to be sound", name, strings.Join(volume.UsedBy, ", "))
+		}
+		return c.ExportVolume(ctx, name)
+	})
 }
 
 func (a *app) importVolume(ctx context.Context, name, path string, wanted api.VolumeImport) (err error) {

@@ -69,7 +69,7 @@ func (s *Store) Seed(id string, seed Seed) error {
 	if is.Filled = was.Filled || !isEmpty(p.data()); is == was {
 		return nil
 	}
-	return cmp.Or(syncDir(p.data()), atomicfile.Save(p.record(), is, atomicfile.SurvivePowerCut))
+	return cmp.Or(atomicfile.Sync(p.data()), atomicfile.Save(p.record(), is, atomicfile.SurvivePowerCut))
 }
 
 // sow copies a seed. One without files does not take the copy from an earlier owner.
@@ -96,7 +96,7 @@ func (p place) sow(seed Seed, owned bool) error {
 	if err == nil {
 		err = os.Rename(staged, p.seed())
 	}
-	return cmp.Or(err, syncDir(p.root()), p.plant())
+	return cmp.Or(err, atomicfile.Sync(p.root()), p.plant())
 }
 
 // plant moves a whole seed, if there is one, into place. It can be repeated.
@@ -115,8 +115,8 @@ func (p place) plant() error {
 		}
 	}
 	top := &tar.Header{Uid: int(stat.Uid), Gid: int(stat.Gid), Mode: int64(stat.Mode), ModTime: time.Unix(stat.Mtim.Unix()), PAXRecords: attributesOf(p.seed())}
-	if err := cmp.Or(err, describe(p.data(), top), syncDir(p.data())); err != nil {
+	if err := cmp.Or(err, describe(p.data(), top), atomicfile.Sync(p.data())); err != nil {
 		return err
 	}
-	return cmp.Or(os.RemoveAll(p.seed()), syncDir(p.root()))
+	return cmp.Or(os.RemoveAll(p.seed()), atomicfile.Sync(p.root()))
 }

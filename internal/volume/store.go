@@ -124,7 +124,7 @@ func (s *Store) Create(ctx context.Context, spec link.Volume, archive io.Reader)
 	}
 	filled := !isEmpty(p.data())
 	owned := filled || !isPristine(p.data())
-	if err := errors.Join(syncDir(p.data()), syncDir(p.root()), namespace.Unmount(p.root()),
+	if err := errors.Join(atomicfile.Sync(p.data()), atomicfile.Sync(p.root()), namespace.Unmount(p.root()),
 		atomicfile.Save(p.record(), record{Name: spec.Name, Owned: owned, Filled: filled}, atomicfile.SurvivePowerCut)); err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (s *Store) Create(ctx context.Context, spec link.Volume, archive io.Reader)
 	if err := os.Rename(string(p), string(s.placeOf(spec.ID))); err != nil {
 		return err
 	}
-	return errors.Join(syncDir(s.dir), syncDir(filepath.Dir(s.dir)))
+	return errors.Join(atomicfile.Sync(s.dir), atomicfile.Sync(filepath.Dir(s.dir)))
 }
 
 // Export writes a tar of a copy. What is written meanwhile may or may not be in it.
@@ -244,8 +244,6 @@ func withFile(path string, use func(*os.File) error) error {
 	defer file.Close()
 	return use(file)
 }
-
-func syncDir(dir string) error { return withFile(dir, (*os.File).Sync) }
 
 func syncFilesystem(dir string) error {
 	return withFile(dir, func(file *os.File) error { return unix.Syncfs(int(file.Fd())) })

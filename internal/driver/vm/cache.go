@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/hostler/hostler/internal/atomicfile"
 )
 
 const ownPath = "/proc/self/exe"
@@ -42,16 +44,8 @@ func (d *Driver) linkCached(h home, name, kind, version string, build func(path 
 	if err := errors.Join(os.MkdirAll(d.Cache, 0o700), build(partial)); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Chmod(partial, 0o444), syncFile(partial)); err != nil {
+	if err := errors.Join(os.Chmod(partial, 0o444), atomicfile.Sync(partial)); err != nil {
 		return err
 	}
 	return errors.Join(os.Rename(partial, path), h.link(path, name))
-}
-
-func syncFile(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

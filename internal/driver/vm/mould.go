@@ -57,7 +57,7 @@ func (d *Driver) Cast(ctx context.Context, instance driver.Instance, dir string)
 		err = errors.Join(err, h.freeze(d.top().File))
 	}
 	// QEMU before 8.2 opens its memory for writing, even to map it privately. IsSound notices if one does write.
-	err = errors.Join(err, h.freeze(memoryFile), os.Chmod(h.path(memoryFile), 0o666), syncFile(h.path(memoryFile)), h.save(hw, atomicfile.SurviveCrash))
+	err = errors.Join(err, h.freeze(memoryFile), os.Chmod(h.path(memoryFile), 0o666), atomicfile.Sync(h.path(memoryFile)), h.save(hw, atomicfile.SurviveCrash))
 	if err = cmp.Or(err, os.Rename(h.dir, dir)); err != nil {
 		return err
 	}
