@@ -22,7 +22,7 @@ func TestAudit(t *testing.T) {
 	team, owner, ops := node.As(api.RoleDeployer, "eng/web"), node.As(api.RoleOwner, "eng"), node.As(api.RoleOwner, "ops")
 	name, follow := lab.JSON[api.Caller](team, "whoami").Name, owner.Begin("audit", "-f")
 	call[api.SecretChange](apiOf(t, team), 200, "PUT /v1/secrets/key", `{"value": "c2VzYW1l"}`)
-	team.Apply(`{name: shop, services: {web: {image: busybox, command: [sleep, infinity], env: {KEY: {secret: key}}}}}`)
+	team.Apply("name: shop\nservices: {web: {image: busybox, command: [sleep, infinity], env: {KEY: {secret: key}}}}")
 	team.Must("exec", "shop/web-0", "--", "echo", "two words")
 	team.Run("node", "freeze", "n1").Want(1)
 	team.Run("destroy", "=1+1").Want(1)

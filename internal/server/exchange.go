@@ -17,27 +17,31 @@ type exchange struct {
 	http.ResponseWriter
 	control *http.ResponseController
 	visit   *visit
-	stop    func() bool
 	// whole says that the body has one deadline for all of it.
 	whole bool
 
-	mu                  sync.Mutex
-	answered, cut, over bool
+	mu                          sync.Mutex
+	answered, unread, cut, over bool
 }
 
 // watch takes over a request's body too.
-func watch(w http.ResponseWriter, r *http.Request, visit *visit) *exchange {
-	e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), visit: visit}
-	ctx := r.Context()
-	e.stop = context.AfterFunc(ctx, func() {
+func watch(w http.ResponseWriter, r *http.Request) *exchange {
+	e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), unread: r.Body != http.NoBody}
+	if e.unread {
+		r.Body = &patientBody{ReadCloser: r.Body, exchange: e}
+		e.allow(e.control.SetReadDeadline, time.Now().Add(stallPatience))
+	}
+	return e
+}
+
+// serve makes the exchange that of a visit, which one that is only passed on to the leader does not have.
+func (e *exchange) serve(ctx context.Context, visit *visit) (stop func() bool) {
+	e.visit = visit
+	return context.AfterFunc(ctx, func() {
 		if _, is := errors.AsType[expelled](context.Cause(ctx)); is {
 			e.cutOff()
 		}
 	})
-	if r.Body != http.NoBody {
-		r.Body = &patientBody{ReadCloser: r.Body, exchange: e}
-	}
-	return e
 }
 
 // cutOff leaves a moment to say why.
@@ -59,17 +63,19 @@ func (e *exchange) allow(set func(time.Time) error, until time.Time) {
 }
 
 func (e *exchange) finish() {
-	e.stop()
 	e.allow(e.control.SetWriteDeadline, time.Now().Add(stallPatience))
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.unread && !e.cut { // the server waits for the rest of the body, also that of a request which it has refused
+		_ = e.control.SetReadDeadline(time.Now().Add(headerPatience))
+	}
 	e.over = true
 }
 
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 
 func (e *exchange) answer(status int) {
-	if !e.answered {
+	if !e.answered && e.visit != nil {
 		e.answered = true
 		e.visit.conclude(status)
 	}
@@ -78,7 +84,9 @@ func (e *exchange) answer(status int) {
 func (e *exchange) WriteHeader(status int) {
 	switch status {
 	case http.StatusUnauthorized:
-		e.Header().Add("WWW-Authenticate", "Bearer")
+		if e.visit != nil {
+			e.Header().Add("WWW-Authenticate", "Bearer")
+		}
 	case http.StatusTooManyRequests:
 		e.Header().Set("Retry-After", "1")
 	}
@@ -103,7 +111,7 @@ func (e *exchange) Flush() {
 // Hijack hands over a session's connection, whose first message says what the audit is to know.
 func (e *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := e.control.Hijack()
-	if err == nil {
+	if err == nil && e.visit != nil {
 		e.answer(http.StatusSwitchingProtocols)
 		conn = &overheard{Conn: conn, heard: e.visit.opened}
 	}
@@ -112,8 +120,9 @@ func (e *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 // SetReadDeadline is called for a body that is read whole. That deadline then stands, so a client cannot trickle.
 func (e *exchange) SetReadDeadline(deadline time.Time) error {
-	e.whole = true
-	e.allow(e.control.SetReadDeadline, deadline)
+	if e.whole = true; e.unread {
+		e.allow(e.control.SetReadDeadline, deadline)
+	}
 	return nil
 }
 
@@ -131,7 +140,7 @@ func (b *patientBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err == io.EOF && !b.ended { // a deadline that passed later would end the request
 		b.ended = true
-		e.allow(e.control.SetReadDeadline, time.Time{})
+		e.allow(func(never time.Time) error { e.unread = false; return e.control.SetReadDeadline(never) }, time.Time{})
 	}
 	return n, err
 }

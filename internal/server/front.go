@@ -104,6 +104,9 @@ func (f *Front) serveRequest(w http.ResponseWriter, r *http.Request) {
 		f.serveMember(w, r)
 		return
 	}
+	watched := watch(w, r)
+	defer watched.finish()
+	w = watched
 	for began, patience := time.Now(), electionWait; r.Context().Err() == nil; {
 		local, remote := f.await(r.Context(), began.Add(patience), true)
 		switch etcd := f.etcd.Load(); {

@@ -92,14 +92,13 @@ func (l *Leader) guard(w http.ResponseWriter, r *http.Request, action string, ru
 	defer cancel(nil)
 	defer context.AfterFunc(l.term, func() { cancel(store.ErrStopped) })()
 	visit.cancel, r = cancel, r.WithContext(ctx)
-	watched := watch(w, r, visit)
-	defer watched.finish()
+	defer w.(*exchange).serve(ctx, visit)()
 
 	leave, err := visit.enter(r)
 	defer leave()
 	if err != nil {
 		visit.refuse(err)
-		link.WriteProblem(watched, err)
+		link.WriteProblem(w, err)
 		return
 	}
 	if rule.over != overNothing {
@@ -107,10 +106,10 @@ func (l *Leader) guard(w http.ResponseWriter, r *http.Request, action string, ru
 	}
 	_ = l.CheckDisk() // on a full disk it frees the reserve, which any request may need
 	if err := visit.begin(ctx, r); err != nil {
-		link.WriteProblem(watched, problemOf(err))
+		link.WriteProblem(w, problemOf(err))
 		return
 	}
-	serve(watched, r)
+	serve(w, r)
 }
 
 // enter authenticates a request, counts it against its limits and decides it. It fills in the caller's tenant where none is named.
@@ -133,6 +132,7 @@ func (v *visit) enter(r *http.Request) (leave func(), err error) {
 	if leave, err = v.leader.visits.enter(v, v.caller.TokenID, credentialQuota); err != nil {
 		return leave, err
 	}
+	v.expireAt(r.Context(), v.caller.Expires)
 	q := question{tenant: cmp.Or(query.Get("tenant"), home), id: r.PathValue("id"), ref: query.Get("ref")}
 	// The handler must read what was judged, however the parameters were spelt.
 	query.Set("tenant", q.tenant)
@@ -209,10 +209,17 @@ func (l *Leader) watchCredentials() {
 	}))
 }
 
-// expireAt has a request reviewed when its token's time is over.
-func (v *visit) expireAt(at time.Time) (stop func() bool) {
+// expireAt has a request reviewed when its token's time is over. That is by the wall clock, which no timer follows.
+func (v *visit) expireAt(ctx context.Context, at time.Time) {
 	if at.IsZero() {
-		return func() bool { return false }
+		return
 	}
-	return time.AfterFunc(time.Until(at)+time.Millisecond, func() { v.leader.Store.Read(v.review) }).Stop
+	timer := time.AfterFunc(min(time.Until(at), time.Minute), func() {
+		if time.Now().Before(at) {
+			v.expireAt(ctx, at)
+		} else {
+			v.leader.Store.Read(v.review)
+		}
+	})
+	context.AfterFunc(ctx, func() { timer.Stop() })
 }

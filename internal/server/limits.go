@@ -74,7 +74,6 @@ type account struct {
 
 // enter counts a request, unless it is one too many. Leave must be called either way.
 func (s *visits) enter(v *visit, key string, q quota) (leave func(), err error) {
-	expires := v.caller.Expires
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if time.Since(s.swept) > time.Minute {
@@ -93,9 +92,7 @@ func (s *visits) enter(v *visit, key string, q quota) (leave func(), err error) 
 		return func() {}, api.Problemf(http.StatusTooManyRequests, "%d requests and streams are open, which is the limit; close some, or use another token", q.open)
 	}
 	a.open[v] = true
-	stop := v.expireAt(expires)
 	return func() {
-		stop()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(a.open, v)

@@ -49,7 +49,7 @@ func (l *Leader) addTokenRoutes() {
 
 // mayGive refuses a binding that the caller cannot hand on or take back.
 func mayGive(ctx context.Context, binding api.Binding) error {
-	entryOf(ctx).Detail = binding.String()
+	entryOf(ctx).Detail = api.Bind(cmp.Or(binding.Role, "every role"), binding.Tenant).String()
 	return need(ctx, api.RoleOwner, binding.Tenant)
 }
 
