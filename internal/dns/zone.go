@@ -45,6 +45,11 @@ type Name struct {
 	// Ready holds the names of a service's ready instances, and Port what they listen on, or 0.
 	Ready []string `json:"ready,omitempty"`
 	Port  int      `json:"port,omitempty"`
+	// Workload is the key of its workload. The rest is as in link.Endpoint.
+	Workload string `json:"workload,omitempty"`
+	Pooled   bool   `json:"pooled,omitempty"`
+	Lease    string `json:"lease,omitempty"`
+	Holder   string `json:"holder,omitempty"`
 }
 
 // A Profile says what a client can see.
@@ -55,10 +60,30 @@ type Profile struct {
 	Networks []string `json:"networks"`
 	// Foreign maps a domain, such as shop.web.eng, to the key of another tenant's blueprint that it may reach.
 	Foreign map[string]string `json:"foreign,omitempty"`
+	// Targets holds the workloads that its rules lead to, as far as it would not see them otherwise.
+	Targets map[string]bool `json:"targets,omitempty"`
+	// Pooled and Lease are as in link.Endpoint.
+	Pooled bool   `json:"pooled,omitempty"`
+	Lease  string `json:"lease,omitempty"`
 	// Forward is set if its rules let it leave the cluster. Without that, queries would be a way out.
 	Forward bool `json:"forward,omitempty"`
 	// Hosts maps each host pattern of its rules to the set that takes the answers. Those names are forwarded too.
 	Hosts map[string]string `json:"hosts,omitempty"`
+
+	// address is that of the instance that asks.
+	address netip.Addr
+}
+
+// sees reports whether a name of a blueprint exists for the client. Another tenant's does only as far as the client may
+// connect to it. The same goes for all names that a pool's instance asks for, since its holder may be of any tenant.
+func (p Profile) sees(blueprint string, name Name) bool {
+	switch tenant, _ := link.SplitKey(blueprint); {
+	case !p.Pooled && tenant == p.Tenant:
+		return true
+	case p.Pooled && name.Pooled:
+		return p.Lease != "" && p.Lease == name.Lease || link.AddressOn(name.Interfaces, p.Networks[0]) == p.address
+	}
+	return p.Targets[name.Workload] && cmp.Or(name.Holder, p.Tenant) == p.Tenant
 }
 
 // find returns what a label in a domain names, and its address for the client.
@@ -71,7 +96,7 @@ func (z *Zone) find(client Profile, label, domain string) (Name, netip.Addr) {
 	}
 	name := z.Names[blueprint+"/"+label]
 	for _, network := range client.Networks {
-		if address := link.AddressOn(name.Interfaces, network); address.IsValid() {
+		if address := link.AddressOn(name.Interfaces, network); address.IsValid() && client.sees(blueprint, name) {
 			return name, address
 		}
 	}
@@ -134,6 +159,7 @@ func (z *Zone) answer(from netip.Addr, query *dns.Msg) (reply *dns.Msg, sets []s
 		reply.Rcode = dns.RcodeRefused
 		return reply, nil
 	}
+	client.address = from
 	question := query.Question[0]
 	asked := strings.TrimSuffix(strings.ToLower(question.Name), ".")
 	port, host := cutService(asked)

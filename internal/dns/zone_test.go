@@ -34,8 +34,13 @@ func zoneFor(client Profile) *Zone {
 			"eng:shop/db-1":     {Interfaces: on("default", "10.1.0.11")},
 			"eng:shop/vault":    {Interfaces: on("eng:back", "10.2.128.2")},
 			"eng:blog/db":       {Interfaces: on("default", "10.1.128.3")},
-			"ops/eu:bank/api":   {Interfaces: on("default", "10.1.128.4"), Ready: []string{"api-0"}, Port: 443},
-			"ops/eu:bank/api-0": {Interfaces: on("default", "10.1.0.12")},
+			"ops/eu:bank/api":   {Interfaces: on("default", "10.1.128.4"), Ready: []string{"api-0"}, Port: 443, Workload: "ops/eu:bank/api"},
+			"ops/eu:bank/api-0": {Interfaces: on("default", "10.1.0.12"), Workload: "ops/eu:bank/api"},
+			"ops/eu:bank/safe":  {Interfaces: on("default", "10.1.128.7"), Workload: "ops/eu:bank/safe"},
+			"eng:shop/cache":    {Interfaces: on("default", "10.1.128.8"), Workload: "eng:shop/cache"},
+			"eng:shop/ci-0":     {Interfaces: on("default", asker.String()), Workload: "eng:shop/ci", Pooled: true},
+			"eng:shop/ci-1":     {Interfaces: on("default", "10.1.0.13"), Workload: "eng:shop/ci", Pooled: true, Lease: "ours"},
+			"eng:shop/ci-2":     {Interfaces: on("default", "10.1.0.14"), Workload: "eng:shop/ci", Pooled: true, Lease: "theirs"},
 		},
 	}
 }
@@ -77,7 +82,7 @@ func TestAnswers(t *testing.T) {
 			"SRV db":               "0 1 5432 db-0.shop., 0 1 5432 db-1.shop., 10.1.0.10, 10.1.0.11",
 			"SRV _sql._tcp.db":     "0 1 5432 db-0.shop., 0 1 5432 db-1.shop., 10.1.0.10, 10.1.0.11",
 			"SRV _53._udp.db.shop": "0 1 53 db-0.shop., 0 1 53 db-1.shop., 10.1.0.10, 10.1.0.11",
-			"SRV db.blog":          empty, "SRV _sql._tcp.cache": none,
+			"SRV db.blog":          empty, "SRV _sql._tcp.absent": none,
 		}},
 		"first shared network": {shop(Profile{Networks: []string{"eng:back", "default"}}), map[string]string{
 			"A db": "10.2.128.1", "A db-1": "10.1.0.11", "A vault": "10.2.128.2",
@@ -89,8 +94,11 @@ func TestAnswers(t *testing.T) {
 		"same names in another tenant": {Profile{Tenant: "ops", Blueprint: "shop", Networks: []string{"default"}}, map[string]string{
 			"A db": none, "A db.shop": none, "A db.shop.eng": none,
 		}},
-		"a tenant that a rule names": {shop(Profile{Foreign: map[string]string{"bank.eu.ops": "ops/eu:bank"}}), map[string]string{
-			"A api.bank.eu.ops": "10.1.128.4", "SRV api.bank.eu.ops": "0 1 443 api-0.bank.eu.ops., 10.1.0.12", "A api.bank": none,
+		"a tenant that a rule names": {shop(Profile{Foreign: map[string]string{"bank.eu.ops": "ops/eu:bank"}, Targets: map[string]bool{"ops/eu:bank/api": true}}), map[string]string{
+			"A api.bank.eu.ops": "10.1.128.4", "SRV api.bank.eu.ops": "0 1 443 api-0.bank.eu.ops., 10.1.0.12", "A api.bank": none, "A safe.bank.eu.ops": none,
+		}},
+		"a pool's instance": {shop(Profile{Pooled: true, Lease: "ours", Targets: map[string]bool{"eng:shop/cache": true, "eng:shop/ci": true}}), map[string]string{
+			"A cache": "10.1.128.8", "A ci-0": "10.1.0.9", "A ci-1": "10.1.0.13", "A ci-2": none, "A db": none, "SRV db.blog": none,
 		}},
 		"no way out": {shop(Profile{}), map[string]string{"A example.com": none, "TXT secret.example.com": none, "PTR 1.2.0.192.in-addr.arpa": none}},
 		"a way out": {shop(Profile{Forward: true}), map[string]string{

@@ -72,7 +72,7 @@ type Service struct {
 	Workload
 	// Metered asks for its instances' use of CPU.
 	Metered bool `json:"metered,omitempty"`
-	// Pool says that it has networks and no address on them, and that no rule holds between its own instances.
+	// Pool says that it has networks and no address on them, and that no rule holds between its instances and those of any pool.
 	Pool bool `json:"pool,omitempty"`
 	// Interfaces holds its balanced addresses.
 	Interfaces []Interface `json:"interfaces"`
@@ -104,9 +104,11 @@ type Endpoint struct {
 	Namespace string   `json:"-"`
 	// Leaving says that another instance has its index too.
 	Leaving bool `json:"leaving,omitempty"`
-	// Pooled says that the others of its workload are strangers. Those with the same Lease are not; it is set only if there are any.
+	// Pooled says that the others of all pools are strangers. Those with the same Lease are not; it is set only if there are any.
 	Pooled bool   `json:"pooled,omitempty"`
 	Lease  string `json:"lease,omitempty"`
+	// Holder is the tenant that has leased it, if that is not its pool's.
+	Holder string `json:"holder,omitempty"`
 }
 
 // A Policy is the traffic rules of one blueprint.

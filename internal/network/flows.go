@@ -77,7 +77,7 @@ func (l *layout) staleInside(f flow) bool {
 		return true
 	case known && sender.Lease != "" && sender.Lease == target.Lease:
 		return false
-	case known && target.Pooled && sender.Workload == target.Workload:
+	case known && policy.Strangers(sender.Endpoint, target.Endpoint):
 		return true
 	case l.Range.Contains(to):
 		return !known || l.rules.Between(sender.WorkloadKey(), target.WorkloadKey(), port) == nil
@@ -108,7 +108,7 @@ func (l *layout) withdraws(old *layout) bool {
 		return true
 	}
 	for _, was := range old.endpoints {
-		if is := l.byAddress[was.address]; is.Workload != was.Workload || was.serving && !is.serving {
+		if is := l.byAddress[was.address]; is.Workload != was.Workload || was.serving && !is.serving || is.Holder != was.Holder && len(l.rules.To[is.WorkloadKey()]) > 0 {
 			return true
 		}
 	}

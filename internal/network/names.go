@@ -35,9 +35,9 @@ func (l *layout) zone(namespacePath string) dns.Zone {
 		for _, i := range e.Interfaces {
 			networks, reachable[i.Network] = append(networks, i.Network), true
 		}
-		key := fmt.Sprint(e.WorkloadKey(), networks)
+		key := fmt.Sprint(e.WorkloadKey(), networks, e.Lease)
 		if zone.Clients[e.address] = key; zone.Profiles[key].Blueprint == "" {
-			zone.Profiles[key] = l.profile(e.Workload, networks)
+			zone.Profiles[key] = l.profile(e.Endpoint, networks)
 		}
 		for _, address := range e.Resolvers {
 			zone.Resolvers[e.address] = append(zone.Resolvers[e.address], l.resolver(e, address))
@@ -52,12 +52,12 @@ func (l *layout) zone(namespacePath string) dns.Zone {
 	}
 	for key, holder := range l.holders {
 		if shown(holder.Interfaces) && !onHost[holder.WorkloadKey()] {
-			zone.Names[key] = dns.Name{Interfaces: holder.Interfaces}
+			zone.Names[key] = dns.Name{Interfaces: holder.Interfaces, Workload: holder.WorkloadKey(), Pooled: holder.Pooled, Lease: holder.Lease, Holder: holder.Holder}
 		}
 	}
 	for _, s := range l.Plan.Services {
 		if shown(s.Interfaces) && !s.HostNetwork {
-			name := dns.Name{Interfaces: s.Interfaces, Port: l.portOf(s)}
+			name := dns.Name{Interfaces: s.Interfaces, Workload: s.WorkloadKey(), Port: l.portOf(s)}
 			for _, e := range l.serving[s.WorkloadKey()] {
 				name.Ready = append(name.Ready, api.InstanceName(e.Workload.Workload, e.Index))
 			}
@@ -106,15 +106,22 @@ func (h *Host) NodeAddress(a Attachment) (netip.Addr, error) {
 	return netip.Addr{}, errNotSetUp
 }
 
-func (l *layout) profile(workload link.Workload, networks []string) dns.Profile {
-	profile := dns.Profile{Tenant: workload.Tenant, Blueprint: workload.Blueprint, Networks: networks, Foreign: map[string]string{}, Hosts: map[string]string{}}
-	for _, r := range l.rules.From[workload.WorkloadKey()] {
+func (l *layout) profile(client link.Endpoint, networks []string) dns.Profile {
+	profile := dns.Profile{
+		Tenant: client.Tenant, Blueprint: client.Blueprint, Networks: networks, Pooled: client.Pooled, Lease: client.Lease,
+		Foreign: map[string]string{}, Targets: map[string]bool{}, Hosts: map[string]string{},
+	}
+	for _, r := range l.rules.From[client.WorkloadKey()] {
 		profile.Forward = profile.Forward || r.To.Outside || len(r.To.CIDRs) > 0
 		for _, pattern := range r.To.Hosts {
 			profile.Hosts[pattern] = hostSet(pattern)
 		}
 		for _, target := range r.To.Workloads {
-			if tenant, name := link.SplitKey(target); tenant != workload.Tenant {
+			tenant, name := link.SplitKey(target)
+			if client.Pooled || tenant != client.Tenant {
+				profile.Targets[target] = true
+			}
+			if tenant != client.Tenant {
 				blueprint, _, _ := strings.Cut(name, "/")
 				labels := append(strings.Split(tenant, "/"), blueprint)
 				slices.Reverse(labels)

@@ -206,23 +206,26 @@ func (l *layout) addFiltering(t *table) {
 	}
 }
 
-// addStrangers keeps a pool's instances apart, if a rule has the pool on both sides.
+// addStrangers keeps a pool's instances from those of all pools, if one of its rules leads to any.
 func (l *layout) addStrangers(t *table, c *chain, members []endpoint) {
-	workload := members[0].WorkloadKey()
-	if !slices.ContainsFunc(l.rules.From[workload], func(r *policy.Rule) bool { return slices.Contains(r.To.Workloads, workload) }) {
+	const pooledSet = "pooled"
+	isPooled := func(e endpoint) bool { return e.Pooled }
+	leadsToPool := func(r *policy.Rule) bool {
+		return slices.ContainsFunc(r.To.Workloads, func(target string) bool { return slices.ContainsFunc(l.members[target], isPooled) })
+	}
+	if !slices.ContainsFunc(members, isPooled) || !slices.ContainsFunc(l.rules.From[members[0].WorkloadKey()], leadsToPool) {
 		return
 	}
-	var strangers []netip.Addr
-	for _, e := range members {
-		if e.Pooled {
-			strangers = append(strangers, e.address)
+	if t.sets[pooledSet] == nil {
+		var pooled []netip.Addr
+		for _, e := range l.endpoints {
+			if e.Pooled {
+				pooled = append(pooled, e.address)
+			}
 		}
+		t.addressSet(pooledSet, pooled)
 	}
-	if len(strangers) > 0 {
-		name := "pool-" + policy.Hash(workload)
-		t.addressSet(name, strangers)
-		c.add(inSet(name, destination), drop)
-	}
+	c.add(inSet(pooledSet, destination), drop)
 }
 
 // addMates returns the chain for an instance's connections: its workload's, after one that lets it reach the others of its lease.
@@ -251,7 +254,9 @@ func (l *layout) addRule(t *table, r *policy.Rule, serviceAddresses map[string]n
 				targets = append(targets, address)
 			}
 			for _, e := range l.members[workload] {
-				targets = append(targets, e.address)
+				if !policy.Withheld(e.Endpoint, r.From.Tenant()) {
+					targets = append(targets, e.address)
+				}
 			}
 		}
 		t.addressSet("to-"+r.ID, targets)

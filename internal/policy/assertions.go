@@ -40,9 +40,9 @@ func (t *Traffic) targets(b api.Blueprint, texts []string) (all []target) {
 }
 
 // judge returns nil if an assertion of b holds.
-func (t *Traffic) judge(b api.Blueprint, assertion api.Assertion, agreed bool) *breach {
+func (t *Traffic) judge(b api.Blueprint, assertion api.Assertion) *breach {
 	_, claim := assertion.Claim()
-	s := search{Traffic: t, direct: claim.Direct, sure: assertion.Always != nil, agreed: agreed, closed: map[*place]bool{}}
+	s := search{Traffic: t, direct: claim.Direct, sure: assertion.Always != nil, closed: map[*place]bool{}}
 	for _, through := range t.targets(b, claim.Through) {
 		if through.place != nil {
 			s.closed[through.place] = true
@@ -118,25 +118,20 @@ func (s search) require(source target, targets []target, ports []api.PortRange) 
 	return nil
 }
 
-// explain spells a breach of an assertion of owner, for the one who applies reader.
-func (b *breach) explain(owner, reader api.Blueprint) string {
+// explain spells a breach for the one who applies a blueprint.
+func (b *breach) explain(reader api.Blueprint) string {
 	if b.last == nil {
 		return b.missing
 	}
-	return b.last.path(reader.Tenant, reader.Name, func(text string) string {
-		if owner.Tenant != reader.Tenant && text != api.Outside {
-			return "beyond the cluster"
-		}
-		return text
-	})
+	return b.last.path(reader.Tenant, reader.Name)
 }
 
 // Check returns a fault for each of a blueprint's assertions that does not hold.
 func (t *Traffic) Check(b api.Blueprint) (faults []api.FieldError) {
 	for i, assertion := range b.Assert {
-		if found := t.judge(b, assertion, false); found != nil {
+		if found := t.judge(b, assertion); found != nil {
 			faults = append(faults, api.FieldError{
-				Path: []string{"assert", strconv.Itoa(i)}, Message: fmt.Sprintf("%.200q does not hold: %s", assertion, found.explain(b, b)),
+				Path: []string{"assert", strconv.Itoa(i)}, Message: fmt.Sprintf("%.200q does not hold: %s", assertion, found.explain(b)),
 			})
 		}
 	}
@@ -162,50 +157,32 @@ type Cluster struct {
 	Nodes      []netip.Addr
 }
 
-// Review judges every assertion as it would stand with next applied. That of another blueprint is a fault only
-// if it holds now. Another tenant's is one only for a path by rules that the tenants have agreed on, so that
-// no tenant can be held up by a stranger, or kept from withdrawing a rule.
+// Review judges the assertions of a tenant as they would stand with next applied. That of another blueprint
+// is a fault only if it holds now. Those of other tenants have no say.
 func (c Cluster) Review(next api.Blueprint) (faults []api.FieldError, warnings []string) {
 	others := slices.DeleteFunc(slices.Clone(c.Blueprints), func(b api.Blueprint) bool { return b.Tenant == next.Tenant && b.Name == next.Name })
-	if len(next.Assert) == 0 && !slices.ContainsFunc(others, func(b api.Blueprint) bool { return len(b.Assert) > 0 }) {
+	asserting := slices.DeleteFunc(slices.Clone(others), func(b api.Blueprint) bool { return b.Tenant != next.Tenant || len(b.Assert) == 0 })
+	if len(next.Assert)+len(asserting) == 0 {
 		return nil, nil
 	}
-	after := TrafficIn(slices.Concat(others, []api.Blueprint{next}), c.Nodes)
-	before := sync.OnceValue(func() *Traffic { return TrafficIn(c.Blueprints, c.Nodes) })
+	after := Cluster{append(others, next), c.Nodes}.trafficOf(next.Tenant)
+	before := sync.OnceValue(func() *Traffic { return c.trafficOf(next.Tenant) })
 	faults, warnings = after.Check(next), after.idle(next)
-	for _, other := range others {
-		foreign := other.Tenant != next.Tenant
+	for _, other := range asserting {
 		for _, assertion := range other.Assert {
-			if foreign && assertion.Always != nil {
+			found := after.judge(other, assertion)
+			if found == nil {
 				continue
 			}
-			found := after.judge(other, assertion, foreign)
-			if found == nil || foreign && !found.last.joins(other.Tenant, next.Tenant) {
-				continue
-			}
-			what, cause := fmt.Sprintf("the assertion %.200q of %s", assertion, other.Name), found.explain(other, next)
-			if foreign {
-				what = "an assertion of another tenant"
-			}
-			if before().judge(other, assertion, foreign) == nil {
+			what, cause := fmt.Sprintf("the assertion %.200q of %s", assertion, other.Name), found.explain(next)
+			if before().judge(other, assertion) == nil {
 				faults = append(faults, api.FieldError{Message: fmt.Sprintf("this breaks %s: %s", what, cause)})
-			} else if !foreign {
+			} else {
 				warnings = append(warnings, fmt.Sprintf("%s is broken already: %s", what, cause))
 			}
 		}
 	}
 	return faults, warnings
-}
-
-// joins reports whether the path to a step has workloads of both tenants.
-func (s *step) joins(one, other string) bool {
-	passed := map[string]bool{}
-	for ; s != nil; s = s.previous {
-		if s.to != nil {
-			passed[s.to.Tenant] = true
-		}
-	}
-	return passed[one] && passed[other]
 }
 
 // ReviewRemoval warns of the assertions in its tenant that count on a blueprint which is to be destroyed. None can prevent that.

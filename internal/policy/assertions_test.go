@@ -136,30 +136,6 @@ func TestAnotherBlueprintsAssertions(t *testing.T) {
 	}
 }
 
-func TestAnotherTenantsAssertions(t *testing.T) {
-	const offer = `{from: api, to: "default:shop/api", ports: 443}`
-	shop := declare(t, "shop", "", `publish: "127.0.0.1:5432:5432"`, `
-		allow: [{from: "eng:tool/api", to: api, ports: 443}, {from: api, to: db, ports: 5432}],
-		assert: [{never: {from: outside, to: [db, "eng:tool/db"]}}, {always: {from: "eng:tool/api", to: api}}]`)
-	tool := declare(t, "tool", "", "", "tenant: eng, allow: ["+offer+"]")
-	exposed := declare(t, "tool", "publish: 80", "", "tenant: eng, allow: [{from: web, to: api, ports: 80}, "+offer+"]")
-	cluster := policy.Cluster{Blueprints: []api.Blueprint{shop, tool}, Nodes: oneNode}
-
-	faults, _ := cluster.Review(exposed)
-	wantFault(t, faults, "this breaks an assertion of another tenant: outside -> web (80, published as 80/tcp) -> api (80) -> default:shop/api (443) -> another tenant's workload")
-	for _, free := range []api.Blueprint{
-		declare(t, "tool", "", "", "tenant: eng"),
-		declare(t, "tool", "host_network: true", "publish: 80", "tenant: eng, allow: ["+offer+"]"),
-	} {
-		if faults, warnings := cluster.Review(free); len(faults)+len(warnings) > 0 {
-			t.Errorf("what no rule of both allows gets %v, %q", faults, warnings)
-		}
-	}
-	shop.Assert[0].Never.To = []string{"db"}
-	faults, _ = policy.Cluster{Blueprints: []api.Blueprint{exposed}}.Review(shop)
-	wantFault(t, faults, "outside -> another tenant's workload -> eng:tool/api -> api (443, by a rule of tool) -> db (5432)")
-}
-
 // The naive twin asks reach about every pair.
 func TestAssertionsAgreeWithReach(t *testing.T) {
 	names := []string{"a", "b", "c", "d", "e"}

@@ -28,8 +28,6 @@ type search struct {
 	direct bool
 	// sure leaves out what depends on where instances run, or holds for only a part of a source.
 	sure bool
-	// agreed leaves out the connections between tenants that no rule of both allows.
-	agreed bool
 	// closed holds the workloads that no path may enter.
 	closed map[*place]bool
 }
@@ -37,8 +35,8 @@ type search struct {
 // A crossing is a rule, or without one a node's network, as it is taken from some networks. Taking it twice finds nothing new,
 // and so a rule between many workloads costs their sum and not their product.
 type crossing struct {
-	rule             *Rule
-	tenant, networks string
+	rule     *Rule
+	networks string
 }
 
 // walk calls visit with the last step of each path, until that returns false.
@@ -66,14 +64,14 @@ func (s search) walk(sources []target, visit func(*step) bool) {
 	}
 	for ; len(queue) > 0 && going; queue = queue[1:] {
 		from := queue[0].to
-		if c := (crossing{tenant: from.Tenant}); from.onHost && !crossed[c] {
+		if c := (crossing{}); from.onHost && !crossed[c] {
 			crossed[c] = true
 			take(step{previous: queue[0], beyond: everyone, ports: allPorts})
 			s.byNode(queue[0], nil, take)
 		}
 		for _, r := range s.rules.From[from.WorkloadKey()] {
-			if c := (crossing{r, from.Tenant, strings.Join(from.networks, " ")}); !crossed[c] {
-				// A pool does not reach itself, so another source may still find a way to it.
+			if c := (crossing{r, strings.Join(from.networks, " ")}); !crossed[c] {
+				// A pool reaches no pool, so another source may still find a way to one.
 				crossed[c] = !from.pool && !from.onHost
 				s.byRule(queue[0], r, take)
 			}
@@ -100,9 +98,13 @@ func (s search) names(side Side, end api.End) bool {
 }
 
 func (s search) byRule(last *step, r *Rule, take func(step)) {
+	ports := r.Ports
+	if agreed, oneSided := s.agreed[r]; oneSided && s.sure {
+		ports = agreed
+	}
 	for _, key := range r.To.Workloads {
-		if to := s.places[key]; joined(last.to, to) && (!s.sure || !last.to.onHost && !to.onHost) {
-			take(step{previous: last, to: to, ports: r.Ports, rule: r})
+		if to := s.places[key]; len(ports) > 0 && joined(last.to, to) && (!s.sure || !last.to.onHost && !to.onHost) {
+			take(step{previous: last, to: to, ports: ports, rule: r})
 		}
 	}
 	if r.To.beyond() {
@@ -118,8 +120,6 @@ func (s search) byNode(last *step, r *Rule, take func(step)) {
 	for _, d := range s.doors {
 		open := s.namesNode(d.sources, netip.Addr{})
 		switch {
-		case s.agreed && d.to.Tenant != last.to.Tenant:
-			continue
 		case s.sure:
 			open = slices.Equal(d.sources.CIDRs, everyone.CIDRs) && (d.everywhere || d.to.onHost)
 		case r == nil:
@@ -145,31 +145,21 @@ func (s *step) opens() []api.PortRange {
 	return s.ports
 }
 
-// path spells the way to a step for the owner of a blueprint. Ends beyond the cluster are spelt by
-// the function. Of another tenant it names only the workloads that the owner's tenant has rules with.
-func (s *step) path(tenant, blueprint string, beyond func(text string) string) string {
-	var steps []*step
-	for ; s != nil; s = s.previous {
-		steps = append(steps, s)
-	}
-	slices.Reverse(steps)
-	ours := func(i int) bool {
-		return i >= 0 && i < len(steps) && steps[i].to != nil && steps[i].to.Tenant == tenant
-	}
+// path spells the way to a step for the owner of a blueprint.
+func (s *step) path(tenant, blueprint string) string {
 	var parts []string
-	for i, s := range steps {
-		name, known := "another tenant's workload", ours(i) || ours(i-1) && (s.rule != nil || s.to == nil)
-		if s.to == nil {
-			name = beyond(s.text)
-		} else if known || ours(i+1) && steps[i+1].rule != nil {
+	for ; s != nil; s = s.previous {
+		name := s.text
+		if s.to != nil {
 			name = s.to.nameFor(tenant, blueprint)
 		}
-		if i > 0 && known {
+		if s.previous != nil {
 			name += " (" + s.how(blueprint) + ")"
 		}
 		parts = append(parts, name)
 	}
-	return strings.Join(slices.Compact(parts), " -> ")
+	slices.Reverse(parts)
+	return strings.Join(parts, " -> ")
 }
 
 func (s *step) how(blueprint string) string {

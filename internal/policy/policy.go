@@ -146,10 +146,10 @@ func Compile(policies []link.Policy) *Set {
 	}
 	// One rule for each pair keeps the work in step with what validation counts.
 	for _, p := range offered {
-		if offers, consents := s.offers[p], s.consents[p]; len(consents) > 0 {
+		if offers := s.offers[p]; len(s.consents[p]) > 0 {
 			add(&Rule{
 				From: Side{Workloads: []string{p.from}}, To: Side{Workloads: []string{p.to}},
-				Ports: intersect(union(offers), union(consents)), Blueprint: offers[0].Blueprint, Text: offers[0].Text,
+				Ports: s.agreed(p), Blueprint: offers[0].Blueprint, Text: offers[0].Text,
 			})
 		}
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -50,7 +51,11 @@ func WorldOf(blueprints []api.Blueprint) World {
 }
 
 // A Question asks about one connection. Its ends are spelt as in a rule of Blueprint, which may be empty, and may also name instances.
-type Question struct{ Tenant, Blueprint, From, To, Port string }
+type Question struct {
+	Tenant, Blueprint, From, To, Port string
+	// Sees is what the asker may learn of. Nil is all.
+	Sees api.Sight
+}
 
 // A party is an end with its workload found.
 type party struct {
@@ -102,6 +107,9 @@ func (w World) find(q Question, text string, on []link.Interface) (party, error)
 			return party{End: api.End{Workload: candidate.Workload}, service: service}, nil
 		}
 	}
+	if !q.Sees(workload.Tenant) { // whether it exists is not the asker's to learn
+		return party{End: api.End{Workload: workload.Workload}, service: link.Service{Workload: workload}}, nil
+	}
 	var known []string
 	for _, key := range slices.Sorted(maps.Keys(w.Services)) {
 		name := strings.TrimPrefix(key, q.Tenant+":")
@@ -139,6 +147,11 @@ func (w World) Reach(q Question) (api.Reachability, error) {
 	if err != nil || ports.First != ports.Last || ports.Protocol == api.AllProtocols {
 		return api.Reachability{}, fmt.Errorf("%q is not one port; write it like 5432 or 53/udp", q.Port)
 	}
+	if q.Sees == nil {
+		q.Sees = api.SeesAll
+	}
+	rules, port := Compile(w.Policies), Port{ports.Protocol, ports.First}
+	w = w.seenBy(rules, q.Sees)
 	from, err := w.find(q, q.From, nil)
 	if err != nil {
 		return api.Reachability{}, err
@@ -147,17 +160,19 @@ func (w World) Reach(q Question) (api.Reachability, error) {
 	if err != nil {
 		return api.Reachability{}, err
 	}
-	rules, port := Compile(w.Policies), Port{ports.Protocol, ports.First}
+	seen := func(p party) bool { return p.IsWorkload() && q.Sees(p.service.Tenant) }
 	denied := fmt.Sprintf("no rule allows %s to %s on %s", q.From, q.To, ports)
 	switch {
 	case from.Host != "" || !from.IsWorkload() && !to.IsWorkload():
 		return api.Reachability{}, errors.New("ask about a workload and another end; a host name can only be the target")
+	case !seen(from) && !seen(to):
+		return api.Reachability{}, errors.New("neither end is a workload of a tenant that you have a role in; ask about one that is")
 	case from.service.HostNetwork || to.service.HostNetwork:
 		return w.onHost(rules, from, to, port), nil
 	case !from.IsWorkload():
 		return w.inbound(rules, from, to.service, port, denied), nil
 	case to.IsWorkload():
-		return between(rules, from.service, to.service, port, denied), nil
+		return between(rules, from.service, to.service, port, q.Sees, denied), nil
 	}
 	return verdict(First(rules.From[from.service.WorkloadKey()], port, func(r *Rule) bool {
 		inside := slices.ContainsFunc(from.service.Interfaces, func(i link.Interface) bool { return w.Ranges[i.Network].Overlaps(to.CIDR) })
@@ -172,25 +187,37 @@ func verdict(r *Rule, denied string) api.Reachability {
 	return api.Reachability{Allowed: true, Rule: &r.Text, Blueprint: r.Blueprint, Reason: r.Blueprint + " allows " + r.Text.String()}
 }
 
-func between(rules *Set, from, to link.Service, port Port, denied string) api.Reachability {
+func between(rules *Set, from, to link.Service, port Port, sees api.Sight, denied string) api.Reachability {
 	p, always := pair{from.WorkloadKey(), to.WorkloadKey()}, func(*Rule) bool { return true }
-	rule, offer := rules.Between(p.from, p.to, port), First(rules.offers[p], port, always)
+	rule := rules.Between(p.from, p.to, port)
+	// What each side declares is told only to those who see it.
+	var offer, consent *Rule
+	if sees(from.Tenant) {
+		offer = First(rules.offers[p], port, always)
+	}
+	if sees(to.Tenant) {
+		consent = First(rules.consents[p], port, always)
+	}
 	shared := slices.ContainsFunc(from.Interfaces, func(i link.Interface) bool {
 		return slices.ContainsFunc(to.Interfaces, func(j link.Interface) bool { return i.Network == j.Network })
 	})
 	switch {
-	case from.Pool && p.from == p.to:
-		return api.Reachability{Reason: "the instances of a pool reach each other only if they belong to one lease, whatever the rules say"}
+	case from.Pool && to.Pool:
+		return api.Reachability{Reason: "the instances of pools reach each other only if they belong to one lease, whatever the rules say"}
 	case rule != nil && !shared:
 		return api.Reachability{Reason: "a rule allows it, but they are on no common network"}
-	case rule != nil && offer != nil:
-		rule = offer // it has the text for this port
+	case rule != nil:
+		rule = cmp.Or(offer, consent, rule) // they have the text for this port
 	case offer != nil:
 		denied = fmt.Sprintf("a rule between tenants needs both to declare it, and %s does not", to.BlueprintKey())
-	case rule == nil && First(rules.consents[p], port, always) != nil:
+	case consent != nil:
 		denied = fmt.Sprintf("a rule between tenants needs both to declare it, and %s does not", from.BlueprintKey())
 	}
-	return verdict(rule, denied)
+	answer := verdict(rule, denied)
+	if answer.Allowed && to.Pool {
+		answer.Reason += ", but not to an instance that is lent to a tenant other than " + from.Tenant
+	}
+	return answer
 }
 
 // inbound takes the port for the node's or the instance's, since people ask in both ways.

@@ -28,6 +28,8 @@ type Traffic struct {
 	nodes      []netip.Addr
 	// partial says that there may be other blueprints, and strangers that the rules name some.
 	partial, strangers bool
+	// agreed holds, for each rule that only one of two tenants speaks for, the ports on which the other does too.
+	agreed map[*Rule][]api.PortRange
 }
 
 // A place is a workload. One that is known only from a rule has no networks, and is taken to be on all.
@@ -154,7 +156,7 @@ func (t *Traffic) namesNode(s Side, address netip.Addr) bool {
 
 // joined reports whether a rule from one workload to the other lets anything through.
 func joined(from, to *place) bool {
-	return to != nil && (from != to || !from.pool) && (from.networks == nil || to.networks == nil ||
+	return to != nil && (!from.pool || !to.pool) && (from.networks == nil || to.networks == nil ||
 		slices.ContainsFunc(from.networks, func(network string) bool { return slices.Contains(to.networks, network) }))
 }
 
