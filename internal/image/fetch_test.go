@@ -108,7 +108,7 @@ func TestAFetchOutlivesTheCallerThatBeganIt(t *testing.T) {
 	wanted, first, resume := startStalled(ctx, t, s, host, image, bytes.Clone)
 	go func() {
 		defer resume()
-		joined(s, s.images, wanted.Digest)
+		joined(s, s.images, wanted.Repository+wanted.Digest)
 		cancel()
 		if err := <-first; !errors.Is(err, context.Canceled) {
 			t.Errorf("the caller that left got %v", err)

@@ -47,12 +47,14 @@ func (s *Store) assemble(ctx context.Context, gather func(*importer) (v1.Descrip
 type importer struct {
 	store  *Store
 	dir    string
+	origin origin
 	staged map[v1.Hash]string
 	// filled holds how much of each blob is not holes.
 	filled map[v1.Hash]int64
 }
 
 func (im *importer) fromUpload(ctx context.Context, content io.Reader, name string) (v1.Descriptor, error) {
+	im.origin = fromUser
 	blob, err := im.spool(ctx, content)
 	if err != nil {
 		return blob, err
@@ -91,7 +93,7 @@ func (im *importer) keep(ctx context.Context, manifest v1.Descriptor) (resolved 
 	if err := im.store.saveRecord(manifest.Digest, r); err != nil {
 		return resolved, err
 	}
-	err = im.store.fetchLayers(ctx, r, func(_, _ int64) {}, func(_ context.Context, l layer, _ Progress) (io.ReadCloser, error) {
+	err = im.store.fetchLayers(ctx, r, im.origin, func(_, _ int64) {}, func(_ context.Context, l layer, _ Progress) (io.ReadCloser, error) {
 		return os.Open(im.staged[l.Digest])
 	})
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"hash"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,7 +26,7 @@ import (
 type blobOpener func(context.Context, layer, Progress) (io.ReadCloser, error)
 
 // fetchLayers unpacks an image's missing layers side by side.
-func (s *Store) fetchLayers(ctx context.Context, r record, progress Progress, open blobOpener) error {
+func (s *Store) fetchLayers(ctx context.Context, r record, from origin, progress Progress, open blobOpener) error {
 	var mu sync.Mutex
 	var done int64
 	total := r.size()
@@ -43,12 +44,20 @@ func (s *Store) fetchLayers(ctx context.Context, r record, progress Progress, op
 		}
 		group.Go(func() error {
 			defer report(l.Size, l.Size)
-			var ours atomic.Bool
+			var ours, unpacked atomic.Bool
 			for {
 				err := s.share(ctx, s.layers, l.DiffID.Hex, report, func(ctx context.Context, progress Progress) error {
 					ours.Store(true)
-					return s.fetchLayer(ctx, l, progress, open)
+					if exists(s.layerPath(l)) {
+						return nil
+					}
+					unpacked.Store(true)
+					return s.fetchLayer(ctx, l, from, progress, open)
 				})
+				if err == nil && !unpacked.Load() {
+					ours.Store(true)
+					err = s.prove(ctx, l, from, open)
+				}
 				if err == nil {
 					return nil
 				}
@@ -62,10 +71,7 @@ func (s *Store) fetchLayers(ctx context.Context, r record, progress Progress, op
 	return group.Wait()
 }
 
-func (s *Store) fetchLayer(ctx context.Context, l layer, progress Progress, open blobOpener) error {
-	if exists(s.layerPath(l)) {
-		return nil
-	}
+func (s *Store) fetchLayer(ctx context.Context, l layer, from origin, progress Progress, open blobOpener) error {
 	select {
 	case s.slots <- struct{}{}:
 		defer func() { <-s.slots }()
@@ -81,7 +87,12 @@ func (s *Store) fetchLayer(ctx context.Context, l layer, progress Progress, open
 		progress(min(bytes, l.Size), l.Size)
 		return context.Cause(ctx)
 	}}
-	return s.explainFull(s.build(s.layerPath(l), func(dir string) error { return s.unpack(counted, l, dir) }))
+	return s.explainFull(s.build(s.layerPath(l), func(dir string) error {
+		if err := s.unpack(counted, l, dir); err != nil || from == fromRegistry {
+			return err
+		}
+		return os.WriteFile(filepath.Join(dir, privateName), nil, 0o600)
+	}))
 }
 
 // build has a scratch directory filled, and then moves it to its place.

@@ -77,7 +77,8 @@ func (s *Store) Resolve(ctx context.Context, imageName string) (link.ResolvedIma
 	repository := ref.Context().Name()
 	r, err := atomicfile.Load[record](s.recordPath(digest))
 	// A record from a peer or an earlier release lacks the architectures, but will do if the registry does not answer.
-	if known := err == nil; !known || r.Offered == nil {
+	// That of an import will not: it is one tenant's, and its digest is no secret.
+	if known := err == nil && (r.Offered != nil || len(r.Blobs) == 0); !known || r.Offered == nil {
 		if described, failure := s.registry.describe(ctx, repository, digest, true); failure == nil || !known {
 			r, err = described, failure
 		}

@@ -15,7 +15,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -115,7 +114,7 @@ type Store struct {
 	mu    sync.Mutex
 	held  map[string]int
 	fresh map[string]time.Time
-	// images and copies hold the fetches under way by digest, layers by diff ID, derivations by path, and downloads by URL.
+	// images and copies hold the fetches under way by source and digest, layers by diff ID, derivations by path, and downloads by URL.
 	images, copies, layers, derivations, downloads map[string]*fetch
 	// fromURL holds what each URL last gave.
 	fromURL map[string]link.ResolvedImage
@@ -177,8 +176,9 @@ func (s *Store) Ensure(ctx context.Context, wanted link.Image, progress Progress
 	}
 	r, err := atomicfile.Load[record](s.recordPath(digest))
 	imported := wanted.Repository == ""
-	if err != nil || !s.hasLayers(r) || imported && !s.hasOriginals(r) {
-		err = s.share(ctx, s.images, wanted.Digest, progress, func(ctx context.Context, progress Progress) error {
+	if err != nil || !s.hasLayers(r) || imported && !s.hasOriginals(r) || !imported && s.hasPrivate(r) {
+		// That one source has an image says nothing of another.
+		err = s.share(ctx, s.images, wanted.Repository+wanted.Digest, progress, func(ctx context.Context, progress Progress) error {
 			defer s.Hold(wanted.Digest)()
 			if imported {
 				return s.fetchImported(ctx, digest, progress)
@@ -244,7 +244,7 @@ func (s *Store) fetchImported(ctx context.Context, digest v1.Hash, progress Prog
 			return cmp.Or(copyErr, err)
 		}
 	}
-	return s.fetchLayers(ctx, r, progress, func(_ context.Context, l layer, _ Progress) (io.ReadCloser, error) {
+	return s.fetchLayers(ctx, r, fromCluster, progress, func(_ context.Context, l layer, _ Progress) (io.ReadCloser, error) {
 		return os.Open(s.blobPath(l.Digest))
 	})
 }
@@ -280,12 +280,7 @@ func (s *Store) pullFrom(ctx context.Context, from source, digest v1.Hash, progr
 			return s.explainFull(err)
 		}
 	}
-	return s.fetchLayers(ctx, r, progress, func(ctx context.Context, l layer, progress Progress) (io.ReadCloser, error) {
-		if file, err := os.Open(s.blobPath(l.Digest)); !errors.Is(err, fs.ErrNotExist) {
-			return file, err
-		}
-		return from.openLayer(ctx, l, progress)
-	})
+	return s.fetchLayers(ctx, r, fromRegistry, progress, from.openLayer)
 }
 
 func (s *Store) saveRecord(digest v1.Hash, r record) error {
