@@ -15,6 +15,7 @@ import (
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/policy"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
@@ -30,7 +31,8 @@ func (a *Agent) mouldsDir() string { return filepath.Join(a.config.Dir, "moulds"
 
 // takeMould says in spec whether the instance is to be a clone, or to become the mould. Others wait until releaseMould is called.
 func (w *worker) takeMould(ctx context.Context, assignment link.Assignment, spec *driver.Spec) error {
-	a, name, machine := w.agent, assignment.Template+"-"+assignment.Mould, w.machine()
+	// Two tenants may have one template, and a mould holds what its preparation has fetched by one tenant's rules.
+	a, name, machine := w.agent, assignment.Template+"-"+policy.Hash(assignment.Tenant)+"-"+assignment.Mould, w.machine()
 	if machine == nil || !w.pooled || !spec.MayClone() || spec.UsesSecrets() || len(spec.Volumes) > 0 { // a mould is memory on a disk, and has no open files of the node
 		return nil
 	}
@@ -79,8 +81,9 @@ func (w *worker) cast(ctx context.Context, process supervisor.Process) bool {
 	}
 	w.record.Judged, w.record.Cast = process.Started, process.Started
 	_ = w.save() // without it, a later agent gives the instance up
-	template, _, _ := strings.Cut(filepath.Base(w.mould.dir), "-")
-	w.agent.removeMoulds(func(name string) bool { return strings.HasPrefix(name, template) && name != filepath.Base(w.mould.dir) })
+	newest := filepath.Base(w.mould.dir)
+	series := strings.Join(strings.SplitN(newest, "-", 3)[:2], "-")
+	w.agent.removeMoulds(func(name string) bool { return strings.HasPrefix(name, series) && name != newest })
 	return true
 }
 
