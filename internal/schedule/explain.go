@@ -37,7 +37,18 @@ type Reason struct {
 func (c *Cluster) Waits(id string) bool { return c.tasks[id] != nil && c.tasks[id].stage == pending }
 
 // Reason returns the zero Reason for a task that is not pending. Asking again, or for an identical task, costs nothing until the cluster changes.
-func (c *Cluster) Reason(id string, now time.Time) Reason {
+func (c *Cluster) Reason(id string, now time.Time, sees api.Sight) Reason {
+	why := c.reason(id, now)
+	// A pool's instance is charged to the tenant that waits for it, which its owner and its other users may not see.
+	if c.Waits(id) {
+		if cl := c.tasks[id].class; !sees(cl.Tenant) && cl.tenant.limiting(cl.demand()) != nil {
+			why.Text = "it is charged to " + api.AnotherTenant + ", whose limit is in the way"
+		}
+	}
+	return why
+}
+
+func (c *Cluster) reason(id string, now time.Time) Reason {
 	t := c.tasks[id]
 	if t == nil || t.stage > promised {
 		return Reason{}
@@ -85,7 +96,7 @@ func (c *Cluster) explainGang(cl *class) (text string) {
 }
 
 // Explain says all that is known of why a task is pending, or returns nil if it is not.
-func (c *Cluster) Explain(id string, now time.Time) *api.Wait {
+func (c *Cluster) Explain(id string, now time.Time, sees api.Sight) *api.Wait {
 	t := c.tasks[id]
 	if t == nil || t.stage != pending {
 		return nil
@@ -97,11 +108,12 @@ func (c *Cluster) Explain(id string, now time.Time) *api.Wait {
 	if c.never(cl) == "" {
 		wait.Place = c.placeOf(t) + 1
 	}
-	if a := cl.tenant.limiting(cl.demand()); a != nil {
+	if a := cl.tenant.limiting(cl.demand()); a != nil && sees(cl.Tenant) {
 		wait.Remedies = append(wait.Remedies, fmt.Sprintf("a higher limit (`hostler tenant set %s --limit …`), or the end of some of that tenant's work", a.name))
 	}
 	c.withGangSeated(cl, func(int) {
 		s := c.survey(cl)
+		s.q.sees = sees
 		wait.Nodes, wait.Fitting, wait.RuledOut = len(s.nodes), s.fitting, s.ruledOut()
 		if nearest, refusals := s.nearestMiss(); nearest != nil && s.fitting == 0 {
 			var details, remedies []string
@@ -115,7 +127,7 @@ func (c *Cluster) Explain(id string, now time.Time) *api.Wait {
 	if wait.Nodes == 0 {
 		wait.Remedies = append(wait.Remedies, "a node in the partition (`hostler node set NODE --partition "+cl.Partition+"`)")
 	}
-	if wait.Place > 0 && !cl.Warm {
+	if wait.Place > 0 && !cl.Warm && sees(cl.Tenant) {
 		wait.Remedies = append(wait.Remedies, c.rightsThatWouldDo(t, wait.Fitting == 0 || cl.Gang > 0)...)
 	}
 	if len(cl.savedOn) > 0 {

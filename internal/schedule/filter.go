@@ -21,6 +21,8 @@ type query struct {
 	entitled int
 	// wished holds the wishes that are insisted on.
 	wished []filter
+	// sees is the sight of whoever a remedy is for. Nil sees nothing of other tenants.
+	sees api.Sight
 }
 
 func (q *query) admits(n *node) bool { return admitted(q.needs, n, q) && admitted(q.wished, n, q) }

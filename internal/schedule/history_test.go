@@ -205,7 +205,7 @@ func (d dice) ask(w *world, task Task, tenants int) {
 	})
 	c.Never(r)
 	for _, pending := range only(w.list(), func(t Task) bool { return t.Node == "" && t.Index < 2 }) {
-		if wait := c.Explain(pending.ID, w.now); c.Reason(pending.ID, w.now).Text == "" || c.Waits(pending.ID) != (wait != nil) {
+		if wait := c.Explain(pending.ID, w.now, api.SeesAll); c.Reason(pending.ID, w.now, api.SeesAll).Text == "" || c.Waits(pending.ID) != (wait != nil) {
 			w.t.Fatalf("%s is not explained", pending.ID)
 		}
 	}

@@ -2,6 +2,8 @@ package schedule
 
 import (
 	"fmt"
+
+	"github.com/hostler/hostler/api"
 )
 
 // A Right is a ground for evicting a task.
@@ -21,16 +23,23 @@ const (
 	ByPriority
 )
 
-func (r Right) explain(victim, claimant *Request) string {
+func (r Right) explain(victim, claimant *Request, sees api.Sight) string {
+	loser := "its tenant"
+	if sees(victim.Tenant) {
+		loser = victim.Tenant
+	}
 	switch r {
 	case OverIdle:
 		return "because it was idle"
 	case ByReservation:
-		return fmt.Sprintf("which is inside a reservation, while this ran beyond that of %s", victim.Tenant)
+		return fmt.Sprintf("which is inside a reservation, while this ran beyond that of %s", loser)
 	case ByRank:
 		return "which is of a lower rank, and this was preemptible"
 	case ByShare:
-		return fmt.Sprintf("to even out shares: %s had more than its own, and this was preemptible", victim.Tenant)
+		return fmt.Sprintf("to even out shares: %s had more than its own, and this was preemptible", loser)
+	}
+	if !sees(victim.Tenant) {
+		return "whose priority is higher"
 	}
 	return fmt.Sprintf("whose priority of %d is above %d", claimant.Priority, victim.Priority)
 }

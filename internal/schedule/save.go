@@ -52,7 +52,11 @@ func (f isNotSaved) admits(n *node, q *query) bool {
 }
 
 func (f isNotSaved) explain(refused []*node, q *query) refusal {
-	return refusal{"saved", fmt.Sprintf("%s saving up room for a larger request that has waited", agree(refused, "is", "are")), "the start of " + f.obstacle(refused[0], q).workload.spell()}
+	name := "work of " + api.AnotherTenant
+	if saver := f.obstacle(refused[0], q); q.sees != nil && q.sees(saver.Tenant) {
+		name = saver.workload.spell()
+	}
+	return refusal{"saved", fmt.Sprintf("%s saving up room for a larger request that has waited", agree(refused, "is", "are")), "the start of " + name}
 }
 
 // considerSaving is called for a class that has found no room. Room is saved only once another is about to overtake it.

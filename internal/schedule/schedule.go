@@ -144,13 +144,18 @@ type Eviction struct {
 	Right     Right
 }
 
-// Reason says for whom the task is evicted, and why.
-func (e Eviction) Reason() string {
-	name := e.For.Name
-	if e.For.Request.Tenant != e.Task.Request.Tenant {
-		name += " of the tenant " + e.For.Request.Tenant
+// Reason says for whom the task is evicted, and why, to a reader with the given sight.
+func (e Eviction) Reason(sees api.Sight) string {
+	victim, claimant, name := e.Task.Request, e.For.Request, e.For.Name
+	switch {
+	case claimant.Tenant == victim.Tenant && !sees(claimant.Tenant):
+		name = "other work of the tenant that it was charged to"
+	case !sees(claimant.Tenant):
+		name = "work of " + api.AnotherTenant
+	case claimant.Tenant != victim.Tenant:
+		name += " of the tenant " + claimant.Tenant
 	}
-	return "for " + name + ", " + e.Right.explain(e.Task.Request, e.For.Request)
+	return "for " + name + ", " + e.Right.explain(victim, claimant, sees)
 }
 
 // A Cluster is nodes, tenants and tasks. It is not safe for concurrent use.

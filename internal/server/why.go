@@ -32,7 +32,7 @@ func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, erro
 		return l.whyLease(in.Ref)
 	}
 	var instances []api.Instance
-	hosts := map[string]bool{}
+	hosts, sees := map[string]bool{}, sightOf(ctx)
 	target, err := read(l, func(v *store.View) (state.Target, error) {
 		target, err := state.Resolve(v, in.Tenant, in.Ref)
 		if err == nil {
@@ -49,17 +49,20 @@ func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, erro
 		return l.whyGone(in, err)
 	}
 	explanation := api.Explanation{Name: target.Name()}
-	err = cmp.Or(l.addReasons(instances), l.consult(func(cluster *schedule.Cluster) {
+	err = cmp.Or(l.addReasons(instances, sees), l.consult(func(cluster *schedule.Cluster) {
 		for i := 0; i < len(instances) && explanation.Waiting == nil; i++ {
-			if explanation.Waiting = cluster.Explain(instances[i].ID, time.Now()); explanation.Waiting != nil {
+			if explanation.Waiting = cluster.Explain(instances[i].ID, time.Now(), sees); explanation.Waiting != nil {
 				explanation.Details = describeWait(instances[i].Name, *explanation.Waiting)
 			}
 		}
 	}))
-	l.Store.Read(func(v *store.View) { explain(v, target, instances, &explanation) })
+	l.Store.Read(func(v *store.View) { explain(v, target, instances, sees, &explanation) })
+	if !sees(target.Tenant) { // it is asked by the holder of a lease, and the drops are those of all holders
+		return explanation, err
+	}
 	nodes := slices.DeleteFunc(l.linked(), func(node *nodeLink) bool { return !hosts[node.peer.Name] })
 	counts, _ := askAll[link.Drops](ctx, nodes, "/drops?workload="+url.QueryEscape(target.WorkloadKey()), nil)
-	explanation.Details = append(explanation.Details, describeDrops(target.Workload, counts)...)
+	explanation.Details = append(explanation.Details, describeDrops(target.Workload, counts, sees)...)
 	return explanation, err
 }
 
@@ -104,12 +107,16 @@ func describeWait(name string, wait api.Wait) (lines []string) {
 }
 
 // describeDrops adds up what the nodes have dropped of a workload's connections.
-func describeDrops(workload link.Workload, counts []link.Drops) (lines []string) {
+func describeDrops(workload link.Workload, counts []link.Drops, sees api.Sight) (lines []string) {
 	total, byTarget := uint64(0), map[string]uint64{}
 	for _, drops := range counts {
 		total += drops.Packets
 		for _, dropped := range drops.Targets {
-			byTarget[strings.TrimPrefix(dropped.Target, workload.Tenant+":")+" on "+dropped.Port] += dropped.Packets
+			name := strings.TrimPrefix(dropped.Target, workload.Tenant+":")
+			if tenant, rest := link.SplitKey(dropped.Target); rest != "" && !sees(tenant) {
+				name = "a workload of " + api.AnotherTenant
+			}
+			byTarget[name+" on "+dropped.Port] += dropped.Packets
 		}
 	}
 	if total == 0 {
@@ -124,7 +131,7 @@ func describeDrops(workload link.Workload, counts []link.Drops) (lines []string)
 }
 
 // explain puts what is stored around the details that an explanation has of a wait.
-func explain(v *store.View, target state.Target, instances []api.Instance, explanation *api.Explanation) {
+func explain(v *store.View, target state.Target, instances []api.Instance, sees api.Sight, explanation *api.Explanation) {
 	var details []string
 	if instance := target.Instance; instance != nil {
 		explanation.Summary, details = explainInstance(instances[0])
@@ -146,8 +153,8 @@ func explain(v *store.View, target state.Target, instances []api.Instance, expla
 			explanation.Details = append(explanation.Details, obstaclesOf(v, service)...)
 		}
 	}
-	if target.Workload.Workload != "" && explanation.Waiting == nil {
-		explanation.Details = append(explanation.Details, trafficOf(v, target.Workload)...)
+	if target.Workload.Workload != "" && explanation.Waiting == nil && sees(target.Tenant) {
+		explanation.Details = append(explanation.Details, trafficOf(v, target.Workload, sees)...)
 	}
 	explanation.Events = latestEvents(v, About{Scope{target.Tenant}, target.Name()})
 }
@@ -257,17 +264,20 @@ func obstaclesOf(v *store.View, service *state.Service) (obstacles []string) {
 }
 
 // trafficOf lists the rules that name a workload, for a dropped packet is a common reason to ask why.
-func trafficOf(v *store.View, workload link.Workload) (lines []string) {
+func trafficOf(v *store.View, workload link.Workload, sees api.Sight) (lines []string) {
 	mayConnect := false
 	for _, declared := range state.Policies.All(v) {
+		if !sees(declared.Tenant) {
+			continue
+		}
 		isOurs := func(text string) bool {
 			end, _ := api.ParseEnd(text, declared.Blueprint)
 			return policy.WorkloadOf(end, declared.Tenant) == workload
 		}
 		for _, rule := range declared.Rules {
 			from := slices.ContainsFunc(rule.From, isOurs)
-			if mayConnect = mayConnect || from; from || slices.ContainsFunc(rule.To, isOurs) {
-				lines = append(lines, declared.Blueprint+" allows "+rule.String())
+			if mayConnect = mayConnect || from && declared.Tenant == workload.Tenant; from || slices.ContainsFunc(rule.To, isOurs) {
+				lines = append(lines, strings.TrimPrefix(declared.Key(), workload.Tenant+":")+" allows "+rule.String())
 			}
 		}
 	}

@@ -84,7 +84,7 @@ func (r *run) settle(changed bool) error {
 		for _, eviction := range outcome.Evicted {
 			victim := r.instances[eviction.Task.ID]
 			victim.entry.workload.Evicted++
-			r.requeue(victim, "evicted "+eviction.Reason())
+			r.requeue(victim, "evicted "+eviction.Reason(api.SeesAll))
 		}
 		// A search that was put off and has failed again could ask for its next try for ever.
 		if changed = changed || len(outcome.Started)+len(outcome.Evicted) > 0; !r.cluster.Changed() {

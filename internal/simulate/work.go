@@ -200,7 +200,7 @@ func (r *run) rowOf(w *workload) Row {
 			if i.Node != "" {
 				row.Running, row.Nodes = row.Running+1, append(row.Nodes, i.Node)
 			} else if row.Pending++; waits == "" {
-				waits = r.cluster.Reason(i.ID, r.now).Text
+				waits = r.cluster.Reason(i.ID, r.now, api.SeesAll).Text
 			}
 		}
 		if row.Pending += e.left; e.left > 0 {

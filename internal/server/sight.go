@@ -1,0 +1,10 @@
+package server
+
+import (
+	"context"
+
+	"github.com/hostler/hostler/api"
+)
+
+// sightOf returns the tenants that an answer to a request may name.
+func sightOf(context.Context) api.Sight { return api.SeesAll }
