@@ -78,8 +78,8 @@ type Plan struct {
 
 // An Eviction is an instance that is stopped to make room for another.
 type Eviction struct {
-	Tenant   string `json:"tenant"`
-	Instance string `json:"instance" doc:"Such as shop/web-0."`
+	Tenant   string `json:"tenant,omitempty" doc:"Absent, as the instance is, for a tenant that the caller has no role in."`
+	Instance string `json:"instance,omitempty" doc:"Such as shop/web-0."`
 	Node     string `json:"node"`
 	Reason   string `json:"reason" doc:"For whom, and by what right."`
 }

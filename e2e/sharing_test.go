@@ -56,7 +56,7 @@ func TestTenantsShareANodeFairly(t *testing.T) {
 	awaitRunning(t, node, map[string]int{"a": 5, "b": 7})
 	equal(t, "failures of the evicted job", lab.JSON[api.JobStatus](node, "inspect", "a:batch/j").Failed, 0)
 	why := node.Must("why", "a:"+plan.Evictions[0].Instance)
-	for _, text := range []string{"is pending: 0 of 1 node fits. 1 lacks CPU", "was evicted from n1 for batch/j-", "of the tenant b", "in the queue", "the nearest miss is n1", "what would let it run"} {
+	for _, text := range []string{"is pending: 0 of 1 node fits. 1 lacks CPU", "was evicted from n1 for work of another tenant", "in the queue", "the nearest miss is n1", "what would let it run"} {
 		lab.Contains(t, why, text)
 	}
 	lab.Contains(t, strings.Join(strings.Fields(node.Must("tenant", "ls")), " "), "b default 58% 58% 7 5 cpu=7,memory=112Mi cpu=4 none 1 100")

@@ -95,7 +95,11 @@ func (a *app) showTenancyChanges(changes api.TenancyChanges, err error, line fun
 
 func sayEvictions(evictions []api.Eviction) {
 	for _, eviction := range evictions {
-		say("would evict %s:%s from %s, %s", eviction.Tenant, eviction.Instance, eviction.Node, eviction.Reason)
+		victim := eviction.Tenant + ":" + eviction.Instance
+		if eviction.Tenant == "" {
+			victim = "an instance of " + api.AnotherTenant
+		}
+		say("would evict %s from %s, %s", victim, eviction.Node, eviction.Reason)
 	}
 }
 

@@ -36,7 +36,7 @@ func routedOver(v *store.View, cidr netip.Prefix) (node string, route netip.Pref
 func (c *Controller) ensureNetwork(tx *store.Tx) {
 	network := state.Network{Name: api.DefaultNetwork, Kept: true, Network: link.Network{Number: 1}}
 	if existing := state.Networks.Get(tx.View, network.Key()); existing != nil {
-		if network = *existing; len(NetworkUsers(tx.View, network.Key())) > 0 {
+		if network = *existing; len(NetworkUsers(tx.View, network.Key(), "", api.SeesAll)) > 0 {
 			if c.config.Range.IsValid() && c.config.Range != network.Range {
 				c.config.Log.Warn("the network keeps its range until every blueprint is destroyed", "range", network.Range, "asked", c.config.Range)
 			}

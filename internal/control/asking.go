@@ -212,6 +212,9 @@ func findPool(v *store.View, tenant, ref string) (*state.Service, error) {
 	}
 	var known []string
 	for _, pool := range state.Pools.Find(v, state.Yes) {
+		if !slices.Contains(state.Lineage(tenant), pool.Tenant) && !api.SightOf(tenant)(pool.Tenant) {
+			continue
+		}
 		if pool.Name() == name || pool.Workload.Workload == name || pool.Blueprint == name {
 			return nil, api.Problemf(http.StatusUnprocessableEntity, "there is no pool %.80q; did you mean %q?", ref, nameFor(tenant, pool.Workload))
 		} else if slices.Contains(owners, pool.Tenant) {

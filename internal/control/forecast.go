@@ -111,7 +111,7 @@ func newForecast(v *store.View, next state.Blueprint) forecast {
 }
 
 // play lets the scheduler act in the order of after, and says whom it evicts for the new instances and which of those find no room.
-func (f forecast) play(plan *api.Plan) {
+func (f forecast) play(plan *api.Plan, sees api.Sight) {
 	plan.Misfits = f.misfits
 	ours, begun := map[string]bool{}, map[string]bool{}
 	for _, ids := range f.kept {
@@ -134,14 +134,14 @@ func (f forecast) play(plan *api.Plan) {
 		for _, eviction := range f.Pass(now(), math.MaxInt).Evicted {
 			// A change can also let what waits already take the room of the blueprint's own instances.
 			if strings.HasPrefix(eviction.Task.ID, "new:") {
-				plan.Misfits = append(plan.Misfits, eviction.Task.Name+" would start, and then be evicted "+eviction.Reason())
+				plan.Misfits = append(plan.Misfits, eviction.Task.Name+" would start, and then be evicted "+eviction.Reason(sees))
 			} else if ours[eviction.For.ID] || ours[eviction.Task.ID] {
-				plan.Evictions = append(plan.Evictions, evictionOf(eviction))
+				plan.Evictions = append(plan.Evictions, evictionOf(eviction, sees))
 			}
 		}
 		for _, name := range due {
 			if waiting := slices.DeleteFunc(slices.Clone(f.added[name]), func(t schedule.Task) bool { return !f.Waits(t.ID) }); len(waiting) > 0 {
-				plan.Misfits = append(plan.Misfits, fmt.Sprintf("%s: no room for %d of %d: %s", name, len(waiting), f.wanted[name], f.Reason(waiting[0].ID, now()).Text))
+				plan.Misfits = append(plan.Misfits, fmt.Sprintf("%s: no room for %d of %d: %s", name, len(waiting), f.wanted[name], f.Reason(waiting[0].ID, now(), sees).Text))
 			} else if f.workloads[name].IsPerNode() && f.wanted[name] == 0 {
 				plan.Warnings = append(plan.Warnings, name+" would have no instance, because no node suits it")
 			}
@@ -165,8 +165,12 @@ func (f forecast) finishJobs(names []string) {
 	}
 }
 
-func evictionOf(e schedule.Eviction) api.Eviction {
-	return api.Eviction{Tenant: e.Task.Request.Tenant, Instance: e.Task.Name, Node: e.Task.Node, Reason: e.Reason()}
+func evictionOf(e schedule.Eviction, sees api.Sight) api.Eviction {
+	eviction := api.Eviction{Node: e.Task.Node, Reason: e.Reason(sees)}
+	if sees(e.Task.Request.Tenant) {
+		eviction.Tenant, eviction.Instance = e.Task.Request.Tenant, e.Task.Name
+	}
+	return eviction
 }
 
 // impossible warns of the workloads that could not run even on an empty cluster. It refuses to stop a gang for that.

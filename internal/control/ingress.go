@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -19,7 +20,7 @@ type routeClaim struct {
 }
 
 // routeFaults finds what keeps a blueprint's routes, or because of any routes its published ports, from being served.
-func routeFaults(v *store.View, next state.Blueprint) (faults []api.FieldError) {
+func routeFaults(v *store.View, next state.Blueprint, sees api.Sight) (faults []api.FieldError) {
 	// The blueprints are read, since one that was applied a moment ago has no services yet.
 	claims, ports := map[string][]routeClaim{}, ingressPorts(v)
 	var router, publisher string
@@ -31,10 +32,7 @@ func routeFaults(v *store.View, next state.Blueprint) (faults []api.FieldError) 
 	}
 	for i, spec := range specs {
 		for _, name := range slices.Sorted(maps.Keys(spec.Services)) {
-			owner, service := spec.Name+"/"+name, spec.Services[name]
-			if spec.Tenant != next.Spec.Tenant {
-				owner = spec.Tenant + ":" + owner
-			}
+			owner, service := mention(link.Workload{Tenant: spec.Tenant, Blueprint: spec.Name, Workload: name}, next.Spec.Tenant, sees), spec.Services[name]
 			for _, route := range service.Routes {
 				if router = owner; i > 0 {
 					claims[route.Host] = append(claims[route.Host], routeClaim{route, spec.Tenant, owner})
@@ -61,6 +59,9 @@ func routeFaults(v *store.View, next state.Blueprint) (faults []api.FieldError) 
 			fail("routes", i, publisher)
 			publisher = ""
 			if theirs := foreign.overlap(route.Host); theirs != "" {
+				if theirs != route.Host && !sees(claims[theirs][0].tenant) {
+					theirs = route.Host + ", or one that overlaps it"
+				}
 				fail("routes", i, fmt.Sprintf("another tenant has the host %s; choose another", theirs))
 				continue
 			}

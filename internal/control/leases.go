@@ -207,7 +207,7 @@ func (c *Controller) describeWait(v *store.View, lease api.Lease) api.Lease {
 	case !known:
 		lease.Reason = "its client is not connected"
 	case instance != nil && instance.Node == "":
-		why := c.reasonOf(v, instance)
+		why := c.reasonFor(v, instance, api.SightOf(lease.Tenant))
 		lease.Place, lease.Reason = w.place, instance.Name()+" is pending"+because(why.Blocked, why.Text)
 	default:
 		lease.Place, lease.Reason = w.place, w.reason

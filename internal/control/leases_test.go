@@ -199,7 +199,7 @@ func TestALeaseIsChargedToItsHolder(t *testing.T) {
 		w.release(lease)
 		lease = more.granted()
 		w.share("tenants: {a: {}, b: {reserve: {cpu: 4}}}")
-		w.wantLease(lease, api.LeaseFailed, "was evicted from n1 for b/s-")
+		w.wantLease(lease, api.LeaseFailed, "was evicted from n1 for work of another tenant")
 	})
 }
 

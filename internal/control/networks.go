@@ -18,12 +18,12 @@ import (
 const maxNetworks = 0xffff
 
 // CreateNetwork makes a valid network, which stays until it is removed. It can be repeated.
-func (c *Controller) CreateNetwork(ctx context.Context, spec api.Network) error {
+func (c *Controller) CreateNetwork(ctx context.Context, spec api.Network, sees api.Sight) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		if err := state.CheckTenant(tx.View, spec.Tenant); err != nil {
 			return err
 		}
-		if conflict := networkConflict(tx.View, spec); conflict != "" {
+		if conflict := networkConflict(tx.View, spec, sees); conflict != "" {
 			return api.Problemf(http.StatusConflict, "%s", conflict)
 		}
 		return putNetwork(tx, spec, true)
@@ -31,7 +31,7 @@ func (c *Controller) CreateNetwork(ctx context.Context, spec api.Network) error 
 }
 
 // networkConflict says why a network cannot be as declared, or "".
-func networkConflict(v *store.View, spec api.Network) string {
+func networkConflict(v *store.View, spec api.Network, sees api.Sight) string {
 	cidr, _ := spec.Prefix()
 	if known := state.Networks.Get(v, link.NetworkKey(spec.Tenant, spec.Name)); known != nil {
 		if known.Range != cidr || known.Floating != spec.Floating {
@@ -44,6 +44,9 @@ func networkConflict(v *store.View, spec api.Network) string {
 	}
 	for _, other := range state.Networks.All(v) {
 		if (other.Floating || other.Name == api.DefaultNetwork) && other.Range.Overlaps(cidr) {
+			if other.Floating && !sees(other.Tenant) {
+				return fmt.Sprintf("%s overlaps a range of %s; floating addresses need a range of their own", cidr, api.AnotherTenant)
+			}
 			return fmt.Sprintf("%s overlaps %s, which is in use; floating addresses need a range of their own", cidr, other.Range)
 		}
 	}
@@ -76,16 +79,21 @@ func putNetwork(tx *store.Tx, spec api.Network, keep bool) error {
 	return nil
 }
 
-// NetworkUsers returns the blueprints that declare a network or have an address in it.
-func NetworkUsers(v *store.View, key string) (names []string) {
+// NetworkUsers returns the blueprints that declare a network or have an address in it, as far as they are seen, and as a tenant would name them.
+func NetworkUsers(v *store.View, key, tenant string, sees api.Sight) (names []string) {
+	add := func(blueprint string) {
+		if owner, _ := link.SplitKey(blueprint); sees(owner) {
+			names = append(names, strings.TrimPrefix(blueprint, tenant+":"))
+		}
+	}
 	for _, blueprint := range state.BlueprintsByNetwork.Find(v, key) {
-		names = append(names, blueprint.Spec.Name)
+		add(blueprint.Key())
 	}
 	for _, service := range state.ServicesByNetwork.Find(v, key) {
-		names = append(names, service.Blueprint)
+		add(service.BlueprintKey())
 	}
 	for _, instance := range state.InstancesByNetwork.Find(v, key) {
-		names = append(names, instance.Blueprint)
+		add(instance.BlueprintKey())
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -95,7 +103,7 @@ func NetworkUsers(v *store.View, key string) (names []string) {
 func (c *Controller) RemoveNetwork(ctx context.Context, tenant, name string) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		key := link.NetworkKey(tenant, name)
-		switch users := NetworkUsers(tx.View, key); {
+		switch users := NetworkUsers(tx.View, key, tenant, api.SightOf(tenant)); {
 		case name == api.DefaultNetwork:
 			return api.Problemf(http.StatusUnprocessableEntity, "the default network cannot be removed")
 		case state.Networks.Get(tx.View, key) == nil:
@@ -118,13 +126,13 @@ func collectNetwork(tx *store.Tx, key string) error {
 }
 
 // networkFaults checks a blueprint's networks against those that exist.
-func networkFaults(v *store.View, spec api.Blueprint) (faults []api.FieldError) {
+func networkFaults(v *store.View, spec api.Blueprint, sees api.Sight) (faults []api.FieldError) {
 	fail := func(message string, path ...string) {
 		faults = append(faults, api.FieldError{Path: path, Message: message})
 	}
 	declared := map[string]link.Network{}
 	for _, name := range slices.Sorted(maps.Keys(spec.Networks)) {
-		if conflict := networkConflict(v, api.Network{Name: name, Tenant: spec.Tenant, NetworkSpec: spec.Networks[name]}); conflict != "" {
+		if conflict := networkConflict(v, api.Network{Name: name, Tenant: spec.Tenant, NetworkSpec: spec.Networks[name]}, sees); conflict != "" {
 			fail(conflict, "networks", name)
 		}
 		cidr, _ := spec.Networks[name].Prefix()

@@ -248,7 +248,11 @@ func because(applies bool, reason string) string {
 
 // reasonOf says why an instance that is not held has no node.
 func (c *Controller) reasonOf(v *store.View, instance *state.Instance) schedule.Reason {
-	return cmp.Or(VolumeWait(v, instance), ask(c, v, func(m *mirror) schedule.Reason { return m.Reason(instance.ID, now()) }), schedule.Reason{Text: instance.Status.Reason, Blocked: instance.Status.Reason != ""})
+	return c.reasonFor(v, instance, readersOf(instance))
+}
+
+func (c *Controller) reasonFor(v *store.View, instance *state.Instance, sees api.Sight) schedule.Reason {
+	return cmp.Or(VolumeWait(v, instance), ask(c, v, func(m *mirror) schedule.Reason { return m.Reason(instance.ID, now(), sees) }), schedule.Reason{Text: instance.Status.Reason, Blocked: instance.Status.Reason != ""})
 }
 
 func (c *Controller) assessPending(v *store.View, s *serviceProgress, instance *state.Instance) {

@@ -66,13 +66,19 @@ func (c *Controller) placePending(tx *store.Tx, _ string) error {
 			}
 		}
 		for ; len(d.Evicted) > 0 && !tx.Full(); d.Evicted = d.Evicted[1:] {
-			c.evict(tx, d.Evicted[0].Task.ID, d.Evicted[0].Reason())
+			if victim := state.Instances.Get(tx.View, d.Evicted[0].Task.ID); victim != nil {
+				c.evict(tx, victim.ID, d.Evicted[0].Reason(readersOf(victim)))
+			}
 		}
 		for ; len(d.Started) > 0 && !tx.Full(); d.Started = d.Started[1:] {
 			c.place(tx, m, d.Started[0])
 		}
 		for ; len(d.Stuck) > 0 && !tx.Full(); d.Stuck = d.Stuck[1:] {
-			if instance, why := state.Instances.Get(tx.View, d.Stuck[0].ID), m.Reason(d.Stuck[0].ID, now()); instance != nil && why.Text != "" {
+			instance := state.Instances.Get(tx.View, d.Stuck[0].ID)
+			if instance == nil {
+				continue
+			}
+			if why := m.Reason(instance.ID, now(), readersOf(instance)); why.Text != "" {
 				c.instanceEvent(tx, instance, api.SeverityWarning, "instance.pending", why.Text)
 				if instance.Pooled { // it may make room itself, or its leases fall back
 					c.services.queue.Add(instance.WorkloadKey())

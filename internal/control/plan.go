@@ -28,6 +28,8 @@ type Proposal struct {
 	Done bool
 	// Secrets holds new values for the blueprint's own. Those that it lacks stay as they are.
 	Secrets map[string]state.Secret
+	// Sees is the sight of whoever is told of its faults. Nil is that of its tenant.
+	Sees api.Sight
 }
 
 // Plan says what Apply would do with the proposal.
@@ -43,7 +45,7 @@ func (c *Controller) Plan(proposal Proposal) (plan api.Plan, err error) {
 		}
 	})
 	if err == nil {
-		f.play(&plan)
+		f.play(&plan, proposal.sight())
 	}
 	return plan, err
 }
@@ -65,7 +67,7 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	broken, unchecked := Declared(v).Review(next.Spec)
 	stranded, unenforced := volumeFaults(v, next)
 	kept = append(kept, unenforced...)
-	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next), routeFaults(v, next), hiddenBinds(v, old.Spec, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
+	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next, proposal.sight()), routeFaults(v, next, proposal.sight()), hiddenBinds(v, old.Spec, next), networkFaults(v, next.Spec, proposal.sight()), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, portWarnings(old.Spec, next.Spec), kept, unchecked, idleRules(v, next.Spec))
@@ -120,7 +122,7 @@ func partitionFaults(v *store.View, spec api.Blueprint) (faults []api.FieldError
 }
 
 // portConflicts finds the published ports that another blueprint has claimed. Host ports conflict only on a node, which the scheduler sees to.
-func portConflicts(v *store.View, next state.Blueprint) (faults []api.FieldError) {
+func portConflicts(v *store.View, next state.Blueprint, sees api.Sight) (faults []api.FieldError) {
 	type claim struct {
 		api.Publish
 		owner string
@@ -132,7 +134,7 @@ func portConflicts(v *store.View, next state.Blueprint) (faults []api.FieldError
 		}
 		for name, service := range other.Spec.Services {
 			for _, publish := range service.Publish {
-				claims[publish.Port] = append(claims[publish.Port], claim{publish, other.Spec.Name + "/" + name})
+				claims[publish.Port] = append(claims[publish.Port], claim{publish, mention(other.Workload(name), next.Spec.Tenant, sees)})
 			}
 		}
 	}

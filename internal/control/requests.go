@@ -29,7 +29,7 @@ type Request struct {
 
 func newOperation(request Request, kind api.OperationKind) state.Operation {
 	started := now()
-	return state.Operation{IdempotencyKey: request.IdempotencyKey, Operation: api.Operation{
+	return state.Operation{IdempotencyKey: request.scopedKey(), Operation: api.Operation{
 		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, State: api.OperationRunning,
 		Started: started, Deadline: started.Add(cmp.Or(request.Timeout, api.DefaultOperationTimeout).Std()),
 	}}
@@ -45,7 +45,7 @@ func (c *Controller) start(ctx context.Context, request Request, kind api.Operat
 		operation.RequestHash = string(kind) + ":" + hash
 	}
 	err := c.store.Update(ctx, func(tx *store.Tx) error {
-		if earlier := state.OperationsByIdempotencyKey.Find(tx.View, request.IdempotencyKey); len(earlier) > 0 {
+		if earlier := state.OperationsByIdempotencyKey.Find(tx.View, operation.IdempotencyKey); len(earlier) > 0 {
 			if earlier[0].RequestHash != operation.RequestHash {
 				return api.Problemf(http.StatusUnprocessableEntity,
 					"the Idempotency-Key was used for another request, which started %s; use a new key for each change", earlier[0].ID)
@@ -198,7 +198,7 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 		}
 		next := old
 		next.Spec = old.Spec.WithCount(operation.Workload, scale.Count)
-		if faults := append(next.Spec.Validate(), networkFaults(tx.View, next.Spec)...); len(faults) > 0 {
+		if faults := append(next.Spec.Validate(), networkFaults(tx.View, next.Spec, api.SightOf(next.Spec.Tenant))...); len(faults) > 0 {
 			return api.Problemf(http.StatusUnprocessableEntity, "%s", faults[0].Message)
 		}
 		if err := guardDisks(tx.View, request, next); err != nil {

@@ -29,7 +29,9 @@ func TestThePlanNamesThoseWhoAreThenEvicted(t *testing.T) {
 	simulate(t, threeNodes, func(w *world) {
 		w.share("tenants: {a: {reserve: {cpu: 2}}, b: {reserve: {cpu: 4}}}")
 		w.submit("a", "a", "jobs: {j: {<<: *p, count: 12, priority: 100}}")
-		plan, err := w.Plan(w.proposal("b", "b", "jobs: {j: {<<: *p, count: 12}}"))
+		proposal := w.proposal("b", "b", "jobs: {j: {<<: *p, count: 12}}")
+		proposal.Sees = api.SeesAll
+		plan, err := w.Plan(proposal)
 		w.must(err)
 		if len(plan.Evictions) != 7 || plan.Fits || !strings.Contains(plan.Misfits[0], "no room for 5 of 12") {
 			t.Fatalf("the plan is %+v", plan)
@@ -37,7 +39,7 @@ func TestThePlanNamesThoseWhoAreThenEvicted(t *testing.T) {
 		w.submit("b", "b", "jobs: {j: {<<: *p, count: 12}}")
 		for _, eviction := range plan.Evictions {
 			w.want("waiting after "+eviction.Instance+" was evicted", w.count(func(i *state.Instance) bool {
-				return i.Name() == eviction.Instance && i.Node == "" && i.Try == 0 && strings.Contains(i.WasEvicted, "of the tenant b")
+				return i.Name() == eviction.Instance && i.Node == "" && i.Try == 0 && strings.Contains(i.WasEvicted, "for work of another tenant")
 			}), 1)
 		}
 		before := w.at("")

@@ -74,7 +74,7 @@ func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*st
 	})
 	if scratch != nil {
 		for _, eviction := range scratch.Pass(now(), math.MaxInt).Evicted {
-			result.Evictions = append(result.Evictions, evictionOf(eviction))
+			result.Evictions = append(result.Evictions, evictionOf(eviction, api.SeesAll))
 		}
 	}
 	return result, err

@@ -170,7 +170,7 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint,
 		return control.Proposal{}, nil, err
 	}
 	found, err := l.resolveImages(ctx, spec, dry)
-	proposal := control.Proposal{Spec: spec, Secrets: secrets, Images: map[string]link.Image{}}
+	proposal := control.Proposal{Spec: spec, Secrets: secrets, Images: map[string]link.Image{}, Sees: sightOf(ctx)}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		if proposal.Images[name] = found[name].Image; found[name].warning != "" {
 			proposal.Warnings = append(proposal.Warnings, found[name].warning)

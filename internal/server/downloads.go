@@ -128,7 +128,11 @@ func (l *Leader) pullURL(ctx context.Context, in *Naming) http.HandlerFunc {
 		events := openEventStream[api.PullProgress](w)
 		known, current, warning := l.checkURL(ctx, in.Tenant, in.Name)
 		if current {
-			events.send("", api.PullProgress{Image: new(l.showImage(known)), Warning: warning})
+			shown := l.showImage(known)
+			if !sightOf(ctx)(known.Tenant) { // it is shared from above
+				shown.UsedBy = nil
+			}
+			events.send("", api.PullProgress{Image: &shown, Warning: warning})
 			return
 		}
 		image, err := l.download(ctx, in.Tenant, in.Name, func(done, total int64) { events.send("", api.PullProgress{Done: done, Total: total}) })

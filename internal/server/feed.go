@@ -136,6 +136,9 @@ func endpointOf(instance *state.Instance) *link.Endpoint {
 	if instance.Mated {
 		endpoint.Lease = instance.Lease
 	}
+	if instance.Holder != instance.Tenant {
+		endpoint.Holder = instance.Holder
+	}
 	return endpoint
 }
 

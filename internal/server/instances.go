@@ -48,7 +48,7 @@ func (l *Leader) addInstanceRoutes() {
 	perform(l, route("DELETE /v1/runs/{id}", "end-run", "Remove the instance of a run, and wait until it is gone"), l.endRun)
 }
 
-func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Page[api.Instance], error) {
+func (l *Leader) listInstances(ctx context.Context, in *instancesRequest) (api.Page[api.Instance], error) {
 	shown, err := read(l, func(v *store.View) (api.Page[api.Instance], error) {
 		var instances []*state.Instance
 		if in.Ref == "" {
@@ -67,11 +67,11 @@ func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Pag
 		}
 		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceOf(v, i) })
 	})
-	return shown, cmp.Or(err, l.addReasons(shown.Items))
+	return shown, cmp.Or(err, l.addReasons(shown.Items, sightOf(ctx)))
 }
 
 // addReasons says why the pending instances wait. That changes too often to be stored.
-func (l *Leader) addReasons(instances []api.Instance) error {
+func (l *Leader) addReasons(instances []api.Instance, sees api.Sight) error {
 	waits := func(i api.Instance) bool { return i.State == api.StatePending && i.Reason == "" }
 	if !slices.ContainsFunc(instances, waits) {
 		return nil
@@ -79,13 +79,13 @@ func (l *Leader) addReasons(instances []api.Instance) error {
 	return l.consult(func(cluster *schedule.Cluster) {
 		for at, instance := range instances {
 			if waits(instance) {
-				instances[at].Reason = cluster.Reason(instance.ID, time.Now()).Text
+				instances[at].Reason = cluster.Reason(instance.ID, time.Now(), sees).Text
 			}
 		}
 	})
 }
 
-func (l *Leader) getInstance(_ context.Context, in *ByID) (api.Instance, error) {
+func (l *Leader) getInstance(ctx context.Context, in *ByID) (api.Instance, error) {
 	shown, err := read(l, func(v *store.View) ([]api.Instance, error) {
 		instance, err := state.FindInstance(v, in.ID)
 		if err != nil {
@@ -98,7 +98,7 @@ func (l *Leader) getInstance(_ context.Context, in *ByID) (api.Instance, error) 
 	if err != nil {
 		return api.Instance{}, err
 	}
-	err = l.addReasons(shown)
+	err = l.addReasons(shown, sightOf(ctx))
 	return shown[0], err
 }
 

@@ -39,7 +39,7 @@ func (l *Leader) addNetworkRoutes() {
 		if faults := network.Validate(); len(faults) > 0 {
 			return api.Invalid("the network", faults)
 		}
-		return l.Control.CreateNetwork(ctx, network)
+		return l.Control.CreateNetwork(ctx, network, sightOf(ctx))
 	})
 	perform(l, route("DELETE /v1/networks/{name}", "remove-network", "Remove a network that nothing uses"),
 		func(ctx context.Context, in *networkRequest) error {
@@ -49,19 +49,19 @@ func (l *Leader) addNetworkRoutes() {
 	answer(l, route("GET /v1/graph", "graph", "The connections that are allowed"), l.graph)
 }
 
-func (l *Leader) listNetworks(_ context.Context, in *listRequest) (api.Page[api.Network], error) {
+func (l *Leader) listNetworks(ctx context.Context, in *listRequest) (api.Page[api.Network], error) {
 	return read(l, func(v *store.View) (api.Page[api.Network], error) {
 		networks := slices.DeleteFunc(state.Networks.All(v), func(n *state.Network) bool { return n.Tenant != "" && n.Tenant != in.Tenant })
 		return page(in.Paging, networks, (*state.Network).Key, func(n *state.Network) api.Network {
 			return api.Network{
-				Name: n.Name, Tenant: n.Tenant, NetworkSpec: api.NetworkSpec{Range: n.Range.String(), Floating: n.Floating}, UsedBy: control.NetworkUsers(v, n.Key()),
+				Name: n.Name, Tenant: n.Tenant, NetworkSpec: api.NetworkSpec{Range: n.Range.String(), Floating: n.Floating}, UsedBy: control.NetworkUsers(v, n.Key(), in.Tenant, sightOf(ctx)),
 			}
 		})
 	})
 }
 
 // reach answers from the very records that the nodes are sent.
-func (l *Leader) reach(_ context.Context, in *reachRequest) (api.Reachability, error) {
+func (l *Leader) reach(ctx context.Context, in *reachRequest) (api.Reachability, error) {
 	world := policy.World{Services: map[string]link.Service{}, Ranges: map[string]netip.Prefix{}}
 	l.Store.Read(func(v *store.View) {
 		for _, declared := range state.Policies.All(v) {
@@ -84,7 +84,7 @@ func (l *Leader) reach(_ context.Context, in *reachRequest) (api.Reachability, e
 			world.Nodes = append(world.Nodes, node.Machine.Addresses...)
 		}
 	})
-	verdict, err := world.Reach(policy.Question{Tenant: in.Tenant, From: in.From, To: in.To, Port: in.Port})
+	verdict, err := world.Reach(policy.Question{Tenant: in.Tenant, From: in.From, To: in.To, Port: in.Port, Sees: sightOf(ctx)})
 	if err != nil {
 		return verdict, api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 	}

@@ -20,7 +20,7 @@ import (
 const imageRetry = 15 * time.Second
 
 func (l *Leader) addPoolRoutes() {
-	answer(l, route("GET /v1/pools", "list-pools", "List the pools that the tenant can lease by their plain names"), func(_ context.Context, in *listRequest) (api.Page[api.PoolStatus], error) {
+	answer(l, route("GET /v1/pools", "list-pools", "List the pools that the tenant can lease by their plain names"), func(ctx context.Context, in *listRequest) (api.Page[api.PoolStatus], error) {
 		pending := map[int]string{}
 		shown, err := read(l, func(v *store.View) (api.Page[api.PoolStatus], error) {
 			pools := control.PoolsOf(v, in.Tenant)
@@ -36,7 +36,7 @@ func (l *Leader) addPoolRoutes() {
 		}
 		return shown, l.consult(func(cluster *schedule.Cluster) {
 			for at, id := range pending {
-				if why := cluster.Reason(id, time.Now()); why.Blocked {
+				if why := cluster.Reason(id, time.Now(), sightOf(ctx)); why.Blocked {
 					shown.Items[at].Reason = why.Text
 				}
 			}
