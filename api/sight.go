@@ -1,7 +1,5 @@
 package api
 
-import "strings"
-
 // A Sight reports whether the reader of a message may learn of a tenant and of what it has.
 type Sight func(tenant string) bool
 
@@ -10,7 +8,7 @@ func SeesAll(string) bool { return true }
 
 // SightOf returns what every reader of a tenant's messages sees: that tenant, and those below it.
 func SightOf(tenant string) Sight {
-	return func(other string) bool { return other == tenant || strings.HasPrefix(other, tenant+"/") }
+	return func(other string) bool { return Within(other, tenant) }
 }
 
 // AnotherTenant stands in a message for a tenant that its reader does not see, and for all that it has.

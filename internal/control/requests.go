@@ -17,6 +17,9 @@ import (
 // A Request is what all changes have in common.
 type Request struct {
 	Tenant string
+	// By is the caller's name. ForTenant says that it may use what other callers have leased.
+	By        string
+	ForTenant bool
 	// IdempotencyKey, if set, makes a retry return the first attempt's operation.
 	IdempotencyKey string
 	// Timeout is how long the operation may take. Zero is the default.
@@ -29,8 +32,11 @@ type Request struct {
 
 func newOperation(request Request, kind api.OperationKind) state.Operation {
 	started := now()
-	return state.Operation{IdempotencyKey: request.scopedKey(), Operation: api.Operation{
-		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, State: api.OperationRunning,
+	if request.IdempotencyKey != "" { // one tenant's keys say nothing of another's
+		request.IdempotencyKey = request.Tenant + " " + request.IdempotencyKey
+	}
+	return state.Operation{IdempotencyKey: request.IdempotencyKey, Operation: api.Operation{
+		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, By: request.By, State: api.OperationRunning,
 		Started: started, Deadline: started.Add(cmp.Or(request.Timeout, api.DefaultOperationTimeout).Std()),
 	}}
 }

@@ -27,11 +27,3 @@ func mention(workload link.Workload, tenant string, sees api.Sight) string {
 	}
 	return nameFor(tenant, workload)
 }
-
-// scopedKey keeps one tenant's retry from finding another's operation.
-func (r Request) scopedKey() string {
-	if r.IdempotencyKey == "" {
-		return ""
-	}
-	return r.Tenant + " " + r.IdempotencyKey
-}

@@ -7,4 +7,7 @@ import (
 )
 
 // sightOf returns the tenants that an answer to a request may name.
-func sightOf(context.Context) api.Sight { return api.SeesAll }
+func sightOf(ctx context.Context) api.Sight {
+	caller := callerOf(ctx)
+	return func(tenant string) bool { return caller.Has(api.RoleViewer, tenant) }
+}
