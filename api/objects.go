@@ -45,6 +45,7 @@ type Instance struct {
 	Devices    []Grant     `json:"devices,omitempty"`
 	Try        int         `json:"try,omitempty" doc:"How many tries of its index have failed before, if it is a job's."`
 	Lease      string      `json:"lease,omitempty" doc:"The ID of the lease that has it, if it is a pool's."`
+	Lent       bool        `json:"lent,omitempty" doc:"It is leased to a tenant in which the caller has no role, so its lease and what it has said are left out."`
 	Emulated   bool        `json:"emulated,omitempty" doc:"It is a VM on a node without working KVM, and so is slow."`
 	Console    []Sign      `json:"console,omitempty" doc:"What a VM's console has shown since it was started."`
 	MovingTo   string      `json:"moving_to,omitempty" doc:"The node to which a VM is migrating."`

@@ -38,7 +38,7 @@ func (a *app) logs() *cobra.Command {
 			}
 			instances, *follow, options.Follow = []api.Instance{{ID: args[0], Name: args[0]}}, false, false
 		}
-		instances = slices.DeleteFunc(instances, func(i api.Instance) bool { return i.State == api.StateLost && len(instances) > 1 })
+		instances = slices.DeleteFunc(instances, func(i api.Instance) bool { return (i.State == api.StateLost || i.Lent) && len(instances) > 1 })
 		p := &logPrinter{out: bufio.NewWriter(os.Stdout), json: a.format == formatJSON, timestamps: *timestamps, named: len(instances) > 1}
 		if *follow {
 			return p.follow(ctx, c, args[0], options)
@@ -144,7 +144,7 @@ func (p *logPrinter) follow(ctx context.Context, c *client.Client, ref string, o
 		p.named = p.named || len(instances) > 1
 		p.mu.Unlock()
 		for _, instance := range instances {
-			if instance.Node != "" && instance.State != api.StateLost && !followed[instance.ID] {
+			if instance.Node != "" && instance.State != api.StateLost && (!instance.Lent || len(instances) == 1) && !followed[instance.ID] {
 				followed[instance.ID], active = true, active+1
 				go func(options client.LogOptions) { ended <- p.followOne(ctx, c, instance, options) }(options)
 			}

@@ -35,7 +35,11 @@ func (c *Controller) instanceEvent(tx *store.Tx, instance *state.Instance, sever
 	if instance.Pooled && severity == api.SeverityInfo {
 		return // a busy pool would crowd all else out of the history, and its leases have events of their own
 	}
-	c.event(tx, api.Event{Code: code, Severity: severity, Tenant: instance.Tenant, Object: instance.Name(), Instance: instance.ID, Message: message})
+	event := api.Event{Code: code, Severity: severity, Tenant: instance.Tenant, Object: instance.Name(), Instance: instance.ID, Message: message}
+	if instance.IsLent() { // the message may quote its console or its check
+		event.Tenant, event.Object, event.Message = instance.Holder, instance.Lease, instance.Name()+": "+message
+	}
+	c.event(tx, event)
 }
 
 func (c *Controller) nodeEvent(tx *store.Tx, node string, severity api.Severity, code, message string) {

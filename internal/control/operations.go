@@ -61,7 +61,7 @@ func (c *Controller) endOperation(tx *store.Tx, operation state.Operation, end a
 	}
 	operation.State, operation.Error, operation.Ended = end, cause, now()
 	state.Operations.Put(tx, operation)
-	event := api.Event{Code: "operation." + string(end), Tenant: operation.Tenant, Object: operation.Target, Message: cmp.Or(string(operation.Action), string(operation.Kind)) + " " + string(end)}
+	event := api.Event{Code: "operation." + string(end), Tenant: operation.Owner(), Object: operation.Target, Message: cmp.Or(string(operation.Action), string(operation.Kind)) + " " + string(end)}
 	if end == api.OperationFailed {
 		event.Severity, event.Message = api.SeverityWarning, event.Message+": "+cause
 	}

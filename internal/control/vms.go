@@ -19,7 +19,7 @@ func findVM(v *store.View, operation *state.Operation, id string, others bool) (
 		return nil, err
 	}
 	operation.Tenant, operation.Blueprint, operation.Workload = instance.Tenant, instance.Blueprint, instance.Workload.Workload
-	operation.Target, operation.Instance = instance.Name(), id
+	operation.Target, operation.Instance, operation.Holder = instance.Name(), id, instance.Holder
 	refuse := func(status int, cause string) (*state.Instance, error) {
 		return nil, api.Problemf(status, "%s %s", instance.Name(), cause)
 	}

@@ -16,6 +16,8 @@ import (
 type question struct {
 	// tenant is the caller's own unless the request names another.
 	tenant, id, ref string
+	// ofLease says that the path has id where a lease's belongs.
+	ofLease bool
 }
 
 // A finding is what a request turns out to be about.
@@ -80,6 +82,9 @@ func (r rule) decide(v *store.View, caller api.Caller, q question) (finding, err
 		if !caller.Sees(operation.Owner()) {
 			return finding{}, hidden{noOperation(q.id)}
 		}
+		if operation.By == caller.Name && caller.Has(api.RoleLeaser, operation.Owner()) { // it has paused or resumed a VM of its lease
+			return finding{operation.Owner(), q.id}, nil
+		}
 		return finding{operation.Owner(), q.id}, demand(caller, r.role, operation.Owner())
 	}
 	return finding{}, api.Problemf(http.StatusForbidden, "no rule says who may use this route, so nobody may; this is a fault of Hostler's")
@@ -105,13 +110,19 @@ func (r rule) decideInstance(v *store.View, caller api.Caller, q question) (foun
 		instance = departedCulprit(v, q.id)
 	}
 	absent := state.NoInstance(q.id)
+	if q.ofLease || api.IsLeaseID(q.id) {
+		absent = state.NoLease(q.id)
+	}
 	switch {
 	case instance != nil:
 		found = finding{cmp.Or(instance.Holder, instance.Tenant), instance.Name()}
 	case lease != nil:
-		found, absent = finding{lease.Tenant, lease.ID}, state.NoLease(q.id)
+		found = finding{lease.Tenant, lease.ID}
+	case caller.IsAdmin():
+		return finding{tenant: q.tenant}, nil
 	case r.leased && caller.HasAnywhere(api.RoleLeaser) || caller.HasAnywhere(r.role):
-		return finding{tenant: q.tenant}, nil // the handler says that it does not exist
+		// Not left to the handler, whose other checks would tell this from what is hidden.
+		return finding{tenant: q.tenant}, absent
 	default:
 		return finding{tenant: q.tenant}, lacks(caller, r.role, q.tenant)
 	}

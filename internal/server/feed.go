@@ -136,7 +136,7 @@ func endpointOf(instance *state.Instance) *link.Endpoint {
 	if instance.Mated {
 		endpoint.Lease = instance.Lease
 	}
-	if instance.Holder != instance.Tenant {
+	if instance.IsLent() {
 		endpoint.Holder = instance.Holder
 	}
 	return endpoint

@@ -133,7 +133,7 @@ func (v *visit) enter(r *http.Request) (leave func(), err error) {
 	if leave, err = v.leader.visits.enter(v, v.caller.TokenID, credentialQuota); err != nil {
 		return leave, err
 	}
-	q := question{tenant: cmp.Or(query.Get("tenant"), home), id: r.PathValue("id"), ref: query.Get("ref")}
+	q := question{tenant: cmp.Or(query.Get("tenant"), home), id: r.PathValue("id"), ref: query.Get("ref"), ofLease: strings.HasPrefix(r.URL.Path, "/v1/leases/")}
 	// The handler must read what was judged, however the parameters were spelt.
 	query.Set("tenant", q.tenant)
 	if query.Has("ref") {
@@ -183,7 +183,9 @@ func (e expelled) Unwrap() error { return e.Problem }
 
 // refuse notes an error for the audit, if it is a refusal.
 func (v *visit) refuse(err error) {
-	if _, isHidden := errors.AsType[hidden](err); isHidden || isRefusal(problemOf(err).Status) {
+	if _, isHidden := errors.AsType[hidden](err); isHidden {
+		v.recordHidden()
+	} else if isRefusal(problemOf(err).Status) {
 		v.entry.Refused, v.entry.Detail = true, err.Error()
 	}
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -37,7 +38,9 @@ func (l *Leader) addHistoryRoutes() {
 		func(ctx context.Context, in *listRequest) (api.Page[api.Operation], error) {
 			caller := callerOf(ctx)
 			return read(l, func(v *store.View) (api.Page[api.Operation], error) {
-				operations := slices.DeleteFunc(state.Operations.All(v), func(o *state.Operation) bool { return o.Tenant != in.Tenant || !caller.Has(api.RoleViewer, o.Owner()) })
+				operations := slices.DeleteFunc(state.Operations.All(v), func(o *state.Operation) bool {
+					return cmp.Or(o.Holder, o.Tenant) != in.Tenant || !caller.Has(api.RoleViewer, o.Owner())
+				})
 				return page(in.Paging, operations, (*state.Operation).Key, func(o *state.Operation) api.Operation { return o.Operation })
 			})
 		})

@@ -52,6 +52,7 @@ func (l *Leader) addInstanceRoutes() {
 }
 
 func (l *Leader) listInstances(ctx context.Context, in *instancesRequest) (api.Page[api.Instance], error) {
+	caller := callerOf(ctx)
 	shown, err := read(l, func(v *store.View) (api.Page[api.Instance], error) {
 		var instances []*state.Instance
 		if in.Ref == "" {
@@ -68,7 +69,7 @@ func (l *Leader) listInstances(ctx context.Context, in *instancesRequest) (api.P
 		key := func(i *state.Instance) string {
 			return fmt.Sprintf("%s %s %s %06d %d %019d %s", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index, i.Rank(), math.MaxInt64-i.Created.UnixMilli(), i.ID)
 		}
-		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceOf(v, i) })
+		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceFor(v, caller, i) })
 	})
 	return shown, cmp.Or(err, l.addReasons(shown.Items, sightOf(ctx)))
 }

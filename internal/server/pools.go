@@ -36,7 +36,7 @@ func (l *Leader) addPoolRoutes() {
 		}
 		return shown, l.consult(func(cluster *schedule.Cluster) {
 			for at, id := range pending {
-				if why := cluster.Reason(id, time.Now(), sightOf(ctx)); why.Blocked {
+				if why := cluster.Reason(id, time.Now(), callerOf(ctx).Sees); why.Blocked {
 					shown.Items[at].Reason = why.Text
 				}
 			}

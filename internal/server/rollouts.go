@@ -60,7 +60,7 @@ func (l *Leader) history(_ context.Context, in *historyRequest) (api.Page[api.Re
 func departedCulprit(v *store.View, id string) *state.Instance {
 	for _, operation := range state.Operations.All(v) {
 		if operation.Culprit == id && operation.CulpritNode != "" {
-			return &state.Instance{Assignment: link.Assignment{ID: id, Workload: link.Workload{Tenant: operation.Tenant}}, Node: operation.CulpritNode}
+			return &state.Instance{Assignment: link.Assignment{ID: id, Workload: link.Workload{Tenant: operation.Owner()}}, Node: operation.CulpritNode}
 		}
 	}
 	return nil

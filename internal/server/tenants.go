@@ -40,13 +40,15 @@ func (l *Leader) addTenantRoutes() {
 		if err := mayShape(ctx, in.Body.Name); err != nil {
 			return api.TenancyChanges{}, err
 		}
-		return l.Control.CreateTenant(ctx, in.Body.Name, in.Body.TenantSpec)
+		changes, err := l.Control.CreateTenant(ctx, in.Body.Name, in.Body.TenantSpec)
+		return changesFor(callerOf(ctx), changes), err
 	})
 	answer(l, route("PATCH /v1/tenants", "change-share", "Change a tenant's share of a partition"), func(ctx context.Context, in *shareRequest) (api.TenancyChanges, error) {
 		if err := mayShape(ctx, in.Name); err != nil {
 			return api.TenancyChanges{}, err
 		}
-		return l.Control.ChangeShare(ctx, in.Name, in.Partition, in.Body)
+		changes, err := l.Control.ChangeShare(ctx, in.Name, in.Partition, in.Body)
+		return changesFor(callerOf(ctx), changes), err
 	})
 	perform(l, route("DELETE /v1/tenants", "remove-tenant", "Remove a tenant that owns nothing"),
 		func(ctx context.Context, in *OfTenant) error {

@@ -32,12 +32,15 @@ func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, erro
 		return l.whyLease(in.Ref)
 	}
 	var instances []api.Instance
-	hosts, sees := map[string]bool{}, sightOf(ctx)
+	hosts, caller, sees := map[string]bool{}, callerOf(ctx), sightOf(ctx)
 	target, err := read(l, func(v *store.View) (state.Target, error) {
 		target, err := state.Resolve(v, in.Tenant, in.Ref)
+		if err == nil && target.Instance == nil { // the ID of a leased instance may also be a blueprint's name
+			err = demand(caller, api.RoleViewer, target.Tenant)
+		}
 		if err == nil {
 			for _, instance := range target.Instances(v) {
-				instances = append(instances, instanceOf(v, instance))
+				instances = append(instances, instanceFor(v, caller, instance))
 			}
 			for _, instance := range state.InstancesByWorkload.Find(v, target.WorkloadKey()) {
 				hosts[instance.Node] = true
@@ -148,12 +151,16 @@ func explain(v *store.View, target state.Target, instances []api.Instance, sees 
 		details = append(details, instance.Name()+" was "+instance.WasEvicted)
 	}
 	explanation.Details = append(details, explanation.Details...)
+	if !sees(target.Tenant) { // only the instance is the holder's, and its name has had other holders
+		explanation.Events = latestEvents(v, About{Scope{target.Instance.Holder}, target.Instance.ID})
+		return
+	}
 	for _, service := range state.ServicesByBlueprint.Find(v, target.BlueprintKey()) {
 		if target.Workload.Workload == "" || target.Workload == service.Workload {
 			explanation.Details = append(explanation.Details, obstaclesOf(v, service)...)
 		}
 	}
-	if target.Workload.Workload != "" && explanation.Waiting == nil && sees(target.Tenant) {
+	if target.Workload.Workload != "" && explanation.Waiting == nil {
 		explanation.Details = append(explanation.Details, trafficOf(v, target.Workload, sees)...)
 	}
 	explanation.Events = latestEvents(v, About{Scope{target.Tenant}, target.Name()})
@@ -181,6 +188,9 @@ func explainInstance(instance api.Instance) (summary string, details []string) {
 	}
 	if instance.Lease != "" {
 		details = append(details, "it belongs to "+instance.Lease)
+	}
+	if instance.Lent {
+		details = append(details, "it is lent to "+api.AnotherTenant)
 	}
 	if instance.Restarts > 0 {
 		details = append(details, fmt.Sprintf("restarts: %d", instance.Restarts))

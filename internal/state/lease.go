@@ -90,6 +90,9 @@ func (l Lease) CheckInForce() error {
 // IsIdle reports whether the instance is a pool's, and has never been leased.
 func (i Instance) IsIdle() bool { return i.Pooled && i.Lease == "" }
 
+// IsLent reports whether the instance is leased to another tenant than its pool's.
+func (i Instance) IsLent() bool { return i.Holder != "" && i.Holder != i.Tenant }
+
 // A Holding is the lease that has taken a pool's instance. It is never taken back.
 type Holding struct {
 	Lease string `json:"lease,omitempty"`

@@ -3,6 +3,7 @@
 package state
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -356,6 +357,8 @@ type Operation struct {
 	// Workload narrows what is waited for to one service, and Instance to one of its instances.
 	Workload string `json:"workload,omitempty"`
 	Instance string `json:"instance,omitempty"`
+	// Holder is the tenant that has leased Instance.
+	Holder string `json:"holder,omitempty"`
 	// CulpritNode has the log of its Culprit, even after that is gone.
 	CulpritNode string `json:"culprit_node,omitempty"`
 	// Secret is the key of the one whose new value it rolls out.
@@ -386,7 +389,7 @@ func (o Operation) Subject() string {
 
 // Owner returns the tenant whose viewers may see the operation, or "" for one that concerns the whole cluster.
 func (o Operation) Owner() string {
-	return when(o.Kind != api.OperationRebalance && o.Kind != api.OperationDrain, o.Tenant)
+	return when(o.Kind != api.OperationRebalance && o.Kind != api.OperationDrain, cmp.Or(o.Holder, o.Tenant))
 }
 
 // DrainKey is the Subject of a node's drains.
