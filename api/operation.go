@@ -79,7 +79,7 @@ type Plan struct {
 
 // An Eviction is an instance that is stopped to make room for another.
 type Eviction struct {
-	Tenant   string `json:"tenant,omitempty" doc:"Absent, as the instance is, for a tenant that the caller has no role in."`
+	Tenant   string `json:"tenant,omitempty" doc:"Absent, as the instance is, for a tenant that the caller cannot view."`
 	Instance string `json:"instance,omitempty" doc:"Such as shop/web-0."`
 	Node     string `json:"node"`
 	Reason   string `json:"reason" doc:"For whom, and by what right."`

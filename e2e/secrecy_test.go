@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -102,7 +103,7 @@ func buildTown(t *testing.T) *town {
 
 	settleTwin(t, w.others[0], "first")
 	settleTwin(t, w.others[1], "second")
-	w.others[0].Apply(`{name: ci, pools: {box: {<<: *idle, ready: 1, max: 2, health: {exec: [sh, -c, '! cat /complaint'], interval: 100ms, retries: 1}}}}`)
+	w.others[0].Apply("name: ci\npools: {box: {<<: *idle, ready: 1, max: 3, health: {exec: [sh, -c, '! cat /complaint'], interval: 250ms, retries: 1}}}")
 	w.lent = lab.JSON[api.Lease](marked.With(token.Token), "lease", "ci/box", "--label", marker+"="+marker)
 	w.own = lab.JSON[api.Lease](marked, "lease", "okapi/okapi-pool")
 	w.instance, w.operation = marked.Instances()["okapi/okapi-0"], lab.JSON[[]api.Operation](marked, "operation", "ls")[0].ID
@@ -185,12 +186,12 @@ func (w *town) checkCollisions(t *testing.T) {
 		`services: {s: {<<: *idle, publish: "8080:80"}}`,
 		`services: {s: {<<: *idle, routes: [{host: "*.a.test", port: 80}]}}`,
 		`services: {s: {<<: *idle, publish: "80:80"}}`,
-		`services: {s: *idle}, networks: {lan: {range: 192.0.2.0/24, floating: true}}`,
+		"services: {s: *idle}\nnetworks: {lan: {range: 192.0.2.0/24, floating: true}}",
 	} {
-		w.unmarked(t, keys, first.TryApply("name: clash\n"+strings.ReplaceAll(keys, ", networks", "\nnetworks")).Want(2, api.AnotherTenant).Stderr)
+		w.unmarked(t, keys, first.TryApply("name: clash\n"+keys).Want(2, api.AnotherTenant).Stderr)
 	}
-	for _, typo := range []string{"ps okap", "ps shop/okap", "lease okapi-poo", "lease okapi/okapi-poo", "volume rm shop/okap", "secret rm okap", "reach shop/web okap/okap 80"} {
-		w.unmarked(t, typo, strings.ReplaceAll(said(second, typo), strings.Fields(typo)[1], ""))
+	for _, typo := range []string{"ps okap", "ps shop/okap", "lease okap/okap-pool", "volume rm shop/okap", "secret rm okap", "reach shop/web okap/okap 80"} {
+		w.unmarked(t, typo, said(second, typo))
 	}
 
 	// The marked tenant's reservation evicts default's work, and then it waits for more.
@@ -201,8 +202,9 @@ func (w *town) checkCollisions(t *testing.T) {
 	w.marked.Await("okapi-job/okapi-job-1", func(i api.Instance) bool { return i.PID != 0 })
 	lab.Contains(t, first.Must("events", "batch"), "evicted from n1 for work of another tenant")
 	path := lab.Blueprint(t, fmt.Sprintf(job, "batch", 1))
-	plan := second.Run("plan", "-f", path).Want(0, "would evict an instance of another tenant")
-	w.unmarked(t, "a plan", plan.Stdout+plan.Stderr)
+	plan := said(second, "plan -f "+path)
+	lab.Contains(t, plan, "would evict an instance of another tenant")
+	w.unmarked(t, "a plan", plan)
 }
 
 func (w *town) checkLending(t *testing.T) {
@@ -261,11 +263,11 @@ func (w *town) checkGuessedCommands(t *testing.T) {
 			w.alike(t, fmt.Sprintf(line, guess), func(line string) string { return said(w.others[0], line) })
 		}
 	}
-	const naming = `{name: probe, services: {s: {<<: *idle, near: okapi/okapi}},
-		allow: [{from: s, to: "okapi:okapi/okapi", ports: 80}, {from: "okapi:okapi/okapi", to: s, ports: 80}],
+	const naming = `{name: probe, services: {app: {image: busybox, command: [sh], cpu: 0.001, apart: okapi/okapi}},
+		allow: [{from: app, to: "okapi:okapi/okapi", ports: 80}, {from: "okapi:okapi/okapi", to: app, ports: 80}],
 		assert: [{never: {from: outside, to: "okapi:okapi/okapi"}}]}`
 	w.alike(t, naming, func(text string) string {
-		return said(w.others[0], "plan -f "+lab.Write(t, "probe.yaml", strings.Replace(text, "<<: *idle", "image: busybox, command: [sh], cpu: 0.001", 1)))
+		return said(w.others[0], "plan -f "+lab.Write(t, "probe.yaml", text))
 	})
 }
 
@@ -293,7 +295,7 @@ type parameter struct {
 	Name, In string
 	Required bool
 	Schema   struct {
-		Type   string
+		Type   json.RawMessage
 		Format string
 		Enum   []string
 	}
@@ -350,7 +352,7 @@ func (w *town) walkRoutes(t *testing.T, guessing bool) {
 				continue
 			}
 			for _, p := range item.Get.Parameters {
-				if p.In == "header" || p.Schema.Type != "string" || p.Schema.Format != "" || p.Schema.Enum != nil || p.Name == "after" {
+				if p.In == "header" || string(p.Schema.Type) != `"string"` || p.Schema.Format != "" || p.Schema.Enum != nil || p.Name == "after" {
 					continue
 				}
 				for _, guess := range guesses {

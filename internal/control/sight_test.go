@@ -71,3 +71,31 @@ func TestRoomIsSavedForSomebodyUnnamed(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatHappensToALentVMIsItsHolders(t *testing.T) {
+	withVMs(t, "n1", "pools: {db: {<<: *vm, ready: 1, max: 1}}", func(w *world) {
+		w.share("tenants: {a: {}}")
+		lease := w.ask("a", "", func(a *asker) { a.wanted.Pools = []api.Want{{Pool: "lab/db"}} }).granted()
+		paused, err := w.Power(context.Background(), Request{Tenant: "a", By: "user:marker"}, lease.Instances[0].ID, api.PowerRequest{Action: api.PowerPause})
+		w.succeeds(paused, err)
+		vm := w.vm("db-0")
+		status := vm.Status
+		status.Console = []api.Sign{{Name: api.SignKernelPanic, Line: "marker"}}
+		w.tell("n1", vm, status)
+		w.settle()
+		w.store.Read(func(v *store.View) {
+			told := map[string]string{}
+			for _, event := range state.Events.All(v) {
+				told[event.Tenant] += event.Message + "\n"
+			}
+			for _, text := range []string{"marker", "pause succeeded"} {
+				if !strings.Contains(told["a"], text) || strings.Contains(told[api.DefaultTenant], text) {
+					t.Errorf("%q is not only the holder's: %q", text, told)
+				}
+			}
+			if owner := state.Operations.Get(v, paused.ID).Owner(); owner != "a" {
+				t.Errorf("the operation is %s's", owner)
+			}
+		})
+	})
+}

@@ -44,7 +44,7 @@ func TestReachTellsATenantOnlyItsOwnSide(t *testing.T) {
 		Workload:   link.Workload{Tenant: "ops", Blueprint: "bank", Workload: "safe"},
 		Interfaces: []link.Interface{{Network: "default", Address: netip.MustParseAddr("10.1.0.5")}},
 	}}
-	const neither = "neither end is a workload of a tenant that you have a role in"
+	const neither = "neither end is a workload of a tenant that you can view"
 	for question, want := range map[string]string{
 		"eng shop/web ops:bank/api 15":      "shop allows web to ops:bank/api on 10-20",
 		"ops eng:shop/web bank/api 15":      "bank allows eng:shop/web, safe to api on 15-30",

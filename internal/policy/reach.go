@@ -166,7 +166,7 @@ func (w World) Reach(q Question) (api.Reachability, error) {
 	case from.Host != "" || !from.IsWorkload() && !to.IsWorkload():
 		return api.Reachability{}, errors.New("ask about a workload and another end; a host name can only be the target")
 	case !seen(from) && !seen(to):
-		return api.Reachability{}, errors.New("neither end is a workload of a tenant that you have a role in; ask about one that is")
+		return api.Reachability{}, errors.New("neither end is a workload of a tenant that you can view; ask about one that is")
 	case from.service.HostNetwork || to.service.HostNetwork:
 		return w.onHost(rules, from, to, port), nil
 	case !from.IsWorkload():
