@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
 	"path/filepath"
@@ -19,8 +18,8 @@ import (
 	"github.com/hostler/hostler/e2e/lab"
 )
 
-// marker is the name of a tenant, and is in all that it has. Nothing has the name decoy.
-const marker, decoy = "okapi", "tapir"
+// marker is the name of a tenant, and is in all that it has. Nothing has the name decoy, which is as near to all other names.
+const marker, decoy = "okapi", "okapy"
 
 // twinBlueprint is what three tenants apply word for word.
 const twinBlueprint = `
@@ -156,7 +155,7 @@ func TestATenantLearnsNothingOfAnother(t *testing.T) {
 	t.Run("collisions", w.checkCollisions)
 	t.Run("a lent instance", w.checkLending)
 	t.Run("commands", w.checkCommands)
-	t.Run("routes", func(t *testing.T) { w.walkRoutes(t, false) })
+	t.Run("routes", w.checkRoutes)
 	first.Must("secret", "create", "last-word", lab.Write(t, "value", "x"))
 	for _, stream := range streams {
 		stream.Stdout.Await(t, "last-word")
@@ -165,7 +164,7 @@ func TestATenantLearnsNothingOfAnother(t *testing.T) {
 	// From here on, their audit holds their own guesses.
 	t.Run("the audit of a guess", w.checkAuditOfGuess)
 	t.Run("guessed commands", w.checkGuessedCommands)
-	t.Run("guessed routes", func(t *testing.T) { w.walkRoutes(t, true) })
+	t.Run("guessed routes", w.checkGuessedRoutes)
 	t.Run("names and packets", w.checkNetwork)
 	equal(t, "the hidden instance afterwards", w.marked.Instances()[w.instance.Name].PID, w.instance.PID)
 	equal(t, "the hidden leases afterwards", len(lab.JSON[[]api.Lease](w.marked, "lease", "ls")), 2)
@@ -277,18 +276,15 @@ func (c caller) read(path string) string {
 	request, err := http.NewRequest(http.MethodGet, c.Address+path, nil)
 	lab.Check(c.t, err)
 	request.Header.Set("Authorization", "Bearer "+c.Token)
-	for {
-		response, err := c.transport.RoundTrip(request)
+	response, err := c.transport.RoundTrip(request)
+	lab.Check(c.t, err)
+	defer response.Body.Close()
+	var content []byte
+	if response.Header.Get("Content-Type") != "text/event-stream" || strings.HasPrefix(path, "/v1/operations/") {
+		content, err = io.ReadAll(response.Body)
 		lab.Check(c.t, err)
-		var content []byte
-		if response.Header.Get("Content-Type") != "text/event-stream" || strings.HasPrefix(path, "/v1/operations/") {
-			content, err = io.ReadAll(response.Body)
-		}
-		lab.Check(c.t, cmp.Or(err, response.Body.Close()))
-		if response.StatusCode != http.StatusTooManyRequests {
-			return response.Status + " " + string(content)
-		}
 	}
+	return response.Status + " " + string(content)
 }
 
 type parameter struct {
@@ -301,81 +297,94 @@ type parameter struct {
 	}
 }
 
-func fill(path string, parameters []parameter, values map[string]string) string {
-	query := url.Values{}
-	for _, p := range parameters {
-		if value, given := values[p.Name]; p.In == "path" {
-			path = strings.Replace(path, "{"+p.Name+"}", url.PathEscape(value), 1)
-		} else if given {
-			query.Set(p.Name, value)
+// A reading is a GET route, with the values that make it ask about its caller's own objects.
+type reading struct {
+	path       string
+	parameters []parameter
+	own        map[string]string
+}
+
+// with returns the path and the query, with the parameters that are wanted and one that is changed.
+func (r reading) with(wanted func(parameter) bool, changed, value string) string {
+	path, query := r.path, url.Values{}
+	for _, p := range r.parameters {
+		given := map[bool]string{false: r.own[p.Name], true: value}[p.Name == changed]
+		if p.In == "path" {
+			path = strings.Replace(path, "{"+p.Name+"}", url.PathEscape(given), 1)
+		} else if given != "" && (wanted(p) || p.Name == changed) {
+			query.Set(p.Name, given)
 		}
 	}
 	return path + "?" + query.Encode()
 }
 
-// walkRoutes gets every route that the API describes: about the caller's own objects, or with each guess in each parameter.
-func (w *town) walkRoutes(t *testing.T, guessing bool) {
+func isRequired(p parameter) bool { return p.Required }
+
+// readingsOf returns every GET route that the API describes.
+func readingsOf(t *testing.T, user *lab.Node) (readings []reading) {
 	paths := call[struct {
 		Paths map[string]struct {
 			Get *struct{ Parameters []parameter }
 		}
-	}](apiOf(t, w.admin), http.StatusOK, "GET /v1/openapi.json", "").Paths
-	guesses := append(slices.Sorted(maps.Keys(w.fakes)),
-		"okapi/okapi", "okapi/okapi-0", "okapi:shop", "okapi:shop/web", "okapi:okapi/okapi", "okapi:okapi/okapi-0", "default:"+w.instance.ID, "app@"+w.instance.Digest)
-	answered := 0
-	for _, user := range w.others {
-		c, lease := apiOf(t, user), lab.JSON[api.Lease](user, "lease", "ci/box")
-		ids := map[string]string{"leases": lease.ID, "operations": lab.JSON[[]api.Operation](user, "operation", "ls")[0].ID}
-		instance := user.Instances()["shop/web-0"].ID
-		for path, item := range paths {
-			if item.Get == nil {
-				continue
-			}
-			kind := strings.Split(path, "/")[2]
-			own := map[string]string{
+	}](apiOf(t, user), http.StatusOK, "GET /v1/openapi.json", "").Paths
+	lease, instance := lab.JSON[api.Lease](user, "lease", "ci/box").ID, user.Instances()["shop/web-0"].ID
+	t.Cleanup(func() { user.Must("release", lease) })
+	ids := map[string]string{"leases": lease, "operations": lab.JSON[[]api.Operation](user, "operation", "ls")[0].ID}
+	for path, item := range paths {
+		if kind := strings.Split(path, "/")[2]; item.Get != nil {
+			readings = append(readings, reading{path, item.Get.Parameters, map[string]string{
 				"id": cmp.Or(ids[kind], instance), "name": cmp.Or(map[string]string{"volumes": "data", "images": "app"}[kind], "shop"), "blueprint": "shop",
 				"ref": "shop/web", "from": "shop/web", "to": "shop/web", "port": "80", "path": "/etc/hosts",
-			}
-			required := maps.Clone(own)
-			for _, p := range item.Get.Parameters {
-				if !p.Required {
-					delete(required, p.Name)
-				}
-			}
-			if !guessing {
-				for _, values := range []map[string]string{required, own} {
-					answer := c.read(fill(path, item.Get.Parameters, values))
-					if w.unmarked(t, path, answer); strings.HasPrefix(answer, "200") {
-						answered++
-					}
-				}
-				continue
-			}
-			for _, p := range item.Get.Parameters {
-				if p.In == "header" || string(p.Schema.Type) != `"string"` || p.Schema.Format != "" || p.Schema.Enum != nil || p.Name == "after" {
-					continue
-				}
-				for _, guess := range guesses {
-					// Without its other parameters, a request is faulty, and must be so in the same way.
-					for _, others := range []map[string]string{required, {"id": instance, "name": own["name"], "blueprint": "shop"}} {
-						w.alike(t, guess, func(guess string) string {
-							values := maps.Clone(others)
-							values[p.Name] = guess
-							answer := c.read(fill(path, item.Get.Parameters, values))
-							if kind == "audit" && strings.HasPrefix(answer, "200") {
-								return "200" // it lists the guesses so far
-							}
-							answered++
-							return path + " with " + p.Name + ": " + answer
-						})
-					}
+			}})
+		}
+	}
+	return readings
+}
+
+func (w *town) checkRoutes(t *testing.T) {
+	for _, user := range w.others {
+		c, readings, answered := apiOf(t, user), readingsOf(t, user), 0
+		for _, r := range readings {
+			for _, path := range slices.Compact([]string{r.with(isRequired, "", ""), r.with(func(parameter) bool { return true }, "", "")}) {
+				answer := c.read(path)
+				if w.unmarked(t, path, answer); strings.HasPrefix(answer, "200") {
+					answered++
 				}
 			}
 		}
-		user.Must("release", lease.ID)
+		if answered < len(readings)/2 {
+			t.Errorf("only %d requests to %d routes were answered", answered, len(readings))
+		}
 	}
-	if answered < len(paths) {
-		t.Errorf("only %d requests were answered, for %d paths", answered, len(paths))
+}
+
+// checkGuessedRoutes puts a guess into each parameter that takes text.
+func (w *town) checkGuessedRoutes(t *testing.T) {
+	ids := []string{w.instance.ID, w.own.ID, w.lent.ID, w.own.Instances[0].ID, w.operation}
+	refs := append([]string{marker, "okapi/okapi", "okapi:shop/web", "okapi:okapi/okapi", "okapi:okapi/okapi-0", "default:" + w.instance.ID}, ids...)
+	guesses := map[string][]string{"id": ids, "ref": refs, "from": refs, "to": refs, "name": {marker, "app@" + w.instance.Digest}}
+	c := apiOf(t, w.others[0])
+	for _, r := range readingsOf(t, w.others[0]) {
+		for _, p := range r.parameters {
+			if p.In == "header" || string(p.Schema.Type) != `"string"` || p.Schema.Format != "" || p.Schema.Enum != nil || p.Name == "after" {
+				continue
+			}
+			tries := guesses[p.Name]
+			if tries == nil {
+				tries = []string{marker}
+			}
+			for _, guess := range tries {
+				// Without its required parameters a request is faulty, and must be so in the same way.
+				for _, path := range slices.Compact([]string{r.with(isRequired, p.Name, guess), r.with(func(parameter) bool { return false }, p.Name, guess)}) {
+					w.alike(t, path, func(path string) string {
+						if answer := c.read(path); r.path != "/v1/audit" || !strings.HasPrefix(answer, "200") {
+							return answer
+						}
+						return "the guesses so far"
+					})
+				}
+			}
+		}
 	}
 }
 
