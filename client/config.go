@@ -1,9 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,16 +11,15 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"time"
 )
 
 // Where a configuration is looked for.
 const (
 	// ConfigVariable is the environment variable that names a configuration file.
 	ConfigVariable = "HOSTLER_CONFIG"
+	// ContextVariable is the one that names a context in it.
+	ContextVariable = "HOSTLER_CONTEXT"
 	// DefaultDataDir is where a node keeps its data unless it is told otherwise.
 	DefaultDataDir = "/var/lib/hostler"
 	// AdminFile is the configuration that a server writes into its data directory.
@@ -36,37 +35,55 @@ type Config struct {
 	// CA is the certificate of the cluster's authority, as PEM.
 	CA    string `json:"ca"`
 	Token string `json:"token"`
+	// Tenant, if set, is used in place of the token's own.
+	Tenant string `json:"tenant,omitempty"`
+	// SignIn is set in a context that `hostler login` has made.
+	SignIn SignIn `json:"sign_in,omitzero"`
+	// Path and Context say where the configuration was read from.
+	Path    string `json:"-"`
+	Context string `json:"-"`
 	// Memory, if set, is a directory in which the client keeps the servers that it has learnt of, for its next run.
 	Memory string `json:"-"`
 	// Dial, if set, makes the TCP connections, as through a tunnel.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error) `json:"-"`
 }
 
-// ReadConfig reads a configuration file.
-func ReadConfig(path string) (config Config, err error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrPermission) {
-		return config, fmt.Errorf("%w; use sudo, or set %s to a copy of your own", err, ConfigVariable)
-	}
-	if err != nil {
-		return config, err
-	}
-	data, _, _ = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
-	if err = json.Unmarshal(data, &config); err == nil && (config.Address == "" || config.CA == "" || config.Token == "") {
-		err = errors.New(`it needs "address", "ca" and "token"`)
-	}
-	if err != nil {
-		return config, fmt.Errorf("%s is not a client configuration: %w; copy %s from the server's data directory", path, err, AdminFile)
-	}
-	return config, nil
+// A SignIn says how a context got its token.
+type SignIn struct {
+	Method  string    `json:"method"`
+	Name    string    `json:"name,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
 }
 
-// FindConfig reads the file that HOSTLER_CONFIG names, else hostler/config.json in
-// the user's configuration directory, else the default data directory's admin.json.
-func FindConfig() (Config, error) {
-	config, err := findConfig()
+// ReadConfig reads the current context of a configuration file.
+func ReadConfig(path string) (Config, error) {
+	file, err := ReadConfigFile(path)
+	if err != nil {
+		return Config{}, err
+	}
+	return file.signedIn("")
+}
+
+// FindConfig is FindContext with no name.
+func FindConfig() (Config, error) { return FindContext("") }
+
+// FindContext reads a context of the file that FindConfigFile finds: the named one, else the one that HOSTLER_CONTEXT names, else the current one.
+func FindContext(name string) (Config, error) {
+	file, err := FindConfigFile()
+	if err != nil {
+		return Config{}, err
+	}
+	config, err := file.signedIn(cmp.Or(name, os.Getenv(ContextVariable)))
 	if cache, missing := os.UserCacheDir(); missing == nil {
 		config.Memory = filepath.Join(cache, "hostler")
+	}
+	return config, err
+}
+
+func (f ConfigFile) signedIn(name string) (Config, error) {
+	config, err := f.Context(name)
+	if err == nil && config.Token == "" {
+		err = fmt.Errorf("you are signed out of %s; run `hostler login --context %s`", config.Address, config.Context)
 	}
 	return config, err
 }
@@ -86,22 +103,39 @@ func (c Config) recall() (known []string, keep func([]string)) {
 	}
 }
 
-func findConfig() (Config, error) {
+// UserConfigPath returns the file that HOSTLER_CONFIG names, else hostler/config.json in the user's configuration directory.
+func UserConfigPath() (string, error) {
 	if path := os.Getenv(ConfigVariable); path != "" {
-		config, err := ReadConfig(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			err = fmt.Errorf("%s names %s, which does not exist; `hostler up` writes it once it can take work", ConfigVariable, path)
-		}
-		return config, err
+		return path, nil
 	}
-	paths := []string{filepath.Join(DefaultDataDir, AdminFile)}
-	if dir, err := os.UserConfigDir(); err == nil {
-		paths = []string{filepath.Join(dir, "hostler", "config.json"), paths[0]}
+	dir, err := os.UserConfigDir()
+	if err != nil {
+		return "", fmt.Errorf("%w; set %s to the file that is to hold your contexts", err, ConfigVariable)
 	}
-	for _, path := range paths {
-		if config, err := ReadConfig(path); !errors.Is(err, fs.ErrNotExist) {
-			return config, err
-		}
-	}
-	return Config{}, fmt.Errorf("no cluster is configured; start one with `hostler up`, or set %s to a server's %s", ConfigVariable, AdminFile)
+	return filepath.Join(dir, "hostler", "config.json"), nil
 }
+
+// FindConfigFile reads the file at UserConfigPath. If that has no context and HOSTLER_CONFIG is not set, it reads the default data directory's admin.json.
+func FindConfigFile() (ConfigFile, error) {
+	if path, err := UserConfigPath(); err == nil {
+		file, err := ReadConfigFile(path)
+		named, missing := os.Getenv(ConfigVariable) != "", errors.Is(err, fs.ErrNotExist)
+		if named && missing {
+			return file, unconfigured(fmt.Sprintf("%s names %s, which does not exist; `hostler up` writes it once it can take work, or `hostler login ADDRESS` does", ConfigVariable, path))
+		}
+		if named || len(file.Contexts) > 0 || err != nil && !missing {
+			return file, err
+		}
+	}
+	file, err := ReadConfigFile(filepath.Join(DefaultDataDir, AdminFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = unconfigured(fmt.Sprintf("no cluster is configured; start one with `hostler up`, sign in to one with `hostler login ADDRESS`, or set %s to a server's %s", ConfigVariable, AdminFile))
+	}
+	return file, err
+}
+
+// An unconfigured error counts as fs.ErrNotExist.
+type unconfigured string
+
+func (e unconfigured) Error() string { return string(e) }
+func (e unconfigured) Unwrap() error { return fs.ErrNotExist }

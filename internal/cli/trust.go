@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/hostler/hostler/client"
+)
+
+// A trust is what the user has said of a cluster's authority.
+type trust struct{ file, fingerprint string }
+
+func (t *trust) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&t.file, "ca", "", "a PEM file with the cluster's certificate authority")
+	flags.StringVar(&t.fingerprint, "fingerprint", "", "the SHA-256 of that authority, as \"hostler context ls\" shows it to whoever is signed in")
+}
+
+// authority returns the authority of the cluster at an address. Known is the one that the user has trusted there before, if any.
+func (t trust) authority(ctx context.Context, address, known string) (string, error) {
+	switch {
+	case t.file != "" && t.fingerprint != "":
+		return "", badInputf("give --ca or --fingerprint, not both")
+	case t.file != "":
+		authority, err := readAuthority(t.file)
+		if err == nil && !x509.NewCertPool().AppendCertsFromPEM([]byte(authority)) {
+			err = fmt.Errorf("%s holds no PEM certificate", t.file)
+		}
+		if err != nil {
+			return "", badInputf("--ca: %w", err)
+		}
+		return authority, nil
+	case t.fingerprint != "":
+		return pinnedAuthority(ctx, address, t.fingerprint)
+	case known != "":
+		return known, nil
+	}
+	claimed, err := client.ClaimedAuthority(ctx, address)
+	if err != nil {
+		return "", err
+	}
+	note("The server at %s shows an authority with the fingerprint", address)
+	note("  %s", client.Fingerprints(claimed)[0])
+	if !stdinIsTerminal() {
+		return "", badInputf("this cluster is not trusted yet; get its fingerprint from its operator, and give that with --fingerprint, or its authority with --ca")
+	}
+	fmt.Fprint(os.Stderr, "Is that the one that its operator gave you? [y/N] ")
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return "", errors.New("the cluster is not trusted; nothing was sent to it")
+	}
+	return claimed, nil
+}
+
+// pinnedAuthority also takes a fingerprint as OpenSSL prints it.
+func pinnedAuthority(ctx context.Context, address, typed string) (string, error) {
+	wanted := strings.ReplaceAll(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(typed)), "sha256:"), ":", "")
+	if sum, err := hex.DecodeString(wanted); err != nil || len(sum) != sha256.Size {
+		return "", badInputf("--fingerprint: %.100q is not 64 hexadecimal digits; copy all of it from `hostler context ls`", typed)
+	}
+	claimed, err := client.ClaimedAuthority(ctx, address)
+	if err != nil {
+		return "", err
+	}
+	if shown := client.Fingerprints(claimed)[0]; shown != wanted {
+		return "", fmt.Errorf("the server at %s shows the fingerprint %s, so it is not the cluster that you mean; nothing was sent to it", address, shown)
+	}
+	return claimed, nil
+}
