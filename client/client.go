@@ -73,7 +73,7 @@ func New(config Config) (*Client, error) {
 	known.learn(slices.Concat(config.Servers, recalled))
 	known.learnt = keep
 	transport := &http.Transport{DialTLSContext: known.dial, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true}
-	return &Client{address: address, token: config.Token, servers: known, http: &http.Client{Transport: transport}}, nil
+	return &Client{Tenant: config.Tenant, address: address, token: config.Token, servers: known, http: &http.Client{Transport: transport}}, nil
 }
 
 // Close releases idle connections.

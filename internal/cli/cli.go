@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,6 +44,8 @@ func badInputf(format string, args ...any) error { return badInput(fmt.Errorf(fo
 type app struct {
 	format outputFormat
 	tenant string
+	// context is the value of --context.
+	context string
 	// started is set once the command line has been accepted.
 	started bool
 }
@@ -100,6 +103,7 @@ func (a *app) root() *cobra.Command {
 	root.PersistentPreRun = func(*cobra.Command, []string) { a.started = true }
 	root.PersistentFlags().VarP(&a.format, "output", "o", "text or json")
 	root.PersistentFlags().StringVar(&a.tenant, "tenant", "", "act in this tenant instead of your own")
+	a.contextFlag(root)
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	cobra.EnableCommandSorting = false
 	section := func(title string, commands ...*cobra.Command) {
@@ -114,6 +118,7 @@ func (a *app) root() *cobra.Command {
 	section("Instances", a.ps(), a.inspect(), a.why(), a.logs(), a.exec(), a.run(), a.cp(), a.forward(), a.vm())
 	section("Leases", a.lease(), a.renew(), a.hold(), a.release(), a.pool(), a.gitlab())
 	section("The cluster", a.node(), a.tenantCommands(), a.partition(), a.rebalance(), a.network(), a.route(), a.volume(), a.secret(), a.events(), a.image(), a.operation(), a.simulate(), a.version())
+	section("Signing in", a.login(), a.logout(), a.contexts(), a.signIn())
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {
 		if command.Name() == "completion" {
@@ -166,7 +171,7 @@ func arity(fewest, most int) cobra.PositionalArgs {
 }
 
 func (a *app) connect() (*client.Client, error) {
-	config, err := client.FindConfig()
+	config, err := client.FindContext(a.context)
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +180,7 @@ func (a *app) connect() (*client.Client, error) {
 		return nil, err
 	}
 	var warned sync.Once
-	c.Tenant, c.Stale = a.tenant, func(reason string) {
+	c.Tenant, c.Stale = cmp.Or(a.tenant, c.Tenant), func(reason string) {
 		warned.Do(func() { note("warning: this may be out of date, because %s", reason) })
 	}
 	return c, nil

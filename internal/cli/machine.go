@@ -70,7 +70,7 @@ func (a *app) doctor() *cobra.Command {
 	command := &cobra.Command{
 		Use: "doctor", Short: "Check that this machine can be a node, and that the nodes reach each other", Args: arity(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
-			cluster, err := client.FindConfig()
+			cluster, err := client.FindContext(a.context)
 			if command.Flags().Changed("data-dir") {
 				cluster, err = client.ReadConfig(filepath.Join(config.DataDir, client.AdminFile))
 			}

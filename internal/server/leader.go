@@ -82,6 +82,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.api = humago.New(l.mux, description)
 	l.addNodeRoutes()
 	l.addJoinRoutes()
+	l.addSignInRoutes()
 	l.addTenantRoutes()
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()
