@@ -2,5 +2,6 @@ package api
 
 // A SignInMethod is one way to get a token. It is shown to anybody who asks, so it holds only what a client needs to begin.
 type SignInMethod struct {
-	Name string `json:"name"`
+	Name string      `json:"name"`
+	OIDC *OIDCClient `json:"oidc,omitempty"`
 }

@@ -71,7 +71,7 @@ func (c config) connect() (connected *client.Client, err error) {
 		connected, err = client.New(cluster)
 	}
 	if err == nil {
-		connected.Tenant = c.Tenant
+		connected.Tenant = cmp.Or(c.Tenant, connected.Tenant)
 	}
 	return connected, err
 }

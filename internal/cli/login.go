@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/hostler/hostler/internal/openid"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -187,11 +190,22 @@ func (l *login) obtain(ctx context.Context, config client.Config) (token string,
 	if config.Token, err = l.methods[offer.Name](ctx, anonymous, offer); err != nil {
 		return "", signIn, err
 	}
-	return config.Token, client.SignIn{Method: offer.Name}, nil
+	signedIn, err := client.New(config)
+	if err != nil {
+		return "", signIn, err
+	}
+	defer signedIn.Close()
+	caller, err := signedIn.WhoAmI(ctx)
+	if err == nil && l.tenant != "" && !caller.Sees(l.tenant) {
+		note("warning: %s has no role on %s; `hostler whoami` lists those that it has", caller.Name, l.tenant)
+	}
+	return config.Token, client.SignIn{Method: offer.Name, Name: caller.Name, Expires: caller.Expires}, err
 }
 
 func (l *login) choose(offers []api.SignInMethod, last string) (api.SignInMethod, error) {
-	offers = slices.DeleteFunc(offers, func(offer api.SignInMethod) bool { return l.methods[offer.Name] == nil })
+	offers = slices.DeleteFunc(offers, func(offer api.SignInMethod) bool {
+		return l.methods[offer.Name] == nil || offer.Name == api.MethodForge && l.method != offer.Name && !openid.InJob()
+	})
 	offers = append(offers, api.SignInMethod{Name: handedToken})
 	var names []string
 	for _, offer := range offers {
@@ -203,7 +217,7 @@ func (l *login) choose(offers []api.SignInMethod, last string) (api.SignInMethod
 	case l.method != "":
 		return api.SignInMethod{}, fmt.Errorf("the cluster does not offer the method %s, which an admin sets up with `hostler sign-in set`; choose from %s", l.method, strings.Join(names, ", "))
 	case len(offers) == 1:
-		return api.SignInMethod{}, errors.New("the cluster offers no way to sign in; ask its operator for a token, and give that to `hostler login --token`")
+		return api.SignInMethod{}, errors.New("the cluster offers no way to sign in from here; ask its operator for a token, and give that to `hostler login --token`")
 	}
 	return offers[0], nil
 }
@@ -228,5 +242,50 @@ func readToken(context.Context, *client.Client, api.SignInMethod) (string, error
 }
 
 func (a *app) logout() *cobra.Command {
-	return &cobra.Command{Use: "logout", Hidden: true}
+	return &cobra.Command{
+		Use: "logout", Short: "Revoke the token of the current context, which stays for the next login", Args: arity(0, 0),
+		Example: "  hostler logout\n  hostler logout --context staging",
+		RunE: func(command *cobra.Command, _ []string) error {
+			own, err := ownContexts()
+			if err != nil {
+				return err
+			}
+			config, err := own.Context(a.namedContext())
+			if err != nil {
+				return err
+			}
+			if config.Token != "" && config.SignIn.Method == "" {
+				return badInputf("the token of the context %s did not come from `hostler login`; revoke it with `hostler token rm`, or forget it with `hostler context rm %[1]s`", config.Context)
+			}
+			if err := revokeOwn(command.Context(), config); err != nil {
+				return fmt.Errorf("%w\nyou are still signed in; `hostler context rm %s` forgets the token without revoking it", err, config.Context)
+			}
+			if err := config.Update(func(stored *client.Config) {
+				if stored.Token == config.Token {
+					stored.Token, stored.SignIn = "", client.SignIn{Method: stored.SignIn.Method}
+				}
+			}); err != nil {
+				return err
+			}
+			note("signed out of %s", config.Address)
+			return nil
+		},
+	}
+}
+
+// revokeOwn counts a token that the cluster no longer takes as revoked.
+func revokeOwn(ctx context.Context, config client.Config) error {
+	c, err := client.New(config)
+	if err != nil || config.Token == "" {
+		return err
+	}
+	defer c.Close()
+	caller, err := c.WhoAmI(ctx)
+	if err == nil {
+		err = c.RevokeToken(ctx, caller.TokenID)
+	}
+	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusUnauthorized {
+		return nil
+	}
+	return err
 }

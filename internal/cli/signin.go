@@ -24,7 +24,10 @@ type signInMethod struct {
 type loginFunc func(ctx context.Context, c *client.Client, offer api.SignInMethod) (token string, err error)
 
 func signInMethods() []signInMethod {
-	return []signInMethod{}
+	return []signInMethod{
+		{name: api.MethodForge, set: (*app).setForges, login: loginAsJob},
+		{name: api.MethodOIDC, set: (*app).setOIDC, login: loginByOIDC},
+	}
 }
 
 func signInMethodNames() (names []string) {

@@ -126,6 +126,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "volumes"
 		case len(tenantSecrets(v, name)) > 0:
 			owned = "secrets"
+		case slices.Contains(state.ForgesOf(v).Tenants(), name):
+			owned = "rules for CI jobs, which `hostler sign-in show forge` lists"
 		case state.MembershipsByTenant.Count(v, name) > 0:
 			owned = "members"
 		case !dropTokens(tx, name):

@@ -61,6 +61,14 @@ var rules = map[string]rule{
 	"whoami":      anyone,
 
 	"list-sign-in-methods": public,
+	"sign-in-oidc":         public,
+	"get-oidc":             admin,
+	"set-oidc":             admin,
+	"remove-oidc":          admin,
+	"sign-in-forge":        public,
+	"get-forges":           admin,
+	"set-forges":           admin,
+	"remove-forges":        admin,
 
 	"list-tokens":   anyone,
 	"revoke-token":  anyone,

@@ -16,7 +16,10 @@ type signInMethod struct {
 
 // signInMethods is in the order in which `hostler login` prefers them.
 func signInMethods() []signInMethod {
-	return []signInMethod{}
+	return []signInMethod{
+		{(*Leader).addForgeRoutes, offerForge},
+		{(*Leader).addOIDCRoutes, offerOIDC},
+	}
 }
 
 func (l *Leader) addSignInRoutes() {
