@@ -19,7 +19,7 @@ type Forges struct {
 	Forges []Forge `json:"forges"`
 }
 
-// A Forge is GitHub, a GitLab, or another service that gives its jobs ID tokens.
+// A Forge is GitHub, a GitLab or a Forgejo, which gives its jobs ID tokens.
 type Forge struct {
 	Issuer
 	Audience string      `json:"audience" doc:"What a job must have asked its token for; best the cluster's own URL."`
@@ -121,29 +121,30 @@ func (r ForgeRule) validate(f field) {
 			at.item(i).claimText(pattern, "give a value")
 		}
 		values, premises = values+len(patterns), append(premises, at)
-		pinned = pinned || namesOwner(name) && !slices.ContainsFunc(patterns, leavesOwnerOpen)
+		pinned = pinned || !slices.ContainsFunc(patterns, func(pattern string) bool { return !pinsOwner(name, pattern) })
 	}
 	if values > maxClaimValues {
 		claims.fail("there are %d values; the limit is %d, so split the rule", values, maxClaimValues)
 	}
 	if !pinned {
 		claims.given(premises...).fail("anybody with a project on the forge could match; pin repository, repository_owner, project_path, namespace_path, " +
-			"one of their IDs or sub, to an exact value or to one like acme/*")
+			"one of their IDs, or a sub that starts with one, to an exact value or to one like acme/*")
 	}
 }
 
-// namesOwner reports whether a claim says whose the job is. Any stranger can give a project a branch called main.
-func namesOwner(claim string) bool {
-	switch claim {
-	case "sub", "repository", "repository_id", "repository_owner", "repository_owner_id", "enterprise", "enterprise_id",
+// pinsOwner reports whether a claim's pattern says whose the job is. Any stranger can give a project
+// a branch called main, or take the name acme-fans, which acme* matches.
+func pinsOwner(claim, pattern string) bool {
+	if claim == "sub" { // such as repo:acme/web:ref:refs/heads/main; on GitHub a project chooses what it is made of
+		claim, pattern, _ = strings.Cut(pattern, ":")
+		if pattern, _, _ = strings.Cut(pattern, ":"); claim == "repo" {
+			claim = "repository"
+		}
+	}
+	switch owner, _, _ := strings.Cut(pattern, "/"); claim {
+	case "repository", "repository_id", "repository_owner", "repository_owner_id", "enterprise", "enterprise_id",
 		"project_path", "project_id", "namespace_path", "namespace_id":
-		return true
+		return owner != "" && !strings.Contains(owner, "*")
 	}
 	return false
-}
-
-// leavesOwnerOpen reports whether a star comes before the end of the owner's name, as in acme*, which acme-fans matches too.
-func leavesOwnerOpen(pattern string) bool {
-	fixed, _, starred := strings.Cut(pattern, "*")
-	return starred && strings.Index(fixed, "/") < 1
 }

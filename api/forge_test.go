@@ -29,6 +29,7 @@ func TestAForgesRuleMustSayWhoseTheJobIs(t *testing.T) {
 		"repository=acme/web": true, "repository=acme/*": true, "sub=repo:acme/*:ref:refs/heads/main": true, "namespace_id=7": true,
 		"ref=refs/heads/main": false, "iss=https://forge.example.com": false, "repository=*": false, "repository=*/web": false,
 		"repository_owner=acme*": false, "sub=repo:*": false, "repository=acme/web,*": false, "repository=": false,
+		"sub=project_path:acme/web:*": true, "sub=repository_owner_id:7:*": true, "sub=environment:production": false, "sub=ref:refs/heads/*": false, "sub=repo:acme*:ref:refs/heads/main": false,
 	} {
 		name, values, _ := strings.Cut(claim, "=")
 		rule := api.ForgeRule{Name: "web", Tenant: "eng", Claims: map[string][]string{name: strings.Split(values, ",")}}

@@ -23,6 +23,28 @@ const (
 	maxForgeTTL     = Duration(24 * time.Hour)
 )
 
+// A Naming says how the provider's users and groups relate to those of the directory.
+type Naming string
+
+// With neither naming, the provider must be the only source of people.
+const (
+	// NamesShared makes a name the same person, or group, in both.
+	NamesShared Naming = "shared"
+	// NamesPrefixed starts the provider's names with OIDCPrefix.
+	NamesPrefixed Naming = "prefixed"
+)
+
+// OIDCPrefix starts names that no other method can give, as in group:oidc:engineers.
+const OIDCPrefix = "oidc:"
+
+// Spell returns the cluster's name for one of the provider's users or groups.
+func (n Naming) Spell(name string) string {
+	if n == NamesPrefixed {
+		return OIDCPrefix + name
+	}
+	return name
+}
+
 // MaxIssuerCA bounds the PEM text of an issuer's authority.
 const MaxIssuerCA = 64 << 10
 
@@ -51,6 +73,7 @@ type OIDC struct {
 	OIDCClient
 	UserClaim   string   `json:"user_claim,omitempty" doc:"Default: email."`
 	GroupsClaim string   `json:"groups_claim,omitempty" doc:"Default: groups."`
+	Names Naming `json:"names,omitempty" doc:"Beside a directory: shared, if a name is the same person or group in both, or else prefixed."`
 	TTL         Duration `json:"ttl,omitempty" doc:"How long a sign-in lasts. Default: 12h."`
 }
 
@@ -69,6 +92,9 @@ func (o OIDC) Validate() []FieldError {
 	root.at("client_id").claimText(o.ClientID, "give the ID under which the provider knows Hostler")
 	root.at("user_claim").claimText(o.UserClaim, "name a claim, like email")
 	root.at("groups_claim").claimText(o.GroupsClaim, "name a claim, like groups")
+	if o.Names != "" {
+		oneOf(root.at("names"), o.Names, string(NamesShared), string(NamesPrefixed))
+	}
 	if o.PublicSecret != "" {
 		root.at("public_secret").claimText(o.PublicSecret, "leave it out")
 	}

@@ -74,10 +74,16 @@ func FindContext(name string) (Config, error) {
 		return Config{}, err
 	}
 	config, err := file.signedIn(cmp.Or(name, os.Getenv(ContextVariable)))
-	if cache, missing := os.UserCacheDir(); missing == nil {
-		config.Memory = filepath.Join(cache, "hostler")
-	}
+	config.Memory = UserMemory()
 	return config, err
+}
+
+// UserMemory returns the directory that suits Config.Memory, or nothing if the user has no cache.
+func UserMemory() string {
+	if cache, err := os.UserCacheDir(); err == nil {
+		return filepath.Join(cache, "hostler")
+	}
+	return ""
 }
 
 func (f ConfigFile) signedIn(name string) (Config, error) {

@@ -42,8 +42,15 @@ func decoded[T any](t *testing.T, result lab.Result) (value T) {
 
 func encoded(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
-func garmOn(t *testing.T, node *lab.Node, config string) func(controller, command, subject, input string) lab.Result {
-	path := lab.Write(t, "provider.yaml", fmt.Sprintf("cluster: %q\n%s", node.ConfigPath(), config))
+// leaserOf returns the path of a configuration with a leaser's token, made as the manual says.
+func leaserOf(t *testing.T, node *lab.Node, tenant string) string {
+	d, token := newDesk(t, node), node.Must("token", "create", "runners", "--role", "leaser", "--tenant", tenant)
+	d.typing(token, "login", d.address, "--fingerprint", d.fingerprint, "--token").Want(0)
+	return d.file
+}
+
+func garmOn(t *testing.T, node *lab.Node, tenant, config string) func(controller, command, subject, input string) lab.Result {
+	path := lab.Write(t, "provider.yaml", fmt.Sprintf("cluster: %q\n%s", leaserOf(t, node, tenant), config))
 	return func(controller, command, subject, input string) lab.Result {
 		variable := map[bool]string{true: "GARM_POOL_ID=", false: "GARM_INSTANCE_ID="}[command == "CreateInstance" || command == "ListInstances"]
 		return adapter(t, node, input, []string{"GARM_COMMAND=" + command, "GARM_CONTROLLER_ID=" + controller, "GARM_PROVIDER_CONFIG_FILE=" + path, variable + subject}).Wait()
@@ -55,7 +62,7 @@ func TestGARMProvider(t *testing.T) {
 	node := lab.StartNode(t)
 	node.Must("tenant", "create", "eng")
 	node.Apply("name: ci\npools: {linux: {<<: *idle, max_ttl: 2h}, other: *idle}")
-	garm := garmOn(t, node, "tenant: eng\npools: [ci/linux]")
+	garm := garmOn(t, node, "eng", "pools: [ci/linux]")
 	bootstrap := func(name, before, script string) string {
 		return fmt.Sprintf(`{"name": %q, "repo_url": "https://forge.example/a/b", "callback-url": "https://garm.example/api/v1/callbacks", "metadata-url": "https://garm.example/api/v1/metadata",
 			"instance-token": "t0ken", "ssh-keys": null, "github-runner-group": "", "ca-cert-bundle": %q, "arch": "amd64", "os_type": "linux", "flavor": "large", "image": "ci/linux",
@@ -90,6 +97,11 @@ func TestGARMProvider(t *testing.T) {
 		equal(t, "the status", decoded[garmInstance](t, garm("c1", "GetInstance", first.ID, "")).Status, step[1])
 	}
 	ran(2)
+
+	// A new token of the same name has the old one's leases.
+	node.Must("token", "rm", "runners", "--tenant", "eng")
+	garm("c1", "GetInstance", first.ID, "").Want(1, "revoked")
+	garm = garmOn(t, node, "eng", "pools: [ci/linux]")
 	garm("c1", "DeleteInstance", "garm-one", "").Want(0)
 	garm("c1", "GetInstance", first.ID, "").Want(30)
 	garm("c1", "CreateInstance", "scaleset-1", bootstrap("garm-one", "exit 5", script)).Want(1, `run the script "b"`, "code 5")
@@ -136,7 +148,7 @@ func TestTheExampleInstallScript(t *testing.T) {
 	}()
 	node.Apply("name: ci\npools: {p: {kind: process, command: [sleep, infinity]}}\nallow: [{from: p, to: outside, ports: 80}]")
 	template := strings.ReplaceAll(readFile(t, lab.Source("examples/garm/install.sh")), "$HOME", home)
-	garm := garmOn(t, node, fmt.Sprintf("user: root\ninstall_template: %q", lab.Write(t, "install.sh", template)))
+	garm := garmOn(t, node, api.DefaultTenant, fmt.Sprintf("user: root\ninstall_template: %q", lab.Write(t, "install.sh", template)))
 	garm("c", "CreateInstance", "p", strings.ReplaceAll(`{"name": "r", "image": "ci/p", "instance-token": "it's", "jit_config_enabled": true, "callback-url": "URL/callbacks",
 		"metadata-url": "URL/metadata", "tools": [{"os": "linux", "architecture": "x64", "download_url": "URL/download"}]}`, "URL", "http://"+lab.NeighbourAddress)).Want(0)
 	told.Await(t, `"status": "idle", "message": "the runner is starting", "agent_id": 42`)
@@ -149,9 +161,9 @@ func TestTheExampleInstallScript(t *testing.T) {
 func TestGitLabExecutor(t *testing.T) {
 	t.Parallel()
 	node := lab.StartNode(t)
-	node.Must("tenant", "create", "eng")
+	node.Must("tenant", "create", "eng/ci")
 	node.Apply("name: ci\npools: {linux: {<<: *idle, env: {POOL: linux}}, large: {<<: *idle, env: {POOL: large}}, secret: {<<: *idle, env: {POOL: secret}}}")
-	config := lab.Write(t, "executor.yaml", fmt.Sprintf("cluster: %q\ntenant: eng\npools: [ci/linux, ci/large]\nhold_on_failure: 5m", node.ConfigPath()))
+	config := lab.Write(t, "executor.yaml", fmt.Sprintf("cluster: %q\ntenant: eng/ci\npools: [ci/linux, ci/large]\nhold_on_failure: 5m", leaserOf(t, node, "eng")))
 	codeFile := filepath.Join(t.TempDir(), "code")
 	// A job sets all that it can, to pass for the first one and to get at another pool.
 	job := func(response string) func(stage string, script ...string) *lab.Process {
@@ -180,7 +192,7 @@ func TestGitLabExecutor(t *testing.T) {
 	first("prepare").Wait().Want(0)
 	second("prepare").Wait().Want(0, "none of this runner's pools")
 	old("prepare").Wait().Want(0, "none of this runner's pools")
-	equal(t, "the leases", len(lab.JSON[[]api.Lease](node, "lease", "ls", "--tenant", "eng")), 3)
+	equal(t, "the leases", len(lab.JSON[[]api.Lease](node, "lease", "ls", "--tenant", "eng/ci")), 3)
 	equal(t, "the output", first("run", "#!/usr/bin/env bash\ncat\necho $POOL >/kept; echo warning >&2; echo out").Wait().Want(0, "warning").Stdout, "out\n")
 	equal(t, "a later stage", first("run", "cat /kept").Wait().Want(0).Stdout, "large\n")
 	for _, other := range []func(string, ...string) *lab.Process{second, old} {
@@ -197,7 +209,7 @@ func TestGitLabExecutor(t *testing.T) {
 	for _, stage := range []func(string, ...string) *lab.Process{old, second, old} {
 		stage("cleanup").Wait().Want(0)
 	}
-	left := lab.JSON[[]api.Lease](node, "lease", "ls", "--tenant", "eng")
+	left := lab.JSON[[]api.Lease](node, "lease", "ls", "--tenant", "eng/ci")
 	equal(t, "what cleanup leaves", fmt.Sprint(len(left), left[1].State, left[1].Labels["gitlab.id"]), "2held2")
 
 	doomed := first("run", "echo up; sleep 1000")
@@ -215,7 +227,7 @@ func TestGitLabExecutor(t *testing.T) {
 func preparedJob(t *testing.T, pool string) func(script string) lab.Result {
 	node := lab.StartNode(t)
 	node.Apply("name: ci\npools: {p: {<<: *idle, " + pool + "}}")
-	config := lab.Write(t, "executor.yaml", fmt.Sprintf("cluster: %q\npools: [ci/p]", node.ConfigPath()))
+	config := lab.Write(t, "executor.yaml", fmt.Sprintf("cluster: %q\npools: [ci/p]", leaserOf(t, node, api.DefaultTenant)))
 	env := []string{"BUILD_FAILURE_EXIT_CODE=71", "SYSTEM_FAILURE_EXIT_CODE=72", "HOSTLER_GITLAB_JOB=one"}
 	adapter(t, node, "", env, "gitlab", "prepare", config).Wait().Want(0)
 	return func(script string) lab.Result {

@@ -170,6 +170,7 @@ func TestPeopleSignInWithOpenIDConnect(t *testing.T) {
 	refusesIDToken(t, node, api.MethodOIDC, issuer.Sign(alice, provider.Claims{"iat": time.Now().Unix() - 700}), http.StatusUnauthorized, "10 minutes")
 	refusesIDToken(t, node, api.MethodOIDC, issuer.Sign(alice, provider.Claims{"azp": "another"}), http.StatusUnauthorized, "given to the client")
 	refusesIDToken(t, node, api.MethodOIDC, issuer.Sign(alice, provider.Claims{"email_verified": nil}), http.StatusUnauthorized, "not verified")
+	refusesIDToken(t, node, api.MethodOIDC, issuer.Sign(alice, provider.Claims{"pipeline_id": "7"}), http.StatusUnauthorized, "a CI job's")
 
 	// What show prints can be changed and set, here to other claims.
 	settings := strings.NewReplacer("user_claim: email", "user_claim: sub", "groups_claim: groups", "groups_claim: realm.roles").Replace(node.Must("sign-in", "show", "oidc"))
@@ -179,6 +180,14 @@ func TestPeopleSignInWithOpenIDConnect(t *testing.T) {
 	token, err := node.Client().TradeIDToken(t.Context(), api.MethodOIDC, spent)
 	lab.Check(t, err)
 	equal(t, "the name", token.Name, "user:carol")
+
+	// Prefixed, the provider's groups are not the bare ones.
+	node.Must("sign-in", "set", "oidc", "-f", lab.Write(t, "oidc.yaml", settings+"names: prefixed\n"))
+	refusesIDToken(t, node, api.MethodOIDC, issuer.Sign(carol), http.StatusForbidden, "user:oidc:carol has no role")
+	node.Must("member", "add", "group:oidc:engineers", "--role", "viewer", "--tenant", "eng")
+	token, err = node.Client().TradeIDToken(t.Context(), api.MethodOIDC, issuer.Sign(carol))
+	lab.Check(t, err)
+	equal(t, "the roles", token.Roles, []api.Binding{{Role: api.RoleViewer, Tenant: "eng"}})
 
 	// A new leader has none of the provider's keys, but knows what is spent.
 	issuer.Down.Store(true)
@@ -193,6 +202,8 @@ func TestPeopleSignInWithOpenIDConnect(t *testing.T) {
 	node.Must("sign-in", "rm", "oidc")
 	d.Run("login", "--method", "oidc").Want(1, "does not offer")
 	d.Must("ps")
+	node.Run("sign-in", "rm", "oidc", "--revoke").Want(0, "revoked: 4")
+	d.Run("ps").Want(1, "revoked")
 }
 
 func TestACIJobTradesItsIDTokenForALeasersToken(t *testing.T) {
@@ -250,6 +261,20 @@ func TestACIJobTradesItsIDTokenForALeasersToken(t *testing.T) {
 	refusesIDToken(t, node, api.MethodForge, gitlab.Sign(job, provider.Claims{"project_path": "acme-fans/lint"}), http.StatusForbidden, "no rule")
 	refusesIDToken(t, node, api.MethodForge, github.Sign(job), http.StatusForbidden, "no rule")
 
+	// Forgejo's tokens have no ID, so two jobs of a matrix may get the same.
+	twin := github.Sign(provider.Claims{"aud": first.address, "repository_owner_id": "4711", "jti": nil})
+	first, second = newDesk(t, node, "HOSTLER_ID_TOKEN="+twin), newDesk(t, node, "HOSTLER_ID_TOKEN="+twin)
+	first.login().Wait().Want(0, "as job:github/")
+	second.login().Wait().Want(0, "as job:github/")
+	id = lease(first.Node, "ci/linux").ID
+	second.Run("exec", id, "--", "true").Want(1, "needs the role")
+	first.Must("release", id)
+
+	wide := strings.Replace(readFile(t, rules), "repository: acme/web, ", "", 1)
+	node.Run("sign-in", "set", "forge", "-f", lab.Write(t, "wide.yaml", wide)).Want(2, "wide.yaml:", "anybody with a project")
+	call[api.Problem](apiOf(t, node), http.StatusUnprocessableEntity, "PUT /v1/sign-in/forge",
+		fmt.Sprintf(`{"forges": [{"issuer": %q, "ca": %q, "audience": "a", "rules": [{"name": "all", "tenant": "eng", "claims": {"ref": ["main"]}}]}]}`, github.URL, readFile(t, github.CA)))
+
 	// The rules can be narrowed while a forge is down.
 	gitlab.Down.Store(true)
 	node.Must("sign-in", "set", "forge", "-f", lab.Write(t, "narrow.yaml", strings.Replace(node.Must("sign-in", "show", "forge"), "acme/*", "acme/web", 1)))
@@ -272,6 +297,7 @@ func TestLoginKeepsAContextForEachCluster(t *testing.T) {
 
 	// A cluster is never trusted silently, and what fails leaves nothing.
 	d.Run("login").Want(2, "ADDRESS")
+	d.Run("login", "--token", strings.TrimSpace(token)).Want(2, "takes no value")
 	d.typing(token, "login", d.address, "--token").Want(2, d.fingerprint, "not trusted")
 	d.typing(token, "login", d.address, "--token", "--fingerprint", strings.Repeat("0", 64)).Want(1, "not the cluster that you mean")
 	d.typing(token, "login", d.address, "--token", "--fingerprint", d.fingerprint[:40]).Want(2, "64 hexadecimal")

@@ -52,7 +52,7 @@ func readConfig(path string) (c config, err error) {
 		return c, fmt.Errorf("%s: %w", path, err)
 	}
 	if (c.Cluster == "") == (c.Address == "") {
-		return c, fmt.Errorf(`%s: give "cluster", the path of a copy of %s, or else that file's own keys`, path, client.AdminFile)
+		return c, fmt.Errorf(`%s: give "cluster", the path of a file that hostler login has written, or else "address", "ca" and "token"`, path)
 	}
 	for _, named := range []*string{&c.Cluster, &c.InstallTemplate} {
 		if *named != "" && !filepath.IsAbs(*named) {

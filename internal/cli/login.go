@@ -13,14 +13,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostler/hostler/internal/openid"
-
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
+	"github.com/hostler/hostler/internal/openid"
 )
 
 // handedToken is the method of a token that the user already has. Every cluster takes it.
@@ -37,7 +36,7 @@ type login struct {
 func (a *app) login() *cobra.Command {
 	l := &login{app: a, methods: map[string]loginFunc{handedToken: readToken}}
 	command := &cobra.Command{
-		Use: "login [ADDRESS]", Short: "Sign in to a cluster, and make it the current context", Args: arity(0, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Use: "login [ADDRESS]", Short: "Sign in to a cluster, and make it the current context", Args: cobra.MatchAll(onlyAddresses, arity(0, 1)), ValidArgsFunction: cobra.NoFileCompletions,
 		Long: "Sign in to a cluster, and keep the token in a context, which becomes the current one. Without ADDRESS, sign in\n" +
 			"to the current context again. --context names the context, and --tenant sets the tenant that it acts in.",
 		Example: "  hostler login hostler.example.com --context prod\n  hostler login hostler.example.com --ca ca.pem --token <token.txt\n  hostler login",
@@ -71,6 +70,17 @@ func (a *app) login() *cobra.Command {
 		return l.run(command.Context(), strings.Join(args, ""), flags.Changed("tenant"))
 	}
 	return command
+}
+
+// onlyAddresses keeps a token from being taken for a host, and so sent to a name server, and an unset variable for the current cluster.
+func onlyAddresses(_ *cobra.Command, args []string) error {
+	switch {
+	case slices.ContainsFunc(args, regexp.MustCompile(`^hostler_[a-z2-7]{26}`).MatchString):
+		return errors.New("--token takes no value, which others could see; give the token on standard input")
+	case slices.Contains(args, ""):
+		return errors.New("the ADDRESS is empty; leave it out to sign in to the current context")
+	}
+	return nil
 }
 
 func (l *login) run(ctx context.Context, address string, setsTenant bool) error {
@@ -173,7 +183,7 @@ func freeName(own client.ConfigFile, address string) string {
 
 // obtain gets a token, and asks the cluster whose it is.
 func (l *login) obtain(ctx context.Context, config client.Config) (token string, signIn client.SignIn, err error) {
-	config.Token, config.Tenant = "", ""
+	config.Token, config.Tenant, config.Memory = "", "", client.UserMemory()
 	anonymous, err := client.New(config)
 	if err != nil {
 		return "", signIn, err
@@ -275,6 +285,7 @@ func (a *app) logout() *cobra.Command {
 
 // revokeOwn counts a token that the cluster no longer takes as revoked.
 func revokeOwn(ctx context.Context, config client.Config) error {
+	config.Memory = client.UserMemory()
 	c, err := client.New(config)
 	if err != nil || config.Token == "" {
 		return err
@@ -284,7 +295,7 @@ func revokeOwn(ctx context.Context, config client.Config) error {
 	if err == nil {
 		err = c.RevokeToken(ctx, caller.TokenID)
 	}
-	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusUnauthorized {
+	if hasStatus(err, http.StatusUnauthorized) {
 		return nil
 	}
 	return err

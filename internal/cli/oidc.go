@@ -32,6 +32,7 @@ func (a *app) setOIDC() *cobra.Command {
 	caPath := flags.String("ca", "", "a PEM file with the authority of the provider's own certificate (default: the system's)")
 	flags.StringVar(&settings.UserClaim, "user-claim", "email", "the claim that names a person")
 	flags.StringVar(&settings.GroupsClaim, "groups-claim", "groups", "the claim that lists a person's groups")
+	flags.StringVar((*string)(&settings.Names), "names", "", "beside a directory: shared, if a name is the same person or group in both, or else prefixed")
 	flags.StringSliceVar(&settings.Scopes, "scopes", nil, "the scopes to ask for (default: email, profile, and groups if the provider has it)")
 	flags.IntVar(&settings.RedirectPort, "redirect-port", 0, "the loopback port that the browser comes back to (default: any)")
 	flags.StringVar(&settings.PublicSecret, "public-secret", "", "the secret that some providers give a desktop application; anybody can read it")
@@ -163,7 +164,7 @@ func (a *app) setForges() *cobra.Command {
 
 func loginAsJob(flags *pflag.FlagSet) loginFunc {
 	// The cluster has no say in it, or it could ask for a token that is good somewhere else.
-	audience := flags.String("audience", "", "forge: the audience to ask GitHub for (default: the cluster's URL, with its port)")
+	audience := flags.String("audience", "", "forge: the audience to ask GitHub or Forgejo for (default: the cluster's URL, with its port)")
 	return func(ctx context.Context, c *client.Client, _ api.SignInMethod) (string, error) {
 		idToken, err := openid.OfJob(ctx, cmp.Or(*audience, c.URL()))
 		if err != nil {

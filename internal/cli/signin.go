@@ -52,9 +52,43 @@ func (a *app) signIn() *cobra.Command {
 			}
 			return showDocument(a, settings)
 		}),
-		a.ofMethod("rm", "Turn a method off; the tokens that it has given stay valid", func(ctx context.Context, c *client.Client, method string) error {
-			return c.RemoveSignIn(ctx, method)
-		}))
+		a.removeSignIn())
+}
+
+func (a *app) removeSignIn() *cobra.Command {
+	var revoke bool
+	command := a.ofMethod("rm", "Turn a method off", func(ctx context.Context, c *client.Client, method string) error {
+		// With --revoke it may be off already, so that a run which broke off can be repeated.
+		if err := c.RemoveSignIn(ctx, method); !revoke || err != nil && !hasStatus(err, http.StatusNotFound) {
+			return err
+		}
+		return revokeGivenBy(ctx, c, method)
+	})
+	command.Flags().BoolVar(&revoke, "revoke", false, "also revoke the tokens that it has given, which otherwise last until they expire")
+	return command
+}
+
+func revokeGivenBy(ctx context.Context, c *client.Client, method string) error {
+	caller, err := c.WhoAmI(ctx)
+	if err != nil {
+		return err
+	}
+	tokens, err := c.Tokens(ctx)
+	if err != nil {
+		return err
+	}
+	tokens = slices.DeleteFunc(tokens, func(token api.Token) bool { return token.By != method })
+	// The caller's own goes last, since the others need it.
+	if own := slices.IndexFunc(tokens, func(token api.Token) bool { return token.ID == caller.TokenID }); own >= 0 {
+		tokens[own], tokens[len(tokens)-1] = tokens[len(tokens)-1], tokens[own]
+	}
+	for _, token := range tokens {
+		if err := c.RevokeToken(ctx, token.ID); err != nil && !hasStatus(err, http.StatusNotFound) {
+			return err
+		}
+	}
+	note("tokens revoked: %d", len(tokens))
+	return nil
 }
 
 // ofMethod returns a command whose one argument is a method.

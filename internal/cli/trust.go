@@ -43,12 +43,12 @@ func (t trust) authority(ctx context.Context, address, known string) (string, er
 	case known != "":
 		return known, nil
 	}
-	claimed, err := client.ClaimedAuthority(ctx, address)
+	claimed, err := client.ClaimedAuthorities(ctx, address)
 	if err != nil {
 		return "", err
 	}
 	note("The server at %s shows an authority with the fingerprint", address)
-	note("  %s", client.Fingerprints(claimed)[0])
+	note("  %s", client.Fingerprints(claimed[0])[0])
 	if !stdinIsTerminal() {
 		return "", badInputf("this cluster is not trusted yet; get its fingerprint from its operator, and give that with --fingerprint, or its authority with --ca")
 	}
@@ -57,21 +57,25 @@ func (t trust) authority(ctx context.Context, address, known string) (string, er
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
 		return "", errors.New("the cluster is not trusted; nothing was sent to it")
 	}
-	return claimed, nil
+	return claimed[0], nil
 }
 
-// pinnedAuthority also takes a fingerprint as OpenSSL prints it.
+// pinnedAuthority also takes a fingerprint as OpenSSL prints it, and the two that `context ls` shows during a rotation.
 func pinnedAuthority(ctx context.Context, address, typed string) (string, error) {
-	wanted := strings.ReplaceAll(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(typed)), "sha256:"), ":", "")
-	if sum, err := hex.DecodeString(wanted); err != nil || len(sum) != sha256.Size {
-		return "", badInputf("--fingerprint: %.100q is not 64 hexadecimal digits; copy all of it from `hostler context ls`", typed)
+	wanted := strings.Split(strings.NewReplacer("sha256 fingerprint=", "", "sha256:", "", ":", "").Replace(strings.ToLower(strings.TrimSpace(typed))), ",")
+	for _, one := range wanted {
+		if sum, err := hex.DecodeString(one); err != nil || len(sum) != sha256.Size {
+			return "", badInputf("--fingerprint: %.100q is not 64 hexadecimal digits; copy all of it from `hostler context ls`", typed)
+		}
 	}
-	claimed, err := client.ClaimedAuthority(ctx, address)
+	claimed, err := client.ClaimedAuthorities(ctx, address)
 	if err != nil {
 		return "", err
 	}
-	if shown := client.Fingerprints(claimed)[0]; shown != wanted {
-		return "", fmt.Errorf("the server at %s shows the fingerprint %s, so it is not the cluster that you mean; nothing was sent to it", address, shown)
+	for _, authority := range claimed {
+		if slices.Contains(wanted, client.Fingerprints(authority)[0]) {
+			return authority, nil
+		}
 	}
-	return claimed, nil
+	return "", fmt.Errorf("the server at %s shows the fingerprint %s, so it is not the cluster that you mean; nothing was sent to it", address, client.Fingerprints(claimed[0])[0])
 }

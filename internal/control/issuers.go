@@ -22,6 +22,23 @@ func (c *Controller) SetOIDC(ctx context.Context, settings *api.OIDC) error {
 	})
 }
 
+// AskForNaming ends the refusal of a second source of people.
+const AskForNaming = "the settings of oidc need `names`: shared, if a name is the same person or group in both, or else prefixed"
+
+// keepNamesApart refuses a person whom another method has given a name that may be one of the OpenID provider's.
+func keepNamesApart(v *store.View, token state.Token) error {
+	if !token.Person || token.By == api.MethodOIDC {
+		return nil
+	}
+	if strings.HasPrefix(token.Name, api.UserPrefix+api.OIDCPrefix) {
+		return api.Problemf(http.StatusUnauthorized, "%s is a name that only OpenID Connect can give", token.Name)
+	}
+	if settings := state.OIDCSettings.Get(v, api.MethodOIDC); settings != nil && settings.Names == "" {
+		return api.Problemf(http.StatusConflict, "people sign in by oidc too; before they can by %s, %s", token.By, AskForNaming)
+	}
+	return nil
+}
+
 // SetForges replaces the rules for CI jobs, or with nil removes them.
 func (c *Controller) SetForges(ctx context.Context, settings *api.Forges) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {

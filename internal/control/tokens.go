@@ -70,6 +70,9 @@ func (c *Controller) IssueToken(ctx context.Context, token state.Token) (issued 
 	token.ID, token.Hash, token.Created = "token-"+randomHex(8), auth.HashToken(secret), now()
 	token.Expires = token.Expires.UTC().Truncate(time.Millisecond)
 	err = c.store.Update(ctx, func(tx *store.Tx) error {
+		if err := keepNamesApart(tx.View, token); err != nil {
+			return err
+		}
 		sweepTokens(tx)
 		if issued = token.Now(tx.View); len(issued.Roles) == 0 {
 			return api.Problemf(http.StatusForbidden,

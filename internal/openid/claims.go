@@ -1,6 +1,7 @@
 package openid
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -88,6 +89,9 @@ func (t Token) ForPerson(settings api.OIDC) (user string, _ Token, err error) {
 	switch user = t.Value(settings.UserClaim); {
 	case t.Claims["azp"] != nil && t.Value("azp") != settings.ClientID:
 		err = fmt.Errorf("it was given to the client %.80q", t.Value("azp"))
+	case t.Claims["run_id"] != nil || t.Claims["pipeline_id"] != nil:
+		// A GitLab signs for people and for jobs alike, and a job chooses its own audience.
+		err = errors.New("it is a CI job's, and not a person's")
 	case time.Now().After(t.Expires):
 		err = errors.New("it was issued more than 10 minutes ago, or a clock is wrong")
 	case user == "":
@@ -98,12 +102,13 @@ func (t Token) ForPerson(settings api.OIDC) (user string, _ Token, err error) {
 	return user, t, err
 }
 
-// Job tells a CI job from all others of its forge: by the forge's ID for it, or else by its token.
-func (t Token) Job() string {
+// Job tells a CI job from all others of its forge: by the forge's ID for it, or else at random.
+// Unique is false if two jobs may have been given the very same token, as those of one matrix are if it has no ID.
+func (t Token) Job() (id string, unique bool) {
 	for _, claim := range []string{"job_id", "check_run_id"} {
 		if id := t.Value(claim); api.CheckLabel(id) == nil {
-			return id
+			return id, true
 		}
 	}
-	return t.Digest[:20]
+	return strings.ToLower(rand.Text()[:20]), t.Value("jti") != ""
 }

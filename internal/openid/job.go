@@ -14,7 +14,7 @@ import (
 const (
 	// JobVariable holds the ID token of a job on GitLab, or on any forge that hands one over.
 	JobVariable = "HOSTLER_ID_TOKEN"
-	// GitHub Actions gives a job an address and a credential with which to ask for one.
+	// GitHub Actions and Forgejo give a job an address and a credential with which to ask for one.
 	githubAddress    = "ACTIONS_ID_TOKEN_REQUEST_URL"
 	githubCredential = "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 )
@@ -25,7 +25,7 @@ func InJob() bool { return os.Getenv(JobVariable) != "" || os.Getenv(githubAddre
 // OfJob returns the ID token of the CI job that this process is in. The audience counts only where the token has to be asked for.
 func OfJob(ctx context.Context, audience string) (string, error) {
 	if !InJob() {
-		return "", errors.New("there is no CI job's ID token here; on GitHub give the job `permissions: {id-token: write}`, and on GitLab `id_tokens: {" + JobVariable + ": {aud: " + audience + "}}`")
+		return "", errors.New("there is no CI job's ID token here; on GitHub give the job `permissions: {id-token: write}`, on Forgejo `enable-openid-connect: true`, and on GitLab `id_tokens: {" + JobVariable + ": {aud: " + audience + "}}`")
 	}
 	if token := os.Getenv(JobVariable); token != "" {
 		return strings.TrimSpace(token), nil

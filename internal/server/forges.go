@@ -86,10 +86,13 @@ func (l *Leader) signInJob(ctx context.Context, verifier *openid.Verifier, raw s
 	}
 	rule := forge.Rules[at]
 	// A leaser reaches the leases that were taken under its name, so no two jobs may share one.
-	name := "job:" + rule.Name + "/" + token.Job()
+	job, unique := token.Job()
+	name := "job:" + rule.Name + "/" + job
 	entryOf(ctx).Who, entryOf(ctx).Tenant = name, rule.Tenant
-	if err := l.Control.SpendIDToken(ctx, state.SpentIDToken{Digest: token.Digest, Expires: token.Expires}); err != nil {
-		return api.Token{}, err
+	if unique {
+		if err := l.Control.SpendIDToken(ctx, state.SpentIDToken{Digest: token.Digest, Expires: token.Expires}); err != nil {
+			return api.Token{}, err
+		}
 	}
 	return l.Control.IssueToken(ctx, state.Token{Token: api.Token{
 		Name: name, Tenant: rule.Tenant, Roles: []api.Binding{api.Bind(api.RoleLeaser, rule.Tenant)}, By: api.MethodForge, Expires: time.Now().Add(rule.Life().Std()),

@@ -55,12 +55,27 @@ func (l *Leader) setOIDC(ctx context.Context, in *body[api.OIDC]) error {
 		return api.Invalid("the setting of OpenID Connect", faults)
 	}
 	entryOf(ctx).Detail = "issuer " + settings.URL + ", client " + settings.ClientID
+	if other := l.otherSourceOfPeople(); other != "" && settings.Names == "" {
+		return api.Problemf(http.StatusUnprocessableEntity, "people sign in by %s too, so %s", other, control.AskForNaming)
+	}
 	if old, _ := l.oidcSettings(); old.Issuer != settings.Issuer {
 		if err := checkNewIssuer(ctx, settings.Issuer); err != nil {
 			return err
 		}
 	}
 	return l.Control.SetOIDC(ctx, &settings)
+}
+
+// otherSourceOfPeople returns a method besides OpenID Connect that is set up and names people, if there is one.
+func (l *Leader) otherSourceOfPeople() (name string) {
+	l.Store.Read(func(v *store.View) {
+		for _, method := range signInMethods() {
+			if offer := method.offer(v); offer != nil && offer.Name != api.MethodOIDC && offer.Name != api.MethodForge {
+				name = offer.Name
+			}
+		}
+	})
+	return name
 }
 
 // checkNewIssuer finds a mistyped URL at once. One that is known is not asked, so that access can be narrowed while it is down.
@@ -85,11 +100,15 @@ func (l *Leader) signInPerson(ctx context.Context, verifier *openid.Verifier, ra
 	if err != nil {
 		return api.Token{}, refuseIDToken(err)
 	}
-	entryOf(ctx).Who = api.UserPrefix + user
+	person := control.Person{User: settings.Names.Spell(user), Via: api.MethodOIDC}
+	for _, group := range token.Values(settings.GroupsClaim) {
+		person.Groups = append(person.Groups, settings.Names.Spell(group))
+	}
+	entryOf(ctx).Who = api.UserPrefix + person.User
 	if err := l.Control.SpendIDToken(ctx, state.SpentIDToken{Digest: token.Digest, Expires: token.Expires}); err != nil {
 		return api.Token{}, err
 	}
-	return l.Control.SignIn(ctx, control.Person{User: user, Groups: token.Values(settings.GroupsClaim), Via: api.MethodOIDC}, settings.TTL.Std())
+	return l.Control.SignIn(ctx, person, settings.TTL.Std())
 }
 
 func refuseIDToken(err error) error {

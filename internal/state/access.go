@@ -55,6 +55,9 @@ func (t Token) Now(v *store.View) api.Token {
 	}
 	t.Roles = []api.Binding{}
 	for _, name := range append([]string{t.Name}, prefixed(api.GroupPrefix, t.Groups)...) {
+		if t.By != api.MethodOIDC && strings.HasPrefix(name, api.GroupPrefix+api.OIDCPrefix) {
+			continue // a directory's group cannot pass for the provider's
+		}
 		for _, member := range MembershipsByName.Find(v, name) {
 			if !slices.Contains(t.Roles, member.Binding) {
 				t.Roles = append(t.Roles, member.Binding)

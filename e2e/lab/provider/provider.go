@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package provider runs zitadel/oidc, a certified OpenID provider, on the loopback of a lab's host.
+// Package provider runs the OpenID provider of zitadel/oidc on the loopback of a lab's host. Discovery, keys, both flows and
+// the tokens that they give are the library's. Ours are the list of people, the page that asks who signs in, and Sign.
 package provider
 
 import (
@@ -116,6 +117,7 @@ func (p *Provider) Deny(code string) {
 }
 
 // Sign returns a fresh ID token under the provider's key, with the given claims laid over the usual ones.
+// It makes what no flow would: faulty tokens, and those of a forge.
 func (p *Provider) Sign(layers ...Claims) string {
 	p.t.Helper()
 	claims := Claims{"iss": p.URL, "aud": ClientID, "sub": "somebody", "jti": rand.Text(), "iat": time.Now().Unix(), "exp": time.Now().Add(time.Hour).Unix()}
