@@ -73,7 +73,7 @@ type OIDC struct {
 	OIDCClient
 	UserClaim   string   `json:"user_claim,omitempty" doc:"Default: email."`
 	GroupsClaim string   `json:"groups_claim,omitempty" doc:"Default: groups."`
-	Names Naming `json:"names,omitempty" doc:"Beside a directory: shared, if a name is the same person or group in both, or else prefixed."`
+	Names       Naming   `json:"names,omitempty" doc:"Beside a directory: shared, if a name is the same person or group in both, or else prefixed."`
 	TTL         Duration `json:"ttl,omitempty" doc:"How long a sign-in lasts. Default: 12h."`
 }
 

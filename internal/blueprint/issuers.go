@@ -20,7 +20,7 @@ func ReadOIDC(r io.Reader, name, dir string) (api.OIDC, error) {
 			"redirect_port": func(v *value) { o.RedirectPort = v.port() },
 			"user_claim":    func(v *value) { o.UserClaim = v.text() },
 			"groups_claim":  func(v *value) { o.GroupsClaim = v.text() },
-			"names": func(v *value) { o.Names = api.Naming(v.text()) },
+			"names":         func(v *value) { o.Names = api.Naming(v.text()) },
 			"ttl":           func(v *value) { o.TTL = positive(v, v.duration()) },
 		}))
 		o = o.WithDefaults()
