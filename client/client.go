@@ -200,7 +200,7 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("the server at %s is not the one that the configuration is for; copy its admin.json again: %w", c.address, err)
+		return fmt.Errorf("the server at %s is not the one that the configuration is for; give `hostler login` its --fingerprint, or copy its admin.json again: %w", c.address, err)
 	}
 	for errors.Unwrap(err) != nil { // the layers above only repeat the address
 		err = errors.Unwrap(err)

@@ -337,7 +337,7 @@ func TestLoginKeepsAContextForEachCluster(t *testing.T) {
 	other := node.NewNode().Up("--listen", "127.0.0.1:7461", "--name", "second")
 	second, err := client.ReadConfig(other.ConfigPath())
 	lab.Check(t, err)
-	secondCA := lab.Write(t, "ca.pem", second.CA)
+	secondCA := lab.Write(t, "ca.pem", "\ufeff"+strings.ReplaceAll(second.CA, "\n", "\r\n"))
 	d.typing(second.Token, "login", second.Address, "--token", "--ca", secondCA, "--context", "prod").Want(2, "is for "+d.address)
 	d.typing(second.Token, "login", second.Address, "--token", "--ca", secondCA, "--context", "test").Want(0)
 	equal(t, "the current context's caller", d.whoami().Name, "admin@second")

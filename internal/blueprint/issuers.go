@@ -86,5 +86,5 @@ func (v *value) issuerCAFile() string {
 	if err != nil {
 		v.fail("%v", err)
 	}
-	return string(content)
+	return string(withoutBOM(content))
 }

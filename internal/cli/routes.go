@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -78,7 +79,7 @@ func readAuthority(path string) (string, error) {
 	if err == nil && (len(content) == 0 || len(content) > limit) {
 		err = fmt.Errorf("%s is empty or over 256 KiB; give a PEM file with the one authority", path)
 	}
-	return string(content), err
+	return strings.TrimPrefix(string(content), "\ufeff"), err
 }
 
 func ingressFlags(command *cobra.Command, config *machine.Config) {
