@@ -90,6 +90,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addAuditRoutes()
 	l.addNodeRoutes()
 	l.addJoinRoutes()
+	l.addSignInRoutes()
 	l.addTenantRoutes()
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()
