@@ -4,4 +4,6 @@ package api
 type SignInMethod struct {
 	Name string      `json:"name"`
 	OIDC *OIDCClient `json:"oidc,omitempty"`
+	// Services holds the Kerberos principals for which the cluster takes tickets.
+	Services []string `json:"services,omitempty"`
 }

@@ -119,7 +119,7 @@ func (a *app) root() *cobra.Command {
 	section("Leases", a.lease(), a.renew(), a.hold(), a.release(), a.pool(), a.gitlab())
 	section("The cluster", a.node(), a.tenantCommands(), a.partition(), a.rebalance(), a.network(), a.route(), a.volume(), a.secret(), a.events(), a.image(), a.operation(), a.simulate(), a.version())
 	section("Access", a.whoami(), a.token(), a.member(), a.audit())
-	section("Signing in", a.login(), a.logout(), a.contexts(), a.signIn())
+	section("Signing in", a.login(), a.logout(), a.contexts(), a.signIn(), a.directory())
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {
 		if command.Name() == "completion" {

@@ -27,6 +27,8 @@ func signInMethods() []signInMethod {
 	return []signInMethod{
 		{name: api.MethodForge, set: (*app).setForges, login: loginAsJob},
 		{name: api.MethodOIDC, set: (*app).setOIDC, login: loginByOIDC},
+		{name: api.MethodLDAP, set: (*app).setLDAP, login: loginByPassword},
+		{name: api.MethodKerberos, set: (*app).setKerberos, login: loginByTicket},
 	}
 }
 

@@ -32,7 +32,7 @@ func (c *Controller) RemoveMember(ctx context.Context, member api.Member) error 
 		for _, held := range state.MembershipsByName.Find(tx.View, member.Name) {
 			switch {
 			case held.Tenant != member.Tenant || member.Role != "" && held.Role != member.Role:
-			case held.Source == "":
+			case held.Source == "" || !state.Mirroring(tx.View):
 				state.Memberships.Delete(tx, held.Key())
 				err = nil
 			case state.Memberships.Get(tx.View, state.Membership{Member: api.Member{Name: held.Name, Binding: held.Binding}}.Key()) == nil && err != nil:

@@ -63,6 +63,9 @@ func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*st
 		if faults := next.ValidateWhole(); len(faults) > 0 {
 			return api.Invalid("the change of tenants", faults)
 		}
+		if err := refuseMirrored(tx.View, old, next); err != nil {
+			return err
+		}
 		if result.Changes, result.Warnings = blueprint.DiffTenancy(old, next), c.overbooked(tx.View, next); !dry && len(result.Changes) > 0 {
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: next})
 			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: result.Changes[0] + because(len(result.Changes) > 1, fmt.Sprint("the first of ", len(result.Changes), " changes"))})
@@ -138,6 +141,7 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			delete(tenancy.Tenants, name)
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
 			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the tenant " + name})
+			forgetMirrored(tx)
 			return err
 		}
 		return api.Problemf(http.StatusConflict, "the tenant %s still has %s; remove those first", name, owned)
@@ -170,6 +174,7 @@ func (c *Controller) RemovePartition(ctx context.Context, name string) error {
 		}
 		state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
 		c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the partition " + name})
+		forgetMirrored(tx)
 		return err
 	})
 }

@@ -41,7 +41,7 @@ type Directory struct {
 // bases holds the parsed DNs of the settings. Those that are not set are nil.
 type bases struct{ users, groups, sync *ldap.DN }
 
-// Check returns the faults of the settings, with those in the syntax of their DNs and filters.
+// Check returns the faults of settings that have their defaults, with those in the syntax of their DNs and filters.
 func Check(settings api.LDAP) []api.FieldError {
 	faults := settings.Validate()
 	for _, dn := range [][2]string{{"user_base", settings.UserBase}, {"group_base", settings.GroupBase}, {"sync_base", settings.SyncBase}} {
@@ -53,6 +53,9 @@ func Check(settings api.LDAP) []api.FieldError {
 		if _, err := ldap.CompileFilter(filter[1]); filter[1] != "" && (err != nil || strings.Contains(filter[1], "%s")) {
 			faults = append(faults, api.FieldError{Path: []string{filter[0]}, Message: fmt.Sprintf("%.80q is not a filter; write it like (objectClass=person), with no place for a name", filter[1])})
 		}
+	}
+	if people, groups, kept := parseBase(settings.UserBase), parseBase(settings.GroupBase), parseBase(settings.SyncBase); people != nil && within(people, kept) || groups != nil && within(groups, kept) {
+		faults = append(faults, api.FieldError{Path: []string{"sync_base"}, Message: "it holds the people or the groups; give the tenants a branch of their own, like ou=hostler,dc=example,dc=com"})
 	}
 	return faults
 }
@@ -70,7 +73,7 @@ func within(dn, base *ldap.DN) bool {
 
 // Open connects to the first server that takes the search account. The connection ends with ctx.
 func Open(ctx context.Context, settings api.LDAP) (*Directory, error) {
-	d := &Directory{settings: settings.WithDefaults(), bases: bases{parseBase(settings.UserBase), parseBase(settings.GroupBase), parseBase(settings.SyncBase)}}
+	d := &Directory{settings: settings, bases: bases{parseBase(settings.UserBase), parseBase(settings.GroupBase), parseBase(settings.SyncBase)}}
 	var failures []string
 	for _, address := range settings.URLs {
 		err := d.connect(ctx, address)
@@ -187,7 +190,9 @@ func (d *Directory) search(base, filter string, attributes ...string) (entries [
 	request := &ldap.SearchRequest{BaseDN: base, Scope: ldap.ScopeWholeSubtree, Filter: filter, Attributes: attributes, Controls: []ldap.Control{paging}}
 	for {
 		page, failure := d.conn.Search(request)
-		if failure != nil {
+		if ldap.IsErrorWithCode(failure, ldap.LDAPResultSizeLimitExceeded) {
+			return nil, fmt.Errorf("the server cuts its answer for %s short, even in pages; raise the search account's size limit", base)
+		} else if failure != nil {
 			return nil, fmt.Errorf("cannot search %s: %w", base, plain(failure))
 		}
 		if entries = append(entries, page.Entries...); len(entries) > maxEntries {

@@ -10,23 +10,27 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-const (
-	freeGuesses = 5
-	guessEvery  = 30 * time.Second
-)
+// A budget allows some wrong passwords at once, and then one now and again.
+type budget struct {
+	name, from string
+	free       int
+	every      time.Duration
+}
 
-// TooManyGuesses is how long a name must wait for its next try.
+// TooManyGuesses is how long the next try must wait.
 type TooManyGuesses time.Duration
 
 func (wait TooManyGuesses) Error() string {
-	return fmt.Sprintf("there have been too many wrong passwords for this name; try again in %s", time.Duration(wait))
+	return fmt.Sprintf("there have been too many wrong passwords for this name, or from this address; try again in %s", time.Duration(wait))
 }
 
-// Guesses gives each name a few tries, and then one now and again. The zero value is ready for use.
+// Guesses slows those who guess passwords. The zero value is ready for use.
 type Guesses struct {
 	mu sync.Mutex
-	// clear holds when each name will have all its tries again.
-	clear map[string]time.Time
+	// whole holds when each budget will have all its tries again.
+	whole map[budget]time.Time
+	// homes holds the address from which each name has last signed in.
+	homes map[string]string
 	swept time.Time
 }
 
@@ -36,34 +40,40 @@ func folded(name string) string {
 }
 
 // take counts a try before its outcome is known, so that tries at the same time gain nothing.
-func (g *Guesses) take(name string) error {
+// Unless the password turns out to be wrong, the caller gives the try back, and says whether it was right.
+func (g *Guesses) take(name, from string) (giveBack func(right bool), err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
-	if g.clear == nil {
-		g.clear = map[string]time.Time{}
+	if g.whole == nil {
+		g.whole, g.homes = map[budget]time.Time{}, map[string]string{}
 	}
-	if now.Sub(g.swept) > guessEvery {
-		maps.DeleteFunc(g.clear, func(_ string, at time.Time) bool { return at.Before(now) })
+	if now.Sub(g.swept) > time.Minute {
+		maps.DeleteFunc(g.whole, func(_ budget, at time.Time) bool { return at.Before(now) })
 		g.swept = now
 	}
-	owed := max(g.clear[folded(name)].Sub(now), 0)
-	if wait := owed - (freeGuesses-1)*guessEvery; wait > 0 {
-		return TooManyGuesses((wait + time.Second - 1).Truncate(time.Second))
+	name = folded(name)
+	budgets := [2]budget{{name: name, free: 5, every: 30 * time.Second}, {from: from, free: 50, every: 5 * time.Second}}
+	if g.homes[name] == from { // so that a stranger cannot lock a person out
+		budgets[0].from = from
 	}
-	g.clear[folded(name)] = now.Add(owed + guessEvery)
-	return nil
-}
-
-// giveBack returns a try that the directory has not judged.
-func (g *Guesses) giveBack(name string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.clear[folded(name)] = g.clear[folded(name)].Add(-guessEvery)
-}
-
-func (g *Guesses) forget(name string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.clear, folded(name))
+	owed := func(b budget) time.Duration { return max(g.whole[b].Sub(now), 0) }
+	for _, b := range budgets {
+		if wait := owed(b) - time.Duration(b.free-1)*b.every; wait > 0 {
+			return nil, TooManyGuesses((wait + time.Second - 1).Truncate(time.Second))
+		}
+	}
+	for _, b := range budgets {
+		g.whole[b] = now.Add(owed(b) + b.every)
+	}
+	return func(right bool) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		for _, b := range budgets {
+			g.whole[b] = g.whole[b].Add(-b.every)
+		}
+		if right {
+			g.homes[name] = from
+		}
+	}, nil
 }

@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-ldap/ldap/v3"
+
+	"github.com/hostler/hostler/api"
 )
 
 // ErrRefused is the one answer to an unknown name and to a wrong password.
@@ -53,7 +55,7 @@ func (d *Directory) find(name string) (*ldap.Entry, error) {
 	if name == "" || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		return nil, nil
 	}
-	entries, err := d.search(d.settings.UserBase, both(d.settings.UserFilter, equals(d.settings.UserAttribute, name)), d.settings.UserAttribute, "memberOf")
+	entries, err := d.search(d.settings.UserBase, both(d.settings.UserFilter, equals(d.settings.UserAttribute, name)), d.settings.UserAttribute)
 	if len(entries) != 1 || d.nameOf(entries[0]) == "" {
 		return nil, err
 	}
@@ -71,8 +73,8 @@ func unlessReferred(err error) error {
 	return err
 }
 
-// Authenticate checks a password. It fails with ErrRefused, with a TooManyGuesses, or because the directory does.
-func (d *Directory) Authenticate(name, password string, guesses *Guesses) (Person, error) {
+// Authenticate checks a password that has come from an address. It fails with ErrRefused, with a TooManyGuesses, or because the directory does.
+func (d *Directory) Authenticate(name, password, from string, guesses *Guesses) (Person, error) {
 	// To LDAP, a bind with no password is an anonymous one, and succeeds. Some servers end a password at a NUL.
 	if password == "" || strings.Contains(password, "\x00") {
 		return Person{}, ErrRefused
@@ -86,16 +88,17 @@ func (d *Directory) Authenticate(name, password string, guesses *Guesses) (Perso
 	if entry != nil {
 		dn, name = entry.DN, d.nameOf(entry)
 	}
-	if err := guesses.take(name); err != nil {
+	giveBack, err := guesses.take(name, from)
+	if err != nil {
 		return Person{}, err
 	}
 	if err := d.conn.Bind(dn, password); err != nil && !isRefusal(err) {
-		guesses.giveBack(name)
+		giveBack(false)
 		return Person{}, fmt.Errorf("cannot check the password: %w", plain(err))
 	} else if err != nil || entry == nil {
 		return Person{}, ErrRefused
 	}
-	guesses.forget(name)
+	giveBack(true)
 	if err := d.bindSearcher(); err != nil {
 		return Person{}, err
 	}
@@ -128,8 +131,8 @@ func (d *Directory) lookup(name string) (Person, error) {
 }
 
 // People describes several by the names given, and leaves out those who are gone. Since that takes rights away, it accepts
-// no partial answer, nor, unless allowEmpty is set, a directory that shows no people or no groups at all.
-func (d *Directory) People(names []string, hadGroups, allowEmpty bool) (map[string]Person, error) {
+// no partial answer, nor, with expectGroups, a directory that shows no groups at all.
+func (d *Directory) People(names []string, expectGroups bool) (map[string]Person, error) {
 	people, grouped := map[string]Person{}, false
 	for _, name := range names {
 		person, err := d.lookup(name)
@@ -140,18 +143,13 @@ func (d *Directory) People(names []string, hadGroups, allowEmpty bool) (map[stri
 			people[name], grouped = person, grouped || len(person.Groups) > 0
 		}
 	}
-	switch {
-	case allowEmpty || len(names) == 0:
-		return people, nil
-	case len(people) == 0:
-		return people, d.checkPeople()
-	case hadGroups && !grouped:
+	if expectGroups && !grouped {
 		return people, d.checkGroups()
 	}
 	return people, nil
 }
 
-// Probe returns an error unless the settings find people, and groups if they are meant to.
+// Probe returns an error unless the settings find people, and the other bases exist.
 func (d *Directory) Probe() error {
 	if err := d.checkPeople(); err != nil {
 		return err
@@ -169,13 +167,11 @@ func (d *Directory) Probe() error {
 	return nil
 }
 
-// ErrEmpty marks an answer with nothing in it, which more often comes of a fault than of a wish.
-var ErrEmpty = errors.New("the answer is empty")
-
+// expect refuses an answer with nothing in it, which more often comes of a fault than of a wish.
 func (d *Directory) expect(what, base, filter string) error {
 	found, err := d.holdsAny(base, filter)
 	if err == nil && !found {
-		return fmt.Errorf("%w: the search account sees no %s below %s that match %s", ErrEmpty, what, base, filter)
+		return fmt.Errorf("the search account sees no %s below %s that match %s", what, base, filter)
 	}
 	return err
 }
@@ -185,11 +181,8 @@ func (d *Directory) checkPeople() error {
 }
 
 func (d *Directory) checkGroups() error {
-	switch {
-	case d.bases.groups == nil:
+	if d.bases.groups == nil {
 		return nil
-	case d.settings.MemberOf:
-		return d.expect("people", d.settings.UserBase, both(d.settings.UserFilter, "(memberOf=*)"))
 	}
 	return d.expect("groups", d.settings.GroupBase, both(d.settings.GroupFilter, "(|(member=*)(uniqueMember=*)(memberUid=*))"))
 }
@@ -207,12 +200,12 @@ func (d *Directory) groupName(text string) string {
 // describe adds a person's groups. Its error may be errReferred.
 func (d *Directory) describe(entry *ldap.Entry) (person Person, err error) {
 	person.Name = d.nameOf(entry)
-	groups := entry.GetEqualFoldAttributeValues("memberOf")
-	if !d.settings.MemberOf && d.bases.groups != nil {
+	var groups []string
+	if d.bases.groups != nil {
 		groups, err = d.searchGroups(entry.DN, person.Name)
 	}
 	for _, dn := range groups {
-		if name := d.groupName(dn); name != "" {
+		if name := d.groupName(dn); api.CheckMemberName(api.GroupPrefix+name) == nil {
 			person.Groups = append(person.Groups, name)
 		}
 	}

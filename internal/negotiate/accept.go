@@ -19,8 +19,8 @@ import (
 const (
 	// Scheme is the word in the headers.
 	Scheme = "Negotiate"
-	// serviceClass starts the name of every principal that HTTP clients ask tickets for.
-	serviceClass = "HTTP/"
+	// ServiceClass starts the name of every principal that HTTP clients ask tickets for.
+	ServiceClass = "HTTP/"
 	maxSkew      = 5 * time.Minute
 )
 
@@ -47,7 +47,7 @@ func ReadKeys(file []byte) (keys Keys, err error) {
 	entries := all.Entries
 	all.Entries = nil
 	for _, entry := range entries {
-		if name := entry.Principal.Components; len(name) == 2 && name[0]+"/" == serviceClass {
+		if name := entry.Principal.Components; len(name) == 2 && name[0]+"/" == ServiceClass {
 			all.Entries = append(all.Entries, entry)
 		}
 	}

@@ -70,6 +70,17 @@ var rules = map[string]rule{
 	"set-forges":           admin,
 	"remove-forges":        admin,
 
+	"sign-in-ldap":     public,
+	"get-ldap":         admin,
+	"set-ldap":         admin,
+	"remove-ldap":      admin,
+	"sign-in-kerberos": public,
+	"get-kerberos":     admin,
+	"set-kerberos":     admin,
+	"remove-kerberos":  admin,
+	"get-directory":    admin,
+	"sync-directory":   admin,
+
 	"list-tokens":   anyone,
 	"revoke-token":  anyone,
 	"create-token":  owns,

@@ -55,6 +55,7 @@ type Leader struct {
 
 	visits   visits
 	refusals refusals
+	syncs    syncs
 
 	mu    sync.Mutex
 	links map[string]*nodeLink
@@ -72,6 +73,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	l.watchCredentials()
 	go l.keepCopies()
 	go l.tendMembers()
+	go l.followDirectory()
 	go l.bindImages()
 	go l.keepCertificates()
 	return l

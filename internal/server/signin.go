@@ -19,6 +19,8 @@ func signInMethods() []signInMethod {
 	return []signInMethod{
 		{(*Leader).addForgeRoutes, offerForge},
 		{(*Leader).addOIDCRoutes, offerOIDC},
+		{(*Leader).addLDAPRoutes, offerLDAP},
+		{(*Leader).addKerberosRoutes, offerKerberos},
 	}
 }
 
