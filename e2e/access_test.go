@@ -23,7 +23,7 @@ const nobody, anybody api.Role = "nobody", "anybody"
 // whoMay lists each route's operation under the roles that are enough for it, with those that include them.
 // It is written apart from the server's table, and a route that is missing here fails the walk.
 var whoMay = map[api.Role]string{
-	nobody:  `list-sign-in-methods sign-in-oidc sign-in-forge`,
+	nobody:  `list-sign-in-methods sign-in-oidc sign-in-forge sign-in-ldap sign-in-kerberos`,
 	anybody: `get-version whoami list-tokens revoke-token`,
 	api.RoleLeaser: `lease list-pools list-leases get-lease release renew hold get-instance read-logs exec forward download read-file upload write-file
 		exec-whole start-command list-commands get-command follow-command feed-command signal-command remove-command power console display`,
@@ -33,7 +33,8 @@ var whoMay = map[api.Role]string{
 	api.RoleDeployer: `plan apply destroy scale restart rollback promote create-network remove-network set-secret remove-secret remove-volume move-volume
 		export-volume import-volume remove-image pull-image tag-image export-image import-image start-run attach end-run migrate remove-vm snapshot`,
 	api.RoleOwner: `create-token list-members add-member remove-member list-audit follow-audit create-tenant change-share remove-tenant`,
-	api.RoleAdmin: `apply-tenancy create-partition change-partition remove-partition check-cluster change-node freeze-node resume-node drain-node remove-node
+	api.RoleAdmin: `get-ldap set-ldap remove-ldap get-kerberos set-kerberos remove-kerberos get-directory sync-directory
+		apply-tenancy create-partition change-partition remove-partition check-cluster change-node freeze-node resume-node drain-node remove-node
 		get-oidc set-oidc remove-oidc get-forges set-forges remove-forges
 		create-join-token list-join-tokens revoke-join-token plan-rebalance rebalance get-scenario get-acme set-acme`,
 }
