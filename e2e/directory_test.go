@@ -99,7 +99,7 @@ func TestPeopleSignInWithLDAP(t *testing.T) {
 	audit := node.Must("audit", "-o", "json")
 	lab.Contains(t, audit, `"user:dave"`)
 	for _, password := range []string{"hostler-password", "alice-password"} {
-		equal(t, "the audit or the log has "+password, strings.Contains(audit+node.Stderr.String(), password), false)
+		equal(t, "the audit or the log has "+password, strings.Contains(audit+node.Daemon.Stderr.String(), password), false)
 	}
 
 	slapd.Kill()
