@@ -364,6 +364,8 @@ func (w *town) checkGuessedRoutes(t *testing.T) {
 	refs := append([]string{marker, "okapi/okapi", "okapi:shop/web", "okapi:okapi/okapi", "okapi:okapi/okapi-0", "default:" + w.instance.ID}, ids...)
 	guesses := map[string][]string{"id": ids, "ref": refs, "from": refs, "to": refs, "name": {marker, "app@" + w.instance.Digest}}
 	c := apiOf(t, w.others[0])
+	c.transport.DisableKeepAlives = false
+	defer c.transport.CloseIdleConnections()
 	for _, r := range readingsOf(t, w.others[0]) {
 		for _, p := range r.parameters {
 			if p.In == "header" || string(p.Schema.Type) != `"string"` || p.Schema.Format != "" || p.Schema.Enum != nil || p.Name == "after" {
