@@ -108,7 +108,7 @@ func buildTown(t *testing.T) *town {
 	w.instance, w.operation = marked.Instances()["okapi/okapi-0"], lab.JSON[[]api.Operation](marked, "operation", "ls")[0].ID
 
 	w.fakes = map[string]string{marker: decoy}
-	for _, id := range []string{w.lent.ID, w.own.ID, w.own.Instances[0].ID, w.instance.ID, w.instance.Digest, w.operation, token.ID} {
+	for _, id := range []string{w.lent.ID, w.own.ID, w.own.Instances[0].ID, w.instance.ID, strings.TrimPrefix(w.instance.Digest, "sha256:"), w.operation, token.ID} {
 		w.fakes[id] = id[:len(id)-6] + "fadedd"
 	}
 	return w
