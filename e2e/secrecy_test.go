@@ -108,7 +108,7 @@ func buildTown(t *testing.T) *town {
 	w.instance, w.operation = marked.Instances()["okapi/okapi-0"], lab.JSON[[]api.Operation](marked, "operation", "ls")[0].ID
 
 	w.fakes = map[string]string{marker: decoy}
-	for _, id := range []string{w.lent.ID, w.own.ID, w.own.Instances[0].ID, w.instance.ID, w.instance.Digest, w.operation, token.ID} {
+	for _, id := range []string{w.lent.ID, w.own.ID, w.own.Instances[0].ID, w.instance.ID, strings.TrimPrefix(w.instance.Digest, "sha256:"), w.operation, token.ID} {
 		w.fakes[id] = id[:len(id)-6] + "fadedd"
 	}
 	return w
@@ -364,6 +364,8 @@ func (w *town) checkGuessedRoutes(t *testing.T) {
 	refs := append([]string{marker, "okapi/okapi", "okapi:shop/web", "okapi:okapi/okapi", "okapi:okapi/okapi-0", "default:" + w.instance.ID}, ids...)
 	guesses := map[string][]string{"id": ids, "ref": refs, "from": refs, "to": refs, "name": {marker, "app@" + w.instance.Digest}}
 	c := apiOf(t, w.others[0])
+	c.transport.DisableKeepAlives = false
+	defer c.transport.CloseIdleConnections()
 	for _, r := range readingsOf(t, w.others[0]) {
 		for _, p := range r.parameters {
 			if p.In == "header" || string(p.Schema.Type) != `"string"` || p.Schema.Format != "" || p.Schema.Enum != nil || p.Name == "after" {
