@@ -37,6 +37,7 @@ type Confinement struct {
 	Init         bool              `json:"init,omitempty" doc:"Run the command under a first process that passes signals on and reaps orphans."`
 	ReadOnly     bool              `json:"read_only,omitempty" doc:"The image's files cannot be written."`
 	HostNetwork  bool              `json:"host_network,omitempty" doc:"Share the node's network, where no rule applies."`
+	Privileged   bool              `json:"privileged,omitempty" doc:"Every capability and every device of its node, no seccomp profile, and a writable /sys."`
 }
 
 // A Tmpfs is a filesystem in memory, which counts against the instance's.
@@ -91,7 +92,7 @@ func (c Confinement) given() (keys []string) {
 		"hostname": c.Hostname != "", "hosts": c.Hosts != nil, "dns": c.DNS != nil, "dns_search": c.DNSSearch != nil, "tmpfs": c.Tmpfs != nil,
 		"shm_size": c.ShmSize != 0, "capabilities": c.Capabilities.Add != nil || c.Capabilities.Drop != nil, "groups": c.Groups != nil,
 		"sysctls": c.Sysctls != nil, "ulimits": c.Ulimits != nil, "host_devices": c.HostDevices != nil,
-		"init": c.Init, "read_only": c.ReadOnly, "host_network": c.HostNetwork,
+		"init": c.Init, "read_only": c.ReadOnly, "host_network": c.HostNetwork, "privileged": c.Privileged,
 	} {
 		if set {
 			keys = append(keys, key)

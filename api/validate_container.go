@@ -31,12 +31,14 @@ func refusedKeys(kind Kind) map[string]string {
 		return map[string]string{
 			"capabilities": "root has them all in a kernel of its own", "ulimits": "its program can set any itself", "read_only": "it has a disk of its own",
 			"host_devices": "it cannot be given its node's devices", "host_network": "it has a kernel of its own",
+			"privileged": "root may do anything in a kernel of its own",
 		}
 	case KindProcess:
 		const files = "it runs on the host's files"
 		return map[string]string{
 			"tmpfs": files, "shm_size": files, "read_only": files, "host_devices": "it has all the host's devices",
 			"capabilities": "it has those of its user", "sysctls": "it shares the host's kernel settings", "init": "it is not a first process, and its orphans are reaped",
+			"privileged": "it may do what its user may",
 		}
 	}
 	return nil

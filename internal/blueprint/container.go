@@ -21,6 +21,7 @@ func confinementKeys(c *api.Confinement) keys {
 		"init":         func(v *value) { c.Init = v.boolean() },
 		"read_only":    func(v *value) { c.ReadOnly = v.boolean() },
 		"host_network": func(v *value) { c.HostNetwork = v.boolean() },
+		"privileged":   func(v *value) { c.Privileged = v.boolean() },
 		"capabilities": func(v *value) {
 			v.object("a change, like {add: [NET_ADMIN]}", keys{
 				"add":  func(v *value) { c.Capabilities.Add = v.texts() },

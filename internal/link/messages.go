@@ -151,6 +151,8 @@ type Template struct {
 	Image Image        `json:"image,omitzero"`
 	// SecretStamp changes with the values of its secrets, and says nothing of them.
 	SecretStamp string `json:"secret_stamp,omitempty"`
+	// Confined says that a container runs in a user namespace, with a limit on its processes.
+	Confined bool `json:"confined,omitempty"`
 }
 
 // A Report carries observed state up to the leader. What is absent is unchanged.
