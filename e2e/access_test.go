@@ -29,11 +29,11 @@ var whoMay = map[api.Role]string{
 		exec-whole start-command list-commands get-command follow-command feed-command signal-command remove-command power console display`,
 	api.RoleViewer: `list-tenants list-partitions list-nodes list-blueprints get-blueprint history list-operations get-operation follow-operation
 		list-events follow-events list-networks reach graph list-routes list-secrets list-volumes get-volume list-images list-pools list-leases get-lease
-		list-instances why get-instance read-logs`,
+		list-instances why get-instance read-logs list-grants`,
 	api.RoleDeployer: `plan apply destroy scale restart rollback promote create-network remove-network set-secret remove-secret remove-volume move-volume
 		export-volume import-volume remove-image pull-image tag-image export-image import-image start-run attach end-run migrate remove-vm snapshot`,
 	api.RoleOwner: `create-token list-members add-member remove-member list-audit follow-audit create-tenant change-share remove-tenant`,
-	api.RoleAdmin: `apply-tenancy create-partition change-partition remove-partition check-cluster change-node freeze-node resume-node drain-node remove-node
+	api.RoleAdmin: `change-grants apply-tenancy create-partition change-partition remove-partition check-cluster change-node freeze-node resume-node drain-node remove-node
 		create-join-token list-join-tokens revoke-join-token plan-rebalance rebalance get-scenario get-acme set-acme`,
 }
 

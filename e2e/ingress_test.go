@@ -248,6 +248,7 @@ func TestIngressRefusesClashes(t *testing.T) {
 		return fmt.Sprintf("name: %s\ntenant: %s\nservices:\n  web: {%s, %s}", name, tenant, indexPage, keys)
 	}
 	n.Must("tenant", "create", "eng")
+	n.Must("tenant", "grant", "eng", "ingress=*.test")
 	n.Apply(blueprint("a", "default", `publish: ["8080:80"]`))
 	n.TryApply(blueprint("b", "default", `routes: [{host: b.test}]`)).Want(2, "routes need port 8080, which a/web publishes")
 	n.Apply(blueprint("a", "default", `routes: [{host: first.test}]`))

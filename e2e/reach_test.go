@@ -56,6 +56,7 @@ func TestPacketsAgreeWithReach(t *testing.T) {
 	c := lab.StartCluster(t, 1, 2)
 	admin, random := c.Node("n1"), rand.New(rand.NewPCG(3, 3))
 	admin.Must("tenant", "create", "eng")
+	admin.Must("tenant", "grant", "eng", "nodes")
 	admin.Must("--tenant", "eng", "image", "import", "busybox", lab.BusyboxTar())
 	var instances []api.Instance
 	outcomes := map[bool]int{}

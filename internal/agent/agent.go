@@ -297,7 +297,8 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 		})
 	}
 	w.condemned = w.condemned || assignment.Stop && !disowned
-	w.prefetch(ctx, assignment.Next)
+	w.heedHurry(assignment)
+	w.prefetch(a.pullContext(ctx, assignment.Workload, assignment.Next.Image), assignment.Next)
 }
 
 // forget is called under mu, once an instance is gone and the leader knows.

@@ -24,7 +24,7 @@ func (a *Agent) checkDownload(w http.ResponseWriter, r *http.Request) error {
 	if err := json.NewDecoder(r.Body).Decode(&known); err != nil {
 		return err
 	}
-	same, err := a.images.Unchanged(r.Context(), r.URL.Query().Get("name"), known)
+	same, err := a.images.Unchanged(a.fetchContext(r), r.URL.Query().Get("name"), known)
 	if err != nil {
 		return imageProblem(err)
 	}
@@ -35,7 +35,7 @@ func (a *Agent) checkDownload(w http.ResponseWriter, r *http.Request) error {
 func (a *Agent) downloadImage(w http.ResponseWriter, r *http.Request) error {
 	messages := json.NewEncoder(w)
 	var last link.PullProgress
-	resolved, err := a.images.Download(r.Context(), r.URL.Query().Get("name"), func(done, total int64) {
+	resolved, err := a.images.Download(a.fetchContext(r), r.URL.Query().Get("name"), func(done, total int64) {
 		last.Done, last.Total = min(done, total), total
 		_ = messages.Encode(last)
 		_ = http.NewResponseController(w).Flush()

@@ -98,7 +98,7 @@ func imageProblem(err error) error {
 }
 
 func (a *Agent) resolveImage(w http.ResponseWriter, r *http.Request) error {
-	resolved, err := a.images.Resolve(r.Context(), r.URL.Query().Get("name"))
+	resolved, err := a.images.Resolve(a.fetchContext(r), r.URL.Query().Get("name"))
 	if err != nil {
 		return imageProblem(err)
 	}
@@ -107,14 +107,14 @@ func (a *Agent) resolveImage(w http.ResponseWriter, r *http.Request) error {
 
 // pullImage answers with a stream of link.PullProgress.
 func (a *Agent) pullImage(w http.ResponseWriter, r *http.Request) error {
-	resolved, err := a.images.Resolve(r.Context(), r.URL.Query().Get("name"))
+	resolved, err := a.images.Resolve(a.fetchContext(r), r.URL.Query().Get("name"))
 	if err != nil {
 		return imageProblem(err)
 	}
 	defer a.images.Hold(resolved.Digest)()
 	messages := json.NewEncoder(w)
 	last := link.PullProgress{Done: resolved.Size, Total: resolved.Size, Image: &resolved}
-	if _, err := a.images.Ensure(r.Context(), resolved.Image, throttled(100*time.Millisecond, func(done, total int64) {
+	if _, err := a.images.Ensure(a.fetchContext(r), resolved.Image, throttled(100*time.Millisecond, func(done, total int64) {
 		_ = messages.Encode(link.PullProgress{Done: done, Total: total})
 		_ = http.NewResponseController(w).Flush()
 	})); err != nil {

@@ -25,7 +25,7 @@ func (a *Agent) openPeerBlob(ctx context.Context, wanted link.Image, blob string
 	if err != nil {
 		return nil, errors.New("the node has no link to a leader")
 	}
-	content, err := leader.Post(ctx, link.BlobRequest{Image: wanted, Blob: blob, Offset: offset}.Path(), nil)
+	content, err := leader.Post(ctx, link.BlobRequest{Image: wanted, Blob: blob, Offset: offset, Fenced: image.IsFenced(ctx)}.Path(), nil)
 	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status < http.StatusInternalServerError {
 		return nil, fmt.Errorf("%w: %w", image.ErrNoPeer, err)
 	}
@@ -35,7 +35,7 @@ func (a *Agent) openPeerBlob(ctx context.Context, wanted link.Image, blob string
 func (a *Agent) serveBlob(w http.ResponseWriter, r *http.Request) error {
 	request := link.BlobRequestOf(r)
 	defer a.images.Hold(request.Image.Digest)()
-	content, err := a.images.OpenBlob(r.Context(), request.Image, request.Blob, request.Offset)
+	content, err := a.images.OpenBlob(a.fetchContext(r), request.Image, request.Blob, request.Offset)
 	if err == nil {
 		link.SendBlob(w, content)
 	}

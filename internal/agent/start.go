@@ -93,6 +93,7 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	a.mu.Lock()
 	network, status := a.desired.Networks[assignment.Interfaces[0].Network], a.statuses[assignment.ID]
 	attachments := a.attachmentsOf(assignment, w.record.Kind)
+	bounds, pulling := a.boundsOf(assignment.Workload), a.pullContext(ctx, assignment.Workload, w.template.Load().Image)
 	a.mu.Unlock()
 	if network == nil || len(attachments) < len(assignment.Interfaces) {
 		return spec, errors.New("the node has not been told of its network")
@@ -116,13 +117,14 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	if spec.Data, err = w.awaitVolumes(ctx, assignment); err != nil {
 		return spec, err
 	}
+	spec.FollowLinks = bounds.FollowLinks
 	if len(assignment.Devices) > 0 {
 		if spec.Granted, err = device.Read(a.config.CDIDirs).Grant(assignment.Devices); err != nil {
 			return spec, err
 		}
 	}
 	if w.template.Load().Image.Digest != "" {
-		if spec.Image, err = a.images.Ensure(ctx, w.template.Load().Image, throttled(time.Second, func(done, total int64) {
+		if spec.Image, err = a.images.Ensure(pulling, w.template.Load().Image, throttled(time.Second, func(done, total int64) {
 			if !w.failing {
 				w.report(link.Status{State: api.StateStarting, Reason: fmt.Sprintf("pulling %s, %d%% of %s", spec.Template.Image, 100*done/total, api.Size(total).Rounded())})
 			}

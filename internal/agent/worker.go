@@ -101,6 +101,9 @@ type worker struct {
 	stalled      bool
 	// condemned says that the leader has asked for its removal, and has not merely ceased to speak of it.
 	condemned bool
+	// hurry ends hurried, and with it any grace period. It is nil once that is under way.
+	hurry   context.CancelFunc
+	hurried context.Context
 
 	// These belong to the goroutine in run.
 	record record
@@ -134,6 +137,7 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 		interrupt: func() {}, stopPrefetch: func() {}, releaseImages: func() {}, releaseMould: func() {}, clients: make(chan *session.Session), arrivals: make(chan *yamux.Session),
 		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
 	}
+	w.hurried, w.hurry = context.WithCancel(context.Background())
 	_, err := os.Stat(dir)
 	w.resuming = err == nil
 	if w.record, err = atomicfile.Load[record](w.recordPath()); err != nil {

@@ -30,8 +30,10 @@ func (a *app) tenantCommands() *cobra.Command {
 		}
 		return c.ChangeShare(ctx, name, partition, change)
 	})
-	return group("tenant", "Manage the owners of blueprints, and their shares of the hardware",
+	tenant := group("tenant", "Manage the owners of blueprints, and their shares of the hardware",
 		a.listTenants(), create, set, a.simple("rm NAME", "Remove a tenant that owns nothing", names, (*client.Client).RemoveTenant))
+	tenant.AddCommand(a.grantCommands(names)...)
+	return tenant
 }
 
 // sharing gives a command the flags of a share.

@@ -128,6 +128,9 @@ func (c *Controller) enter(tx *store.Tx, request Request, wanted api.LeaseReques
 	if err := cmp.Or(state.CheckTenant(tx.View, lease.Tenant), resolvePools(tx.View, &lease, wanted.MayHold)); err != nil {
 		return lease, err
 	}
+	if err := newAssessor(tx.View).checkLease(&lease); err != nil {
+		return lease, err
+	}
 	if !c.grantAtOnce(tx, &lease) {
 		if err := ask(c, tx.View, func(m *mirror) error { return c.refusal(tx, m, &lease) }); err != nil {
 			return lease, err

@@ -62,8 +62,10 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 			dependents[earlier] = append(dependents[earlier], name)
 		}
 	}
+	grants, site := state.GrantsOf(tx.View, blueprint.Spec.Tenant), state.SiteOf(tx.View, blueprint.Spec.Tenant)
 	for _, name := range names {
 		spec := workloads[name]
+		spec.Service = grantedPart(grants, site, spec.Service)
 		service := state.Service{
 			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Routes: spec.Routes, Port: listensOn(spec.Service), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
@@ -143,8 +145,9 @@ func listensOn(spec api.Service) int {
 	return 0
 }
 
-// putPolicy stores rules under a new generation.
+// putPolicy stores rules under a new generation, with their tenant's bounds.
 func putPolicy(tx *store.Tx, policy link.Policy, serial int64) {
+	policy.Bounds = link.BoundsOf(state.GrantsOf(tx.View, policy.Tenant))
 	state.Policies.Put(tx, state.Policy{Policy: policy, Serial: serial, NetworkGeneration: nextGeneration(tx)})
 }
 

@@ -106,7 +106,7 @@ func (p *poolPass) tryImage() {
 	image, wanted := blueprint.Trials[name]
 	var template state.Template
 	if spec, _ := blueprint.Spec.Workload(name); wanted {
-		template = state.NewTemplate(spec.Service, image).WithSecrets(blueprint.Secrets)
+		template = state.NewTemplate(spec.Service, image).Confining(blueprint.Confined[name]).WithSecrets(blueprint.Secrets)
 	}
 	for _, instance := range state.InstancesUnleased.Find(tx.View, p.pool.Key()) {
 		switch {

@@ -36,7 +36,7 @@ type Controller struct {
 	callers                                                                                                                 callers
 	meter                                                                                                                   meter
 
-	volumes loop
+	volumes, grants loop
 
 	// The rest is used only inside transactions, which run one at a time.
 
@@ -89,6 +89,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c.departures = newLoop("departures", releaseWithdrawn)
 	c.migrations = newLoop("migrations", c.watchMigrations)
 	c.volumes = newLoop("volumes", c.tendVolumes)
+	c.grants = newLoop("grants", c.enforceGrants)
 	c.networks = newLoop("networks", collectNetwork)
 	c.nodes = newLoop("nodes", c.judgeNode)
 	c.operations = newLoop("operations", c.advanceOperations)
@@ -119,7 +120,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-c.bell:
 		}
-		for _, l := range []*loop{&c.blueprints, &c.leases, &c.waiters, &c.services, &c.volumes, &c.placement, &c.departures, &c.migrations, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
+		for _, l := range []*loop{&c.grants, &c.blueprints, &c.leases, &c.waiters, &c.services, &c.volumes, &c.placement, &c.departures, &c.migrations, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
 			if err := c.drain(ctx, l); err != nil {
 				return err
 			}

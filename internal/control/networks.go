@@ -23,6 +23,9 @@ func (c *Controller) CreateNetwork(ctx context.Context, spec api.Network) error 
 		if err := state.CheckTenant(tx.View, spec.Tenant); err != nil {
 			return err
 		}
+		if err := state.GrantsOf(tx.View, spec.Tenant).Refusal("the network "+spec.Name, spec.Needs()); err != nil {
+			return err
+		}
 		if conflict := networkConflict(tx.View, spec); conflict != "" {
 			return api.Problemf(http.StatusConflict, "%s", conflict)
 		}

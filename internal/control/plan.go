@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -58,7 +59,7 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	if old == nil || old.Deleting {
 		old = &state.Blueprint{}
 	}
-	if err := state.CheckTenant(v, next.Spec.Tenant); err != nil {
+	if err := cmp.Or(state.CheckTenant(v, next.Spec.Tenant), CheckGrants(v, next.Spec)); err != nil {
 		return api.Plan{}, err
 	}
 	unsuited, kept := diskFaults(v, next)

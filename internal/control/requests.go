@@ -262,7 +262,7 @@ func (p Proposal) recordOver(v *store.View) state.Blueprint {
 			p.Images[workload.Image] = built.Image
 		}
 	}
-	next := p.withSecrets(v, p.record())
+	next := p.withSecrets(v, p.record(confinedOf(v, p.Spec)))
 	if old := state.Blueprints.Get(v, next.Key()); old != nil && !old.Deleting {
 		holdBack(old, &next)
 	}
@@ -270,8 +270,8 @@ func (p Proposal) recordOver(v *store.View) state.Blueprint {
 }
 
 // record returns the blueprint that the proposal would store.
-func (p Proposal) record() state.Blueprint {
-	blueprint := state.Blueprint{Spec: p.Spec, Images: map[string]link.Image{}, Templates: map[string]string{}}
+func (p Proposal) record(confined map[string]bool) state.Blueprint {
+	blueprint := state.Blueprint{Spec: p.Spec, Confined: confined, Images: map[string]link.Image{}, Templates: map[string]string{}}
 	for name, service := range p.Spec.Workloads() {
 		if service.Image != "" {
 			blueprint.Images[name] = cmp.Or(p.Pinned[name], p.Images[service.Image])

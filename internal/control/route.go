@@ -12,6 +12,7 @@ import (
 // route wakes the loops that a commit concerns.
 func (c *Controller) route(v *store.View, changes store.Changes) {
 	c.routeBlueprints(v, changes)
+	c.routeGrants(changes)
 	c.routeReboots(changes)
 	c.routeVolumes(v, changes)
 	instancesChanged, roomFreed := c.routeInstances(v, changes)

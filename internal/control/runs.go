@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -15,7 +16,7 @@ import (
 func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunRequest, image link.Image) (id string, err error) {
 	err = c.store.Update(ctx, func(tx *store.Tx) error {
 		template, err := runTemplate(tx.View, tenant, run.Template, image)
-		if err != nil {
+		if err = cmp.Or(CheckRun(tx.View, tenant, run), err); err != nil {
 			return err
 		}
 		id = newInstanceID(tx.View)

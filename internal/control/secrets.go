@@ -147,7 +147,7 @@ func noSecret(v *store.View, tenant, name string) string {
 
 // runTemplate returns the template of a run, with the present values of its tenant's secrets.
 func runTemplate(v *store.View, tenant string, spec api.Template, image link.Image) (state.Template, error) {
-	template := state.NewTemplate(api.Service{Template: spec}, image)
+	template := state.NewTemplate(api.Service{Template: spec}, image).Confining(confines(state.GrantsOf(v, tenant), spec, false))
 	if !spec.UsesSecrets() {
 		return template, nil
 	}

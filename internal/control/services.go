@@ -238,6 +238,9 @@ func waitingFor(v *store.View, service *state.Service) string {
 	if template := state.Templates.Get(v, service.Template); template.Spec.Image != "" && template.Image.Digest == "" {
 		return "waiting for the image " + template.Spec.Image + " to be built"
 	}
+	if why := barred(state.GrantsOf(v, service.Tenant), state.Templates.Get(v, service.Template)); why != "" {
+		return "waiting for a grant or a new version: " + why
+	}
 	var services, jobs, parts []string
 	for _, name := range service.After {
 		switch earlier := state.Services.Get(v, service.Sibling(name).WorkloadKey()); {

@@ -11,13 +11,17 @@ import (
 	"github.com/hostler/hostler/internal/state"
 )
 
-// share applies a file of tenants.
+// share applies a file of tenants, and lets them run processes.
 func (w *world) share(text string) {
 	w.t.Helper()
 	file, err := blueprint.ReadFile(strings.NewReader(text), "tenants", ".")
 	w.must(err)
 	_, err = w.ApplyTenancy(context.Background(), *file.Tenancy, false)
 	w.must(err)
+	for name := range file.Tenancy.Tenants {
+		_, err = w.ChangeGrants(context.Background(), name, api.GrantChange{Grant: []string{"process"}})
+		w.must(err)
+	}
 }
 
 func (w *world) setDisk(node, value string) {

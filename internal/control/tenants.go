@@ -134,6 +134,7 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			err := state.CheckTenant(v, name)
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)
 			delete(tenancy.Tenants, name)
+			state.Grants.Delete(tx, name)
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
 			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the tenant " + name})
 			return err

@@ -46,6 +46,11 @@ func (c *Controller) Power(ctx context.Context, request Request, id string, powe
 		if err != nil {
 			return err
 		}
+		if power.Action != api.PowerStop {
+			if err := state.GrantsOf(tx.View, found.Tenant).Refusal(found.Name(), state.Templates.Get(tx.View, found.Template).Needs()); err != nil {
+				return err
+			}
+		}
 		instance, off := *found, found.Power == link.PowerStopped || found.Heard() && found.Status.State.Finished()
 		switch {
 		case pausing && off:

@@ -87,8 +87,13 @@ func (c *Controller) serveWaiters(tx *store.Tx, _ string) error {
 		r := c.newRound(tx, m)
 		var waiting []*state.Lease
 		var bids []schedule.Bid
+		a := newAssessor(tx.View)
 		for _, lease := range state.LeasesWaiting.Find(tx.View, state.Yes) {
-			if c.callers.has(lease.ID) && r.prepare(lease) {
+			if fault := a.leaseFault(lease); fault != "" { // its pool has changed since it asked
+				if !tx.Full() {
+					c.endLease(tx, *lease, api.LeaseFailed, fault)
+				}
+			} else if c.callers.has(lease.ID) && r.prepare(lease) {
 				waiting, bids = append(waiting, lease), append(bids, r.bidOf(lease))
 			}
 		}

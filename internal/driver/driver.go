@@ -64,6 +64,8 @@ type Spec struct {
 	Identity []string
 	// Data is where its volumes are.
 	Data Data
+	// FollowLinks lets its host paths lead through symbolic links.
+	FollowLinks bool
 	// Granted is what gives it its devices.
 	Granted device.Edits
 	// Hosts and ResolvConf are the content of those files in /etc.

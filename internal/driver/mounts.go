@@ -44,8 +44,10 @@ func (s Spec) WithMounts(instance Instance, binds []Bind, image Root, user User)
 		mount := s.Volumes[target]
 		bind := Bind{Target: target, Writable: !mount.ReadOnly, Dir: true}
 		var err error
-		if mount.Host != "" {
+		if mount.Host != "" && s.FollowLinks {
 			err = bind.fromHost(mount.Host)
+		} else if mount.Host != "" {
+			err = bind.pinFromHost(s.Data.Store, instance, mount.Host)
 		} else if bind.Source, err = s.Data.source(instance, mount, target, image, user); err != nil {
 			err = fmt.Errorf("the volume %s: %w", mount.Volume, err)
 		}
@@ -70,7 +72,7 @@ func ByDepth(a, b string) int { return strings.Count(a, "/") - strings.Count(b, 
 
 func (b *Bind) fromHost(name string) (err error) {
 	if b.Source, err = filepath.EvalSymlinks(name); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the node has no %s to mount at %s; make it there, or use a volume", name, b.Target)
+		return b.absent(name)
 	} else if err != nil {
 		return err
 	}
@@ -81,6 +83,23 @@ func (b *Bind) fromHost(name string) (err error) {
 	below, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return !isInside(m.Mountpoint, b.Source), false })
 	b.Dir, b.Recursive = info.IsDir(), len(below) > 0
 	return err
+}
+
+// pinFromHost is for a tenant that is granted only some paths. It may write there, and so could plant a link to any other.
+func (b *Bind) pinFromHost(store *volume.Store, instance Instance, name string) (err error) {
+	switch b.Source, b.Dir, err = store.PinHost(instance.ID, name); {
+	case errors.Is(err, fs.ErrNotExist):
+		return b.absent(name)
+	case errors.Is(err, volume.ErrLink):
+		return fmt.Errorf("cannot mount %s: %w, which needs the grant %s; name the path that it leads to", name, err, api.AnyHostPath)
+	case err != nil:
+		return fmt.Errorf("cannot mount %s: %w", name, err)
+	}
+	return nil
+}
+
+func (b *Bind) absent(name string) error {
+	return fmt.Errorf("the node has no %s to mount at %s; make it there, or use a volume", name, b.Target)
 }
 
 func isInside(name, dir string) bool {

@@ -40,7 +40,7 @@ func (s *Store) Download(ctx context.Context, name string, progress Progress) (l
 	if err != nil {
 		return link.ResolvedImage{}, err
 	}
-	if err := s.share(ctx, s.downloads, name, progress, func(ctx context.Context, progress Progress) error {
+	if err := s.share(ctx, s.downloads, fencedKey(ctx, name), progress, func(ctx context.Context, progress Progress) error {
 		return s.explainFull(s.download(ctx, name, source, progress))
 	}); err != nil {
 		return link.ResolvedImage{}, err

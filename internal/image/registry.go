@@ -229,6 +229,9 @@ func (i registryImage) openLayer(ctx context.Context, l layer, _ Progress) (io.R
 func explain(ref name.Reference, err error) error {
 	host := ref.Context().RegistryStr()
 	// These come first: where plain HTTP was tried too, err also holds the answer to that.
+	if fenced, ok := errors.AsType[fenceError](err); ok {
+		return fenced
+	}
 	if fault, ok := errors.AsType[setupError](err); ok {
 		return fault
 	}

@@ -178,7 +178,7 @@ func (s *Store) Ensure(ctx context.Context, wanted link.Image, progress Progress
 	r, err := atomicfile.Load[record](s.recordPath(digest))
 	imported := wanted.Repository == ""
 	if err != nil || !s.hasLayers(r) || imported && !s.hasOriginals(r) {
-		err = s.share(ctx, s.images, wanted.Digest, progress, func(ctx context.Context, progress Progress) error {
+		err = s.share(ctx, s.images, fencedKey(ctx, wanted.Digest), progress, func(ctx context.Context, progress Progress) error {
 			defer s.Hold(wanted.Digest)()
 			if imported {
 				return s.fetchImported(ctx, digest, progress)

@@ -58,7 +58,7 @@ func (t *hostTransport) RoundTrip(request *http.Request) (*http.Response, error)
 	if request.URL.Scheme == "http" && !isLoopback(request.URL.Host) && request.Response == nil {
 		return nil, errors.New("plain HTTP is used only for a registry on loopback")
 	}
-	transport, err := t.transportFor(request.URL.Host)
+	transport, err := t.transportFor(request)
 	if err != nil {
 		return nil, setupError{err}
 	}
@@ -94,7 +94,12 @@ func resuming(transport http.RoundTripper, request *http.Request, first *http.Re
 	return body
 }
 
-func (t *hostTransport) transportFor(host string) (*http.Transport, error) {
+func (t *hostTransport) transportFor(request *http.Request) (*http.Transport, error) {
+	// A proxy would dial it unchecked.
+	if err := checkFence(request.Context(), request.URL.Hostname()); err != nil {
+		return nil, err
+	}
+	host, key := request.URL.Host, fencedKey(request.Context(), request.URL.Host)
 	var paths []string
 	var files strings.Builder
 	for _, dir := range t.caDirs {
@@ -109,7 +114,7 @@ func (t *hostTransport) transportFor(host string) (*http.Transport, error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if known := t.hosts[host]; known != nil && known.files == files.String() {
+	if known := t.hosts[key]; known != nil && known.files == files.String() {
 		return known.Transport, nil
 	}
 	config, err := tlsFrom(paths)
@@ -117,10 +122,13 @@ func (t *hostTransport) transportFor(host string) (*http.Transport, error) {
 		return nil, err
 	}
 	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: dialWatched, TLSClientConfig: config,
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: config,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			return dialWatched(ctx, host, network, address)
+		},
 		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: stallTimeout / 2, MaxIdleConnsPerHost: 4,
 	}
-	t.hosts[host] = &knownHost{transport, files.String()}
+	t.hosts[key] = &knownHost{transport, files.String()}
 	return transport, nil
 }
 
@@ -149,8 +157,8 @@ func tlsFrom(paths []string) (*tls.Config, error) {
 	return config, nil
 }
 
-func dialWatched(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, network, address)
+func dialWatched(ctx context.Context, host, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: 10 * time.Second, ControlContext: fenceFor(host, address)}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ type webTransport struct{ hosts *hostTransport }
 
 // RoundTrip implements http.RoundTripper.
 func (t webTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	transport, err := t.hosts.transportFor(request.URL.Host)
+	transport, err := t.hosts.transportFor(request)
 	if err != nil {
 		return nil, setupError{err}
 	}
@@ -65,6 +65,9 @@ func (s *Store) ask(ctx context.Context, method string, source api.ImageURL, hea
 func explainWeb(host string, err error) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err // the rest repeats the URL
+	}
+	if fenced, ok := errors.AsType[fenceError](err); ok {
+		return fenced
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch _, unknown := errors.AsType[x509.UnknownAuthorityError](err); {

@@ -92,20 +92,25 @@ type BlobRequest struct {
 	Image  Image
 	Blob   string
 	Offset int64
+	Fenced bool
 }
 
 // Path returns the request as a path.
 func (r BlobRequest) Path() string {
-	return "/blobs?" + url.Values{
+	query := url.Values{
 		"image": {r.Image.Digest}, "repository": {r.Image.Repository}, "blob": {r.Blob}, "offset": {strconv.FormatInt(r.Offset, 10)},
-	}.Encode()
+	}
+	if r.Fenced {
+		query.Set(FencedParameter, "true")
+	}
+	return "/blobs?" + query.Encode()
 }
 
 // BlobRequestOf is the inverse of Path.
 func BlobRequestOf(r *http.Request) BlobRequest {
 	query := r.URL.Query()
 	offset, _ := strconv.ParseUint(query.Get("offset"), 10, 63)
-	return BlobRequest{Image{Digest: query.Get("image"), Repository: query.Get("repository")}, query.Get("blob"), int64(offset)}
+	return BlobRequest{Image{Digest: query.Get("image"), Repository: query.Get("repository")}, query.Get("blob"), int64(offset), query.Has(FencedParameter)}
 }
 
 // SendBlob answers with content. If that breaks, so does the answer, which must not be taken for a whole one.

@@ -111,6 +111,8 @@ type Assignment struct {
 	Generation int64 `json:"generation"`
 	// Stop asks for the instance to be stopped and removed.
 	Stop bool `json:"stop,omitempty"`
+	// Hurry says that it has lost a grant, and gets no more than the default time to stop.
+	Hurry bool `json:"hurry,omitempty"`
 	// Attached marks an instance that starts when a client attaches, and runs once.
 	Attached bool `json:"attached,omitempty"`
 	// Pooled marks a pool's instance, which starts once, and is in no balancer.

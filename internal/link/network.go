@@ -114,6 +114,7 @@ type Policy struct {
 	Tenant    string     `json:"tenant"`
 	Blueprint string     `json:"blueprint"`
 	Rules     []api.Rule `json:"rules,omitempty"`
+	Bounds    Bounds     `json:"bounds,omitzero"`
 }
 
 // A Place is where a node is on the machines' own network.

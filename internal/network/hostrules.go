@@ -50,7 +50,9 @@ func hostTable(name string, f *facts, networks []attached, openedLinks []string)
 	toNode := t.chain("to-node", nil)
 	for _, r := range f.rules.Rules {
 		for _, cidr := range r.To.CIDRs {
-			toNode.add(destination.within(cidr), accept)
+			if !r.To.OffNodes {
+				toNode.add(destination.within(cidr), accept)
+			}
 		}
 	}
 	toNode.add(drop)

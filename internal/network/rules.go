@@ -261,8 +261,12 @@ func (l *layout) addRule(t *table, r *policy.Rule, serviceAddresses map[string]n
 	for _, floating := range l.floatingRanges {
 		beyond = append(beyond, destination.beyond(floating)...)
 	}
+	var offNodes clause
+	if r.To.OffNodes {
+		offNodes = outside(destination)
+	}
 	for _, cidr := range r.To.CIDRs {
-		c.add(beyond, destination.within(cidr), checkPorts)
+		c.add(beyond, offNodes, destination.within(cidr), checkPorts)
 	}
 	if r.To.Outside {
 		c.add(beyond, outside(destination), checkPorts)

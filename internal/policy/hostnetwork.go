@@ -14,7 +14,7 @@ func (w World) onHost(rules *Set, from, to party, port Port) api.Reachability {
 	case from.IsWorkload() && !from.service.HostNetwork:
 		gateways := netip.MustParsePrefix(api.HostGatewayRange)
 		return verdict(First(rules.From[from.service.WorkloadKey()], port, func(r *Rule) bool {
-			return slices.ContainsFunc(r.To.CIDRs, func(cidr netip.Prefix) bool {
+			return !r.To.OffNodes && slices.ContainsFunc(r.To.CIDRs, func(cidr netip.Prefix) bool {
 				return cidr.Overlaps(gateways) || slices.ContainsFunc(w.Nodes, cidr.Contains)
 			})
 		}), fmt.Sprintf("%s is on its node's network, and no rule allows %s to a node's address on that port", to.Workload, from.Workload))

@@ -38,12 +38,17 @@ type Side struct {
 	CIDRs     []netip.Prefix
 	Hosts     []string
 	Outside   bool
+	// OffNodes keeps CIDRs to what is outside.
+	OffNodes bool
 }
 
 func (s Side) empty() bool { return len(s.Workloads)+len(s.CIDRs)+len(s.Hosts) == 0 && !s.Outside }
 
 // Covers reports whether the side names an address that is beyond the cluster's network.
 func (s Side) Covers(address netip.Addr, nodes []netip.Addr) bool {
+	if s.OffNodes && !IsOutside(address, nodes) {
+		return false
+	}
 	return slices.ContainsFunc(s.CIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(address) }) || s.Outside && IsOutside(address, nodes)
 }
 
@@ -126,6 +131,7 @@ func Compile(policies []link.Policy) *Set {
 			var sources, targets []string
 			r.From, sources = parseSide(declared, text.From)
 			r.To, targets = parseSide(declared, text.To)
+			r.To.OffNodes = declared.Bounds.OffNodes && len(r.To.CIDRs) > 0
 			for _, ports := range text.Ports {
 				if parsed, err := api.ParsePortRange(ports); err == nil {
 					r.Ports = append(r.Ports, parsed)

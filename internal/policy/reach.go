@@ -69,8 +69,8 @@ func (p party) covered(side Side, nodes []netip.Addr) bool {
 
 // coversAll is Covers for every address of a range. It halves the range until each part has one answer.
 func (s Side) coversAll(whole netip.Prefix, nodes []netip.Addr) bool {
-	if s.Outside && !LinkLocal.Overlaps(whole) && !Loopback.Overlaps(whole) && !slices.ContainsFunc(nodes, whole.Contains) {
-		return true
+	if outside := !LinkLocal.Overlaps(whole) && !Loopback.Overlaps(whole) && !slices.ContainsFunc(nodes, whole.Contains); outside && s.Outside || !outside && s.OffNodes {
+		return outside
 	}
 	s.CIDRs = slices.DeleteFunc(slices.Clone(s.CIDRs), func(cidr netip.Prefix) bool { return !cidr.Overlaps(whole) })
 	if slices.ContainsFunc(s.CIDRs, func(cidr netip.Prefix) bool { return cidr.Bits() <= whole.Bits() }) {

@@ -75,6 +75,9 @@ var rules = map[string]rule{
 	"remove-tenant": anywhere(api.RoleOwner),
 	"apply-tenancy": admin.bulky(),
 
+	"list-grants":   anywhere(api.RoleViewer),
+	"change-grants": admin,
+
 	"list-partitions":  anywhere(api.RoleViewer),
 	"create-partition": admin,
 	"change-partition": admin,

@@ -169,6 +169,10 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint,
 	if err := (Scope{spec.Tenant}).check(l); err != nil {
 		return control.Proposal{}, nil, err
 	}
+	spec, warnings, err := l.admit(spec)
+	if err != nil {
+		return control.Proposal{}, nil, err
+	}
 	secrets, err := l.sealOwnSecrets(&spec)
 	if err != nil {
 		return control.Proposal{}, nil, err
@@ -180,9 +184,10 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint,
 	proposal := control.Proposal{Spec: spec, Secrets: secrets, Images: map[string]link.Image{}}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		if proposal.Images[name] = found[name].Image; found[name].warning != "" {
-			proposal.Warnings = append(proposal.Warnings, found[name].warning)
+			warnings = append(warnings, found[name].warning)
 		}
 	}
+	proposal.Warnings = warnings
 	return proposal, found, err
 }
 

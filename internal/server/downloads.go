@@ -31,7 +31,7 @@ func (l *Leader) checkURL(ctx context.Context, tenant, name string) (known *stat
 	var first error
 	nodes := l.linked()
 	for _, node := range nodes[:min(len(nodes), mostSources)] {
-		same, err := link.Ask[bool](ctx, node.Client, "/images/download/check?name="+url.QueryEscape(name), bytes.NewReader(origin))
+		same, err := link.Ask[bool](ctx, node.Client, "/images/download/check?"+l.fetchQuery(tenant, name), bytes.NewReader(origin))
 		if err == nil {
 			return known, same, ""
 		}
@@ -49,8 +49,10 @@ func (l *Leader) resolveURL(ctx context.Context, tenant, name string, dry bool) 
 	if found.warning = warning; known != nil {
 		found.ResolvedImage = known.ResolvedImage
 	}
-	switch {
+	switch refusal := l.mayFetch(tenant, name); {
 	case current:
+	case refusal != nil:
+		return found, refusal
 	case dry && known == nil:
 		found.warning = fmt.Sprintf("image %s is not in the cluster yet; apply would download it", name)
 	case dry:
@@ -87,7 +89,7 @@ func (l *Leader) downloaders(ctx context.Context, name string) []*nodeLink {
 func (l *Leader) download(ctx context.Context, tenant, name string, progress func(done, total int64)) (state.Image, error) {
 	var first error
 	for _, node := range l.downloaders(ctx, name) {
-		last := downloadOn(ctx, node, name, progress)
+		last := downloadOn(ctx, node, l.fetchQuery(tenant, name), progress)
 		switch {
 		case last.Image != nil:
 			if err := l.awaitOriginal(ctx, node.peer.Name, last.Image.Digest); err != nil {
@@ -103,8 +105,8 @@ func (l *Leader) download(ctx context.Context, tenant, name string, progress fun
 }
 
 // downloadOn returns a node's last message.
-func downloadOn(ctx context.Context, node *nodeLink, name string, progress func(done, total int64)) link.PullProgress {
-	reply, err := node.Post(ctx, "/images/download?name="+url.QueryEscape(name), nil)
+func downloadOn(ctx context.Context, node *nodeLink, query string, progress func(done, total int64)) link.PullProgress {
+	reply, err := node.Post(ctx, "/images/download?"+query, nil)
 	if err != nil {
 		return link.PullProgress{Error: err.Error(), Elsewhere: true}
 	}

@@ -135,13 +135,16 @@ func (l *Leader) pullerOf(image link.Image, resolver *nodeLink) *nodeLink {
 }
 
 func (l *Leader) pullImage(ctx context.Context, in *Naming) (http.HandlerFunc, error) {
+	if err := l.mayFetch(in.Tenant, in.Name); err != nil && (!api.IsImageURL(in.Name) || l.knownImage(in.Tenant, in.Name) == nil) {
+		return nil, err
+	}
 	if api.IsImageURL(in.Name) {
 		return l.pullURL(ctx, in), nil
 	}
 	var reply io.ReadCloser
-	resolved, node, err := l.askRegistry(ctx, in.Name)
+	resolved, node, err := l.askRegistry(ctx, in.Tenant, in.Name)
 	if err == nil {
-		reply, err = l.pullerOf(resolved.Image, node).Post(ctx, "/images/pull?name="+url.QueryEscape(in.Name), nil)
+		reply, err = l.pullerOf(resolved.Image, node).Post(ctx, "/images/pull?"+l.fetchQuery(in.Tenant, in.Name), nil)
 	}
 	if err != nil {
 		return nil, api.Problemf(http.StatusFailedDependency, "image %s: %v", in.Name, err)

@@ -164,7 +164,8 @@ func (l *Leader) startRun(ctx context.Context, in *runRequest) (api.Instance, er
 		return api.Instance{}, api.Invalid("the run", faults)
 	}
 	entryOf(ctx).Detail = strings.TrimSpace(run.Image + " " + spellCommand(run.Command))
-	if err := l.checkDisk(); err != nil {
+	run, err := l.admitRun(in.Tenant, run)
+	if err = cmp.Or(err, l.checkDisk()); err != nil {
 		return api.Instance{}, err
 	}
 	var image resolution

@@ -91,6 +91,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addNodeRoutes()
 	l.addJoinRoutes()
 	l.addTenantRoutes()
+	l.addGrantRoutes()
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()
 	l.addNetworkRoutes()

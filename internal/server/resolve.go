@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -68,9 +67,12 @@ func (l *Leader) resolveImage(ctx context.Context, tenant, name string) (resolut
 			return resolution{ResolvedImage: known.ResolvedImage}, nil
 		}
 	}
+	if err := l.mayFetch(tenant, name); err != nil {
+		return resolution{}, err
+	}
 	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	resolved, _, err := l.askRegistry(brief, name)
+	resolved, _, err := l.askRegistry(brief, tenant, name)
 	if err != nil && brief.Err() != nil {
 		err = fmt.Errorf("its registry did not answer within %s; check the node's network, or load it with `hostler image import`", patience)
 	}
@@ -84,11 +86,11 @@ func (l *Leader) resolveImage(ctx context.Context, tenant, name string) (resolut
 }
 
 // askRegistry returns the first answer that any of a few nodes gets, and that node, since not all may reach every registry.
-func (l *Leader) askRegistry(ctx context.Context, name string) (link.ResolvedImage, *nodeLink, error) {
+func (l *Leader) askRegistry(ctx context.Context, tenant, name string) (link.ResolvedImage, *nodeLink, error) {
 	var first error
 	nodes := l.linked()
 	for _, node := range nodes[:min(len(nodes), mostSources)] {
-		resolved, err := link.Ask[link.ResolvedImage](ctx, node.Client, "/images/resolve?name="+url.QueryEscape(name), nil)
+		resolved, err := link.Ask[link.ResolvedImage](ctx, node.Client, "/images/resolve?"+l.fetchQuery(tenant, name), nil)
 		if err == nil {
 			return resolved, node, nil
 		}

@@ -48,13 +48,14 @@ func (t Template) WithSecrets(secrets map[string]Secret) Template {
 	return t
 }
 
-// SameButForSecrets reports whether two templates differ at most in the values of their secrets.
+// SameButForSecrets reports whether two templates differ at most in the values of their secrets, and in being confined.
 func (t Template) SameButForSecrets(other Template) bool {
 	if t.Hash == other.Hash {
 		return true
 	}
-	t.Secrets, t.SecretStamp, t.Hash = other.Secrets, other.SecretStamp, other.Hash
-	return t.Secrets != nil && Hash(t) == Hash(other)
+	mayBe := other.Secrets != nil || t.Confined != other.Confined
+	t.Secrets, t.SecretStamp, t.Confined, t.Hash = other.Secrets, other.SecretStamp, other.Confined, other.Hash
+	return mayBe && Hash(t) == Hash(other)
 }
 
 // WithSecrets returns the blueprint with other values, and with the hashes of its templates to match.

@@ -115,6 +115,8 @@ type Blueprint struct {
 	Templates map[string]string     `json:"templates,omitempty"`
 	// Secrets holds the value of each that it uses, and its own that it has lately used.
 	Secrets map[string]Secret `json:"secrets,omitempty"`
+	// Confined holds the workloads whose containers get a user namespace.
+	Confined map[string]bool `json:"confined,omitempty"`
 	// Epochs counts the restarts that were asked of each service.
 	Epochs map[string]int `json:"epochs,omitempty"`
 	// Trials holds, by pool, a build that it is to move to if that boots healthy.
@@ -145,7 +147,7 @@ func (b Blueprint) Workload(name string) link.Workload {
 // Template returns the template of one of the blueprint's workloads.
 func (b Blueprint) Template(name string) Template {
 	workload, _ := b.Spec.Workload(name)
-	return NewTemplate(workload.Service, b.Images[name]).WithSecrets(b.Secrets)
+	return NewTemplate(workload.Service, b.Images[name]).Confining(b.Confined[name]).WithSecrets(b.Secrets)
 }
 
 // Networks returns the keys of the networks that the blueprint declares or uses.

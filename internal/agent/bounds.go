@@ -1,0 +1,55 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/link"
+)
+
+// boundsOf is called under mu. What is not known is not granted.
+func (a *Agent) boundsOf(workload link.Workload) link.Bounds {
+	return cmp.Or(a.desired.Policies[workload.BlueprintKey()], &link.Policy{}).Bounds
+}
+
+// fenced is called under mu.
+func (a *Agent) fenced(ctx context.Context) context.Context {
+	nodes := []netip.Addr{}
+	for _, peer := range a.desired.Peers {
+		nodes = append(nodes, peer.Addresses...)
+	}
+	return image.Fenced(ctx, nodes)
+}
+
+// pullContext returns the context in which a workload's image is pulled. It is called under mu.
+func (a *Agent) pullContext(ctx context.Context, workload link.Workload, wanted link.Image) context.Context {
+	if wanted.Repository == "" || api.NamesRegistry(a.boundsOf(workload).Registries, wanted.Repository) {
+		return ctx
+	}
+	return a.fenced(ctx)
+}
+
+// fetchContext returns the context in which the leader's request for an image is served.
+func (a *Agent) fetchContext(r *http.Request) context.Context {
+	if !r.URL.Query().Has(link.FencedParameter) {
+		return r.Context()
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.fenced(r.Context())
+}
+
+// heedHurry cuts the instance's grace period down to the default one. It is called under the agent's mu.
+func (w *worker) heedHurry(assignment link.Assignment) {
+	if assignment.Hurry && w.hurry != nil {
+		time.AfterFunc(api.DefaultStopGrace.Std(), w.hurry)
+		w.hurry = nil
+	}
+}
