@@ -109,10 +109,7 @@ func parsePrivilege(text string) (Privilege, error) {
 	return "", errors.New("there is no such grant; " + Suggest(kind, kinds))
 }
 
-var (
-	deviceKindPattern = regexp.MustCompile(`^[\w.-]+/[\w.-]+$`)
-	hostPortPattern   = regexp.MustCompile(`^([a-z0-9_.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?$`)
-)
+var hostPortPattern = regexp.MustCompile(`^([a-z0-9_.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?$`)
 
 func canonicalGrant(kind, value string) (string, error) {
 	switch kind {

@@ -64,7 +64,7 @@ func TestWhatAPrivilegeCovers(t *testing.T) {
 const ungranted = `name tenant services jobs pools images secrets assert image cpu memory disk gpu gpu_model partition on timeout entrypoint command env secret_env files
 	ticket identity user workdir prepare prepare_timeout health restart stop_signal stop_grace reschedule_after exclusive hostname hosts dns dns_search tmpfs shm_size groups init read_only
 	disks firmware user_data ssh_keys agent console accelerated disposable clone priority preemptible spread near apart build aliases rollout autoscale count after
-	schedule timezone overlap deadline catch_up parallelism retries gang keep keep_for ready max_ready timetable max max_starting max_age max_ttl from script`
+	schedule timezone overlap parallelism retries gang keep keep_for ready max_ready timetable max max_starting max_age max_ttl from script`
 
 func TestEveryKeyIsClassified(t *testing.T) {
 	service := func(s Service) Blueprint { return Blueprint{Services: map[string]Service{"s": s}} }
@@ -118,7 +118,7 @@ func TestEveryKeyIsClassified(t *testing.T) {
 
 func TestARefusalNamesKeyGrantAndCommand(t *testing.T) {
 	spec := Template{Volumes: map[string]Mount{"/a": {Host: "/it's; here"}}, Confinement: Confinement{Privileged: true}}.WithDefaults()
-	problem, _ := errors.AsType[*Problem](Grants{Tenant: "eng", VMOnly: true}.Refusal("the run", spec.Needs()))
+	problem, _ := errors.AsType[*Problem](Grants{Tenant: "eng", VMOnly: true}.Refusal("the run", spec.GrantNeeds()))
 	want := "the run needs more than the tenant eng is granted; a cluster admin can allow it with `hostler tenant vm-only eng off` and " +
 		"`hostler tenant grant eng 'host-path=/it'\\''s; here' privileged`\n  kind: is no VM, and the tenant may run only those\n" +
 		"  privileged: needs the grant privileged\n  volumes./a: needs the grant host-path=/it's; here"

@@ -41,7 +41,7 @@ func (b Blueprint) Needs(site Site) (needs []Need) {
 	workloads := b.Workloads()
 	for _, name := range slices.Sorted(maps.Keys(workloads)) {
 		w := workloads[name]
-		own := w.Template.Needs()
+		own := w.Template.GrantNeeds()
 		for i, publish := range w.Publish {
 			own = append(own, under(publish.Needs(site), "publish", strconv.Itoa(i))...)
 		}
@@ -58,7 +58,7 @@ func (b Blueprint) Needs(site Site) (needs []Need) {
 
 // Needs returns the privileges that a valid run with its defaults asks for.
 func (r RunRequest) Needs(site Site) []Need {
-	return append(r.Template.Needs(), RuleNeeds(r.Rules(), site)...)
+	return append(r.Template.GrantNeeds(), RuleNeeds(r.Rules(), site)...)
 }
 
 func under(needs []Need, keys ...string) []Need {
@@ -68,8 +68,8 @@ func under(needs []Need, keys ...string) []Need {
 	return needs
 }
 
-// Needs returns the privileges that a valid template with its defaults asks for.
-func (t Template) Needs() (needs []Need) {
+// GrantNeeds returns the privileges that a valid template with its defaults asks for.
+func (t Template) GrantNeeds() (needs []Need) {
 	if t.Kind != KindVM {
 		needs = append(needs, Need{Path: []string{"kind"}, Privilege: PrivilegeSharedKernel})
 	}

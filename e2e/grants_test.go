@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -50,7 +49,7 @@ func TestGrants(t *testing.T) {
 		team.TryApply(mounting("/data: {host: DIR}")).Want(1, "needs the grant host-path="+shared)
 		team.TryApply(mounting("/data: {host: DIR/.., read_only: true}")).Want(1, "needs the grant host-path="+root+":ro")
 		team.TryApply(mounting("/data: {host: DIR/up, read_only: true}")).Want(1, "symbolic link")
-		team.Apply(strings.Replace(mounting("/data: {host: DIR, read_only: true}, /note: {host: DIR/note, read_only: true}"), "volumes", "stop_grace: 1h, volumes", 1))
+		team.Apply(strings.Replace(mounting("/data: {host: DIR, read_only: true}, /note: {host: DIR/note, read_only: true}"), "volumes", "stop_signal: SIGWINCH, stop_grace: 1h, volumes", 1))
 		equal(t, "what it reads", team.Sh("app/web", "cat /data/note /note; touch /data/new 2>/dev/null || echo ' only'"), "oursours only")
 
 		admin.Run("tenant", "revoke", "eng", "all").Want(1, "eng/web:app: services.web.volumes./data needs the grant", "--force")
@@ -102,28 +101,33 @@ func TestGrantsBoundWhatANodeFetches(t *testing.T) {
 	team.Run("image", "pull", beyond+"/root.tar").Want(1, "an address of a node's own")
 }
 
-func TestARuleStopsAtAnAddressThatBecomesANodes(t *testing.T) {
+func TestARuleStopsAtANodeThatJoinsLater(t *testing.T) {
 	t.Parallel()
-	admin := twoTeams(t)
-	admin.AddNeighbour().Net().Echo("neighbour", ":80")
-	admin.Net().Echo("node", ":80")
-	const later = "203.0.113.7"
-	team := admin.As(api.RoleDeployer, "eng")
-	team.Apply(fmt.Sprintf("name: app\nservices: {web: *idle}\nallow: [{from: web, to: [203.0.113.0/24, %s], ports: 80}]", lab.NeighbourAddress))
+	c := lab.StartCluster(t, 1, 0)
+	admin, later := c.Nodes[0], c.Plug()
+	later.Net().Echo("later", ":80")
+	admin.Must("tenant", "create", "eng")
+	team, target := admin.As(api.RoleDeployer, "eng"), later.Address()+":80"
+	team.Apply("name: app\nservices: {web: *idle}\nallow: [{from: web, to: 198.51.100.2/31, ports: 80}]")
 	inside, pid := team.Inside("app/web-0"), team.Instances()["app/web-0"].PID
-	inside.Reaches("tcp", lab.NeighbourAddress+":80")
-	admin.Shell("ip address add " + later + "/32 dev lo")
-	inside.Dropped("tcp", later+":80")
+	inside.Reaches("tcp", target)
+	later.Up("--join", c.Token())
+	lab.Eventually(t, func() error {
+		_, err := inside.Try("tcp", target, lab.Silence)
+		return lab.Unless(err != nil, "the rule reaches the new node")
+	})
+	inside.Dropped("tcp", target)
+	team.Run("reach", "app/web", later.Address(), "80").Want(1)
 	admin.Must("tenant", "grant", "eng", "nodes")
 	lab.Eventually(t, func() error {
-		_, err := inside.Try("tcp", later+":80", lab.Patience/60)
+		_, err := inside.Try("tcp", target, lab.Silence)
 		return err
 	})
 	equal(t, "the PID after a grant", team.Instances()["app/web-0"].PID, pid)
 }
 
 func TestATenantThatRunsOnlyVMs(t *testing.T) {
-	t.Parallel()
+	needGuests(t)
 	admin := twoTeams(t)
 	team := admin.As(api.RoleDeployer, "eng/web")
 	admin.Must("tenant", "grant", "eng", "process")

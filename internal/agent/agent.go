@@ -297,7 +297,7 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 		})
 	}
 	w.condemned = w.condemned || assignment.Stop && !disowned
-	w.heedHurry(assignment)
+	w.heedHurry(*assignment)
 	w.prefetch(a.pullContext(ctx, assignment.Workload, assignment.Next.Image), assignment.Next)
 }
 

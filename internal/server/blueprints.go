@@ -169,7 +169,7 @@ func (l *Leader) propose(ctx context.Context, tenant string, spec api.Blueprint,
 	if err := (Scope{spec.Tenant}).check(l); err != nil {
 		return control.Proposal{}, nil, err
 	}
-	spec, warnings, err := l.admit(spec)
+	spec, warnings, err := l.admitBlueprint(spec)
 	if err != nil {
 		return control.Proposal{}, nil, err
 	}

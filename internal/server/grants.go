@@ -53,8 +53,8 @@ func (l *Leader) grantsOf(tenant string) (grants api.Grants) {
 
 const asVMs = ", with its containers as the VMs that its tenant must run,"
 
-// admit returns a valid blueprint as its tenant may run it, or refuses it before any node is asked for anything.
-func (l *Leader) admit(spec api.Blueprint) (_ api.Blueprint, warnings []string, err error) {
+// admitBlueprint returns a valid blueprint as its tenant may run it, or refuses it before any node is asked for anything.
+func (l *Leader) admitBlueprint(spec api.Blueprint) (_ api.Blueprint, warnings []string, err error) {
 	if l.grantsOf(spec.Tenant).VMOnly {
 		var names []string
 		if spec, names = spec.AsVMs(); len(names) > 0 {
@@ -68,7 +68,7 @@ func (l *Leader) admit(spec api.Blueprint) (_ api.Blueprint, warnings []string, 
 	return spec, warnings, err
 }
 
-// admitRun is admit for a run.
+// admitRun is admitBlueprint for a run.
 func (l *Leader) admitRun(tenant string, run api.RunRequest) (_ api.RunRequest, err error) {
 	if l.grantsOf(tenant).VMOnly {
 		run.Template = run.AsVM()

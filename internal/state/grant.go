@@ -73,7 +73,7 @@ func (t Template) Confining(confined bool) Template {
 
 // Needs returns the privileges that an instance of the template has.
 func (t Template) Needs() []api.Need {
-	needs := t.Spec.Needs()
+	needs := t.Spec.GrantNeeds()
 	if t.Spec.Kind == api.KindContainer && !t.Confined && !t.Spec.ReachesIntoNode() {
 		needs = append(needs, api.Need{Privilege: api.PrivilegeUnconfined, Because: "it was started without a user namespace"})
 	}
