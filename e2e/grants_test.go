@@ -96,7 +96,8 @@ func TestGrantsBoundWhatANodeFetches(t *testing.T) {
 	team.Must("image", "pull", beyond+"/own.tar")
 	team.Run("image", "pull", beyond+"/root.tar").Want(1, "an address of a node's own")
 	equal(t, "requests that reached the node", asked.Load(), int32(0))
-	admin.Must("image", "pull", beyond+"/root.tar")
+	admin.Must("tenant", "grant", "ops", "registry=*")
+	admin.Must("image", "pull", beyond+"/root.tar", "--tenant", "ops")
 	// Neither the connection that this leaves open nor the file itself serves the team.
 	team.Run("image", "pull", beyond+"/root.tar").Want(1, "an address of a node's own")
 }

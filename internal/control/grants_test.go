@@ -51,13 +51,6 @@ func (w *world) offer(tenant, name, text string) error {
 	return err
 }
 
-func (w *world) wantError(err error, text string) {
-	w.t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		w.t.Fatalf("got %v; want an error with %q", err, text)
-	}
-}
-
 func (w *world) confined() (count int) {
 	all := w.instances()
 	w.store.Read(func(v *store.View) {
