@@ -76,7 +76,7 @@ func TestGrantsAreInheritedAndGoWithTheirTenant(t *testing.T) {
 		w.wantError(err, "needs the grant process")
 		_, err = w.StartRun(ctx, "eng/web", api.RunRequest{Template: api.Template{Kind: api.KindProcess}}.WithDefaults(), link.Image{})
 		w.wantError(err, "needs the grant process")
-		w.wantError(w.CreateNetwork(ctx, api.Network{Tenant: "eng", Name: "lan", NetworkSpec: api.NetworkSpec{Range: "192.0.2.0/28", Floating: true}}), "floating=192.0.2.0/28")
+		w.wantError(w.CreateNetwork(ctx, api.Network{Tenant: "eng", Name: "lan", NetworkSpec: api.NetworkSpec{Range: "192.0.2.0/28", Floating: true}}, api.SightOf("eng")), "floating=192.0.2.0/28")
 
 		w.must(w.change("eng", "+process"))
 		w.must(w.offer("eng/web", "shop", processes))

@@ -51,7 +51,8 @@ func (l *Leader) addInstanceRoutes() {
 	perform(l, route("DELETE /v1/runs/{id}", "end-run", "Remove the instance of a run, and wait until it is gone"), l.endRun)
 }
 
-func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Page[api.Instance], error) {
+func (l *Leader) listInstances(ctx context.Context, in *instancesRequest) (api.Page[api.Instance], error) {
+	caller := callerOf(ctx)
 	shown, err := read(l, func(v *store.View) (api.Page[api.Instance], error) {
 		var instances []*state.Instance
 		if in.Ref == "" {
@@ -68,13 +69,13 @@ func (l *Leader) listInstances(_ context.Context, in *instancesRequest) (api.Pag
 		key := func(i *state.Instance) string {
 			return fmt.Sprintf("%s %s %s %06d %d %019d %s", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index, i.Rank(), math.MaxInt64-i.Created.UnixMilli(), i.ID)
 		}
-		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceOf(v, i) })
+		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceFor(v, caller, i) })
 	})
-	return shown, cmp.Or(err, l.addReasons(shown.Items))
+	return shown, cmp.Or(err, l.addReasons(shown.Items, sightOf(ctx)))
 }
 
 // addReasons says why the pending instances wait. That changes too often to be stored.
-func (l *Leader) addReasons(instances []api.Instance) error {
+func (l *Leader) addReasons(instances []api.Instance, sees api.Sight) error {
 	waits := func(i api.Instance) bool { return i.State == api.StatePending && i.Reason == "" }
 	if !slices.ContainsFunc(instances, waits) {
 		return nil
@@ -82,13 +83,13 @@ func (l *Leader) addReasons(instances []api.Instance) error {
 	return l.consult(func(cluster *schedule.Cluster) {
 		for at, instance := range instances {
 			if waits(instance) {
-				instances[at].Reason = cluster.Reason(instance.ID, time.Now()).Text
+				instances[at].Reason = cluster.Reason(instance.ID, time.Now(), sees).Text
 			}
 		}
 	})
 }
 
-func (l *Leader) getInstance(_ context.Context, in *ByID) (api.Instance, error) {
+func (l *Leader) getInstance(ctx context.Context, in *ByID) (api.Instance, error) {
 	shown, err := read(l, func(v *store.View) ([]api.Instance, error) {
 		instance, err := state.FindInstance(v, in.ID)
 		if err != nil {
@@ -101,7 +102,7 @@ func (l *Leader) getInstance(_ context.Context, in *ByID) (api.Instance, error) 
 	if err != nil {
 		return api.Instance{}, err
 	}
-	err = l.addReasons(shown)
+	err = l.addReasons(shown, sightOf(ctx))
 	return shown[0], err
 }
 
