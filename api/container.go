@@ -40,6 +40,9 @@ type Confinement struct {
 	Privileged   bool              `json:"privileged,omitempty" doc:"Every capability and every device of its node, no seccomp profile, and a writable /sys."`
 }
 
+// DefaultMaxProcesses is how many processes and threads a confined container may have, unless its node says otherwise.
+const DefaultMaxProcesses = 4096
+
 // A Tmpfs is a filesystem in memory, which counts against the instance's.
 type Tmpfs struct {
 	Size Size   `json:"size,omitempty"`

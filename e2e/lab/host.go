@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+
+	"github.com/hostler/hostler/internal/driver/container"
 )
 
 // A Host is a machine of the lab.
@@ -33,6 +35,7 @@ func NewHost(t testing.TB) *Host {
 	h := &Host{t: t, holder: Start(t, holder)}
 	// A new namespace inherits the forwarding of the machine that runs the tests.
 	h.Shell(`ip link set lo up; echo 0 >/proc/sys/net/ipv4/ip_forward`)
+	h.Shell(`mkdir -p "$1" && mount -t tmpfs -o nosuid,nodev,noexec tmpfs "$1"`, container.StagesDir)
 	h.Replace("/proc/sys/kernel/random/boot_id", rand.Text())
 	h.Replace("/etc/resolv.conf", "nameserver 127.0.0.53\n")
 	return h

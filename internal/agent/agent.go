@@ -53,6 +53,8 @@ type Config struct {
 	// KeepMilliCPU and KeepMemory are kept back for the host.
 	KeepMilliCPU, KeepMemory int64
 	Log                      *slog.Logger
+	// MaxProcesses is the limit of each confined container.
+	MaxProcesses int
 	// Servers returns at least one address, and Dial opens a link to one, or through it to the leader.
 	Servers func() []string
 	Dial    func(ctx context.Context, address string, through bool) (*link.AgentConn, error)
@@ -68,6 +70,7 @@ type Agent struct {
 	drivers    map[api.Kind]driver.Driver
 	vms        *vm.Driver
 	volumes    *volumes
+	ranges     *container.Ranges
 	// launches bounds how many instances are being started at once.
 	launches chan struct{}
 	running  sync.WaitGroup
@@ -114,7 +117,7 @@ func Open(config Config) (*Agent, error) {
 	a := &Agent{
 		config: config, cgroup: cgroup.Group("/hostler-" + Key(config.Dir)),
 		drivers: map[api.Kind]driver.Driver{
-			api.KindContainer: container.Driver{Runtime: config.Runtime, Init: filepath.Join(config.Dir, "init")},
+			api.KindContainer: container.Driver{Runtime: config.Runtime, Init: filepath.Join(config.Dir, "init"), Key: Key(config.Dir)},
 			api.KindProcess:   process.New(filepath.Join(config.Dir, "mountpoints.json")),
 		},
 		launches:    make(chan struct{}, maxLaunches()),
@@ -132,6 +135,7 @@ func Open(config Config) (*Agent, error) {
 		return nil, err
 	}
 	a.volumes = newVolumes(config.Dir)
+	a.ranges = &container.Ranges{Instances: a.instancesDir(), Etc: "/etc"}
 	a.images.Peers = a.openPeerBlob
 	a.vms = &vm.Driver{Cache: GuestsDir(config.Dir), Supervisor: a.supervisor.Dir, Kernel: config.GuestKernel, Emulate: config.Emulate, Images: a.images}
 	a.drivers[api.KindVM] = a.vms

@@ -160,6 +160,9 @@ func (w *worker) prepare(ctx context.Context, spec *driver.Spec, mode driver.Mod
 			return command, err
 		}
 	}
+	if err := w.confine(spec); err != nil {
+		return command, w.nameFullDisk(fmt.Errorf("confine it: %w", err))
+	}
 	var steps errgroup.Group
 	steps.Go(func() error { return w.enclose(ctx, *spec) })
 	steps.Go(func() (err error) {
@@ -194,6 +197,9 @@ func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	limits := cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)}
 	if machine := w.machine(); machine != nil {
 		limits.Memory = machine.Memory(spec)
+	}
+	if spec.IDs != 0 {
+		limits.Processes = cmp.Or(w.agent.config.MaxProcesses, api.DefaultMaxProcesses)
 	}
 	steps.Go(func() error { return w.instance.Cgroup.Create(limits) })
 	return steps.Wait()

@@ -84,6 +84,8 @@ type Limits struct {
 	// CPU is the group's share, in cores, when the machine is busy.
 	CPU    float64
 	Memory int64
+	// Processes counts threads too.
+	Processes int
 }
 
 // Create makes the group, two levels deep, and sets its limits.
@@ -105,7 +107,21 @@ func (g Group) Create(limits Limits) error {
 			}
 		}
 	}
-	return errors.Join(g.limitCPU(limits.CPU), g.limitMemory(limits.Memory))
+	return errors.Join(g.limitCPU(limits.CPU), g.limitMemory(limits.Memory), g.limitProcesses(limits.Processes))
+}
+
+// ErrNoPIDs says that processes cannot be limited.
+var ErrNoPIDs = errors.New("the kernel's pids controller is not mounted under " + mountRoot + ", so processes cannot be limited; it needs CONFIG_CGROUP_PIDS")
+
+func (g Group) limitProcesses(most int) error {
+	switch dir := g.dir("pids"); {
+	case most == 0:
+		return nil
+	case dir == "":
+		return ErrNoPIDs
+	default:
+		return write(dir, "pids.max", strconv.Itoa(most))
+	}
 }
 
 func (g Group) limitCPU(cores float64) error {

@@ -70,6 +70,7 @@ func (a *app) up() *cobra.Command {
 	flags.StringVar(&config.Partition, "partition", "", "the partition that the node enters when it first joins (default: "+api.DefaultPartition+")")
 	flags.StringVar(&texts.keepCPU, "keep-cpu", "0.1", "cores to keep back for the host")
 	flags.StringVar(&texts.keepMemory, "keep-memory", "256Mi", "memory to keep back for the host")
+	flags.IntVar(&config.MaxProcesses, "max-processes", api.DefaultMaxProcesses, "how many processes and threads each confined container may have")
 	flags.StringVar(&texts.cidr, "network-range", "", "the CIDR of the default network (default: a /16 that no node routes)")
 	flags.DurationVar(&config.CertificateLife, "certificate-life", auth.DefaultLife, "how long the nodes' certificates last; each is renewed half way")
 	flags.StringSliceVar(&config.Etcd, "etcd", nil, "the URLs of an etcd to use in place of the embedded one")
@@ -99,6 +100,10 @@ func (f upFlags) parseNode(config *machine.Config) (err error) {
 	}
 	if config.KeepMemory, err = api.ParseSize(f.keepMemory); err != nil {
 		return fmt.Errorf("--keep-memory: %w", err)
+	}
+	// The runtime's own threads need the least, and the kernel takes no more than the most.
+	if least, most := 32, 1<<22; config.MaxProcesses < least || config.MaxProcesses > most {
+		return fmt.Errorf("--max-processes: give a number from %d to %d", least, most)
 	}
 	if err := api.CheckLabel(config.Partition); err != nil && config.Partition != "" {
 		return fmt.Errorf("--partition: %w", err)

@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/device"
 	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/network"
 )
 
@@ -66,6 +67,8 @@ type Spec struct {
 	Data Data
 	// Granted is what gives it its devices.
 	Granted device.Edits
+	// IDs is set for a confined container. Its Network then belongs to a user namespace with those.
+	IDs namespace.Range
 	// Hosts and ResolvConf are the content of those files in /etc.
 	Hosts, ResolvConf string
 	// Digest is that of Image, and OpenInput says that the program's input never ends.
@@ -179,6 +182,8 @@ func TerminalEnvironment(mode Mode) []string {
 type Bind struct {
 	Source, Target string
 	Writable       bool
+	// Volume says that its files are stored with the owners that the instance sees, whatever its IDs are on the host.
+	Volume bool
 	// Dir says that it is a directory, and Recursive that what is mounted below it comes along.
 	Dir, Recursive bool
 }

@@ -31,25 +31,36 @@ type Files interface {
 type Tree struct {
 	Root Root
 	User User
+	// IDs is set for a confined container, and with it PID while that runs.
+	IDs namespace.Range
+	PID int
+}
+
+func (t Tree) enter(do func() error) error {
+	if t.IDs == 0 {
+		return namespace.InRoot(string(t.Root), do)
+	}
+	return namespace.InMappedRoot(string(t.Root), t.PID, t.IDs, do)
 }
 
 func (t Tree) owner() *tarcopy.Owner {
-	return &tarcopy.Owner{UID: int(t.User.UID), GID: int(t.User.GID)}
+	user := t.User.Outside(t.IDs)
+	return &tarcopy.Owner{UID: int(user.UID), GID: int(user.GID)}
 }
 
 // Pack implements Files.
 func (t Tree) Pack(_ context.Context, to io.Writer, path string) error {
-	return namespace.InRoot(string(t.Root), func() error { return tarcopy.Pack(to, path) })
+	return t.enter(func() error { return tarcopy.PackMapped(to, path, t.IDs.Inside) })
 }
 
 // Unpack implements Files.
 func (t Tree) Unpack(_ context.Context, from io.Reader, path string) error {
-	return namespace.InRoot(string(t.Root), func() error { return tarcopy.Unpack(from, path, t.owner()) })
+	return t.enter(func() error { return tarcopy.Unpack(from, path, t.owner()) })
 }
 
 // Read implements Files.
 func (t Tree) Read(_ context.Context, to io.Writer, path string) error {
-	return namespace.InRoot(string(t.Root), func() error {
+	return t.enter(func() error {
 		file, err := tarcopy.OpenFile(path)
 		if err == nil {
 			defer file.Close()
@@ -61,7 +72,7 @@ func (t Tree) Read(_ context.Context, to io.Writer, path string) error {
 
 // Write implements Files.
 func (t Tree) Write(_ context.Context, from io.Reader, path string, mode *fs.FileMode) error {
-	return namespace.InRoot(string(t.Root), func() error { return tarcopy.WriteFile(path, mode, from, t.owner()) })
+	return t.enter(func() error { return tarcopy.WriteFile(path, mode, from, t.owner()) })
 }
 
 // WriteAll writes a blueprint's or a lease's files.

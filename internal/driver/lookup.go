@@ -12,6 +12,8 @@ import (
 
 	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/namespace"
 )
 
 // A User is who a process runs as.
@@ -20,6 +22,11 @@ type User struct {
 	GID    uint32   `json:"gid"`
 	Groups []uint32 `json:"groups,omitempty"`
 	Home   string   `json:"home"`
+}
+
+// Outside returns who the user of a namespace with the given IDs is on the host, as an owner of files.
+func (u User) Outside(ids namespace.Range) User {
+	return User{UID: ids.Outside(u.UID), GID: ids.Outside(u.GID)}
 }
 
 // A Root is an instance's root directory, seen from outside. Links in it cannot lead out of it.

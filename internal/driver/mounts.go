@@ -42,7 +42,7 @@ func (s Spec) WithMounts(instance Instance, binds []Bind, image Root, user User)
 	})
 	for _, target := range targets {
 		mount := s.Volumes[target]
-		bind := Bind{Target: target, Writable: !mount.ReadOnly, Dir: true}
+		bind := Bind{Target: target, Writable: !mount.ReadOnly, Volume: mount.Host == "", Dir: true}
 		var err error
 		if mount.Host != "" {
 			err = bind.fromHost(mount.Host)

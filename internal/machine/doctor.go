@@ -26,10 +26,10 @@ func Doctor(config Config) []api.Check {
 	dir := nearestExisting(config.DataDir)
 	checks := []api.Check{checkKernel(), checkRuntime(config.Runtime), checkCgroups(), checkSpace(dir), checkDevices(config.CDIDirs), checkVMs(config)}
 	if os.Geteuid() != 0 {
-		return append(checks, finding("root", api.CheckWarning, "overlayfs and the network were not tried, because that needs root, as `hostler up` does"))
+		return append(checks, finding("root", api.CheckWarning, "overlayfs, confinement and the network were not tried, because that needs root, as `hostler up` does"))
 	}
 	return append(checks,
-		verdict("overlayfs", "mounts in "+dir, container.CheckOverlay(dir)),
+		verdict("overlayfs", "mounts in "+dir, container.CheckOverlay(dir)), checkConfinement(dir),
 		verdict("network", "namespaces, bridges, veth, VXLAN, nftables with NAT, and br_netfilter", network.CheckKernel()))
 }
 
@@ -89,6 +89,18 @@ func checkCgroups() api.Check {
 		return finding("cgroups", api.CheckWarning, version+" without the memory controller, so `memory` cannot be enforced; boot with cgroup_enable=memory")
 	}
 	return finding("cgroups", api.CheckPassed, version+" with cpu and memory")
+}
+
+// checkConfinement only warns, because the node still serves the tenants that are not confined.
+func checkConfinement(dir string) api.Check {
+	err := cgroup.ErrNoPIDs
+	if cgroup.Has("pids") {
+		err = container.CheckConfinement(dir)
+	}
+	if err != nil {
+		return finding("confinement", api.CheckWarning, "confined containers cannot start here: "+err.Error())
+	}
+	return finding("confinement", api.CheckPassed, "user namespaces, idmapped mounts and a limit on processes")
 }
 
 func checkSpace(dir string) api.Check {

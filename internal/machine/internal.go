@@ -13,6 +13,7 @@ import (
 	"github.com/hostler/hostler/internal/driver/process"
 	"github.com/hostler/hostler/internal/driver/vm"
 	"github.com/hostler/hostler/internal/guest"
+	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
@@ -23,6 +24,10 @@ func RunInternal(args []string) (status int, ran bool) {
 	}
 	if len(args) == 1 && args[0] == guest.AgentSubcommand {
 		return guest.Agent(), true
+	}
+	if len(args) == 1 && args[0] == namespace.HoldSubcommand {
+		namespace.Hold()
+		return 0, true
 	}
 	if len(args) < 2 {
 		return 0, false

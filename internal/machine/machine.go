@@ -39,6 +39,8 @@ type Config struct {
 	// KeepCPU and KeepMemory are kept back for the host.
 	KeepCPU    float64
 	KeepMemory api.Size
+	// MaxProcesses is the limit of each confined container.
+	MaxProcesses int
 	// Join is nil for a node that has a cluster, or founds one.
 	Join            *auth.JoinToken
 	CertificateLife time.Duration

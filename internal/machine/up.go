@@ -120,7 +120,8 @@ func (r *running) start(ctx context.Context, group *errgroup.Group, members []li
 	if r.agent, err = agent.Open(agent.Config{
 		Dir: r.dir.path, Name: r.Name, Labels: r.Labels, Runtime: r.Runtime, Log: r.Log, Address: r.Advertise, Server: r.address,
 		KeepMilliCPU: api.MilliCPU(r.KeepCPU), KeepMemory: int64(r.KeepMemory), Servers: r.servers, Partition: r.Partition, CDIDirs: r.CDIDirs,
-		GuestKernel: r.GuestKernel, Emulate: r.Emulate, Ingress: r.Ingress,
+		MaxProcesses: r.MaxProcesses,
+		GuestKernel:  r.GuestKernel, Emulate: r.Emulate, Ingress: r.Ingress,
 		Dial: func(ctx context.Context, address string, through bool) (*link.AgentConn, error) {
 			if through {
 				return link.DialThrough(ctx, address, auth.MemberName, nodeTLS)

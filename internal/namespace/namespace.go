@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package namespace runs code in other Linux namespaces, and keeps network
-// namespaces alive as files.
+// Package namespace runs code in other Linux namespaces, keeps network
+// namespaces alive as files, and maps IDs for user namespaces.
 package namespace
 
 import (
@@ -59,17 +59,21 @@ func InNet(path string, do func() error) error {
 // InRoot runs do with dir as its root directory, so that no path or link leads out of it.
 func InRoot(dir string, do func() error) error {
 	return OnThread(func() error {
-		if err := unix.Unshare(unix.CLONE_FS); err != nil {
-			return fmt.Errorf("unshare the root directory: %w", err)
-		}
-		if err := unix.Chroot(dir); err != nil {
-			return fmt.Errorf("enter %s: %w", dir, err)
-		}
-		if err := unix.Chdir("/"); err != nil {
+		if err := enterRoot(dir); err != nil {
 			return err
 		}
 		return do()
 	})
+}
+
+func enterRoot(dir string) error {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return fmt.Errorf("unshare the root directory: %w", err)
+	}
+	if err := unix.Chroot(dir); err != nil {
+		return fmt.Errorf("enter %s: %w", dir, err)
+	}
+	return unix.Chdir("/")
 }
 
 // CreateNet makes a network namespace that lives for as long as it is mounted at path.

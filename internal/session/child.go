@@ -113,6 +113,7 @@ func (c *Child) open() (theirs []*os.File, err error) {
 		if err != nil {
 			return theirs, err
 		}
+		_ = reader.Chmod(0o666) // the command may reopen /dev/stdout as any user, of any namespace
 		if i == 0 {
 			theirs, c.input = append(theirs, reader), writer
 		} else {

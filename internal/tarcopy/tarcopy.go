@@ -29,6 +29,11 @@ func topName(base string) string {
 // Pack writes the file or directory at source, following a link only there.
 // Devices, pipes and sockets inside a directory are left out. It starts no goroutine.
 func Pack(w io.Writer, source string) error {
+	return PackMapped(w, source, func(id int) int { return id })
+}
+
+// PackMapped is Pack with each owner's and group's ID replaced.
+func PackMapped(w io.Writer, source string, mapped func(id int) int) error {
 	info, err := os.Stat(source)
 	if err != nil {
 		return err
@@ -36,7 +41,7 @@ func Pack(w io.Writer, source string) error {
 	name, writer := topName(filepath.Base(source)), tar.NewWriter(w)
 	switch {
 	case info.Mode().IsRegular():
-		err = packEntry(writer, source, name, info)
+		err = packEntry(writer, source, name, info, mapped)
 	case info.IsDir():
 		if source, err = filepath.EvalSymlinks(source); err != nil {
 			return err
@@ -49,7 +54,7 @@ func Pack(w io.Writer, source string) error {
 			if err != nil {
 				return err
 			}
-			return packEntry(writer, file, path.Join(name, filepath.ToSlash(relative)), info)
+			return packEntry(writer, file, path.Join(name, filepath.ToSlash(relative)), info, mapped)
 		})
 	default:
 		err = fmt.Errorf("%s is neither a regular file nor a directory", source)
@@ -60,12 +65,13 @@ func Pack(w io.Writer, source string) error {
 	return writer.Close()
 }
 
-func packEntry(writer *tar.Writer, file, name string, info fs.FileInfo) error {
+func packEntry(writer *tar.Writer, file, name string, info fs.FileInfo, mapped func(int) int) error {
 	target, _ := os.Readlink(file)
 	header, err := archive.FileInfoHeader(name, info, target)
 	if err != nil {
 		return err
 	}
+	header.Uid, header.Gid = mapped(header.Uid), mapped(header.Gid)
 	return writeEntry(writer, file, header)
 }
 

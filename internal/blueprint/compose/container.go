@@ -67,7 +67,7 @@ func (c *converter) logging(w *workload) {
 func (c *converter) confine(w *workload) {
 	s := &w.rest
 	w.Init, w.ReadOnly, w.ShmSize = orZero(take(&s.Init)), take(&s.ReadOnly), api.Size(take(&s.ShmSize))
-	w.Groups, w.Sysctls = take(&s.GroupAdd), take(&s.Sysctls)
+	w.Groups, w.Sysctls, w.Privileged = take(&s.GroupAdd), take(&s.Sysctls), take(&s.Privileged)
 	w.Capabilities = api.Capabilities{Add: capabilities(take(&s.CapAdd)), Drop: capabilities(take(&s.CapDrop))}
 	for name, limit := range take(&s.Ulimits) {
 		put(&w.Ulimits, name, api.Ulimit{Soft: cmp.Or(limit.Single, limit.Soft), Hard: cmp.Or(limit.Single, limit.Hard)})

@@ -145,7 +145,7 @@ func TestWhatIsNotHonouredIsNamed(t *testing.T) {
 
 func TestWhatCouldNotWorkIsRefused(t *testing.T) {
 	for service, want := range map[string]string{
-		`privileged: true`:                 "compose.yaml:4:5: services.web.privileged: no container is privileged",
+		`use_api_socket: true`:             "compose.yaml:4:5: services.web.use_api_socket: there is no Docker engine",
 		`network_mode: "service:db_1"`:     "cannot join service:db_1",
 		`pid: "service:db_1"`:              "containers share no namespace",
 		`user: "${WHO:?who runs it}"`:      "compose.yaml:4:11: required variable WHO is missing a value: who runs it",

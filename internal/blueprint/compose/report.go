@@ -86,7 +86,6 @@ func (r *reader) reportFields(p place, rest reflect.Value) {
 
 // refused holds the keys without which an application that has them could not work.
 var refused = map[string]string{
-	"privileged":          "no container is privileged; name what it needs under cap_add and devices",
 	"use_api_socket":      "there is no Docker engine whose socket it could use; remove the service, or put it in a profile",
 	"provider":            "providers are plugins of Docker's; run what it provides as a service",
 	"models":              "there is no model runner; run the model's server as a service",

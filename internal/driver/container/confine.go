@@ -28,6 +28,9 @@ var (
 
 // confinedProcess returns what the main process shares with every later command. The seccomp profile follows from its capabilities.
 func confinedProcess(c api.Confinement) (*specs.Process, error) {
+	if c.Privileged {
+		c.Capabilities = api.Capabilities{Add: []string{api.AllCapabilities}}
+	}
 	capabilities, err := capabilitiesFor(c.Capabilities)
 	if err != nil {
 		return nil, err

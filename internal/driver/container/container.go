@@ -30,6 +30,8 @@ type Driver struct {
 	Runtime string
 	// Init is where it may keep the program that is the first process of containers with "init".
 	Init string
+	// Key tells the node from others on its machine.
+	Key string
 }
 
 // FindRuntime returns the path of the runtime.
@@ -49,31 +51,17 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 	if len(spec.Image.Drives) > 0 {
 		return driver.Command{}, errors.New(`the image holds a VM's disk; add "kind: vm"`)
 	}
-	if err := errors.Join(d.Ended(instance), mountRoot(instance, spec.Image.Layers)); err != nil {
+	if err := d.Ended(instance); err != nil {
 		return driver.Command{}, err
 	}
-	binds, err := driver.WriteFiles(instance, spec)
+	configure := d.configurePlain
+	if spec.IDs != 0 {
+		configure = d.configureConfined
+	}
+	config, err := configure(instance, spec, mode)
 	if err != nil {
 		return driver.Command{}, err
 	}
-	process, err := mainProcess(driver.Root(rootPath(instance)), spec, mode)
-	if err != nil {
-		return driver.Command{}, err
-	}
-	if err := driver.GiveFiles(binds, driver.User{UID: process.User.UID, GID: process.User.GID}); err != nil {
-		return driver.Command{}, err
-	}
-	if binds, err = spec.WithMounts(instance, binds, driver.Root(rootPath(instance)), driver.User{UID: process.User.UID, GID: process.User.GID}); err != nil {
-		return driver.Command{}, err
-	}
-	config, err := runtimeConfig(instance, spec.Hostname, process, binds)
-	if err == nil {
-		err = errors.Join(d.applyKeys(config, spec.Confinement), spec.Granted.Apply(config))
-	}
-	if err != nil {
-		return driver.Command{}, err
-	}
-	nestMounts(config, binds)
 	if err := writeJSON(filepath.Join(instance.Private(), "config.json"), config); err != nil {
 		return driver.Command{}, err
 	}
@@ -83,8 +71,51 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 		lifetime = "--detach"
 	}
 	command, err := d.command(instance, "run", mode)
+	if spec.IDs != 0 {
+		// Each would count against the 200 keys that the kernel allows a user other than the host's root. The seccomp profile bars their use.
+		command.Args = append(command.Args, "--no-new-keyring")
+	}
 	command.Args = append(command.Args, lifetime, "--bundle", instance.Private(), instance.ID)
 	return command, err
+}
+
+func (d Driver) configurePlain(instance driver.Instance, spec driver.Spec, mode driver.Mode) (*specs.Spec, error) {
+	if err := mountRoot(instance, spec.Image.Layers); err != nil {
+		return nil, err
+	}
+	config, _, err := d.configure(instance, spec, mode, driver.Root(rootPath(instance)))
+	return config, err
+}
+
+// configure prepares the files and volumes of an instance whose root is mounted. Volumes are seeded from image.
+func (d Driver) configure(instance driver.Instance, spec driver.Spec, mode driver.Mode, image driver.Root) (*specs.Spec, []driver.Bind, error) {
+	binds, err := driver.WriteFiles(instance, spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	process, err := mainProcess(driver.Root(rootPath(instance)), spec, mode)
+	if err != nil {
+		return nil, nil, err
+	}
+	user := driver.User{UID: process.User.UID, GID: process.User.GID}
+	if spec.IDs != 0 {
+		if err := cmp.Or(requireMapped(process.User), giveToRoot(binds, spec.IDs)); err != nil {
+			return nil, nil, err
+		}
+	}
+	if err := driver.GiveFiles(binds, user.Outside(spec.IDs)); err != nil {
+		return nil, nil, err
+	}
+	if binds, err = spec.WithMounts(instance, binds, image, user); err != nil {
+		return nil, nil, err
+	}
+	config, err := runtimeConfig(instance, spec.Hostname, process, binds)
+	if err != nil {
+		return nil, nil, err
+	}
+	err = errors.Join(d.applyKeys(config, spec.Confinement), spec.Granted.Apply(config))
+	nestMounts(config, binds)
+	return config, binds, err
 }
 
 // mainProcess applies the template to the image's defaults, as Docker does.
@@ -134,6 +165,9 @@ func (d Driver) Exec(instance driver.Instance, pid int, request api.SessionStart
 			return driver.Command{}, err
 		}
 		process.User, process.Env = specUser(user), append(process.Env, "HOME="+user.Home)
+		if err := requireMapped(process.User); err != nil && config.ids() != 0 {
+			return driver.Command{}, err
+		}
 	}
 	process.Args, process.Terminal, process.Cwd = request.Command, mode == driver.Terminal, cmp.Or(request.Workdir, process.Cwd)
 	process.Env = driver.Environment(request.Env, driver.TerminalEnvironment(mode), process.Env)
@@ -176,11 +210,11 @@ func (d Driver) Give(ctx context.Context, instance driver.Instance, pid int, fil
 
 // Files implements driver.Driver.
 func (d Driver) Files(instance driver.Instance, pid int) (driver.Files, error) {
-	process, err := readProcess(instance)
+	config, err := readConfig(instance)
 	if err != nil || !isMounted(rootPath(instance)) {
 		return nil, errors.New("it has not been started yet")
 	}
-	tree := driver.Tree{Root: driver.Root(rootPath(instance)), User: driver.User{UID: process.User.UID, GID: process.User.GID}}
+	tree := driver.Tree{Root: driver.Root(rootPath(instance)), User: driver.User{UID: config.Process.User.UID, GID: config.Process.User.GID}, IDs: config.ids(), PID: pid}
 	if pid != 0 {
 		tree.Root = driver.RootOf(pid)
 	}
@@ -229,6 +263,14 @@ type storedConfig struct {
 	Process     specs.Process
 	Hooks       *specs.Hooks
 	Annotations map[string]string
+	Linux       struct{ UIDMappings []specs.LinuxIDMapping }
+}
+
+func (c storedConfig) ids() namespace.Range {
+	if len(c.Linux.UIDMappings) == 0 {
+		return 0
+	}
+	return namespace.Range(c.Linux.UIDMappings[0].HostID)
 }
 
 func readConfig(instance driver.Instance) (config storedConfig, err error) {
@@ -237,9 +279,4 @@ func readConfig(instance driver.Instance) (config storedConfig, err error) {
 		err = json.Unmarshal(content, &config)
 	}
 	return config, err
-}
-
-func readProcess(instance driver.Instance) (*specs.Process, error) {
-	config, err := readConfig(instance)
-	return &config.Process, err
 }

@@ -59,6 +59,9 @@ func (d Driver) applyKeys(config *specs.Spec, c api.Confinement) error {
 		}
 	}
 	err := errors.Join(addTmpfs(config, driver.TmpfsOf(c)), addDevices(config, c.HostDevices))
+	if c.Privileged {
+		lift(config)
+	}
 	if err == nil && c.Init {
 		err = d.addInit(config)
 	}
@@ -96,6 +99,18 @@ func addTmpfs(config *specs.Spec, all []driver.Tmpfs) error {
 	})
 }
 
+// deviceAt describes a file of the node, if it is a device.
+func deviceAt(path string, entry fs.DirEntry) (device specs.LinuxDevice, is bool) {
+	var stat unix.Stat_t
+	if entry.Type()&fs.ModeDevice == 0 || unix.Stat(path, &stat) != nil {
+		return device, false
+	}
+	return specs.LinuxDevice{
+		Path: path, Type: map[bool]string{false: "b", true: "c"}[entry.Type()&fs.ModeCharDevice != 0],
+		Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev)), FileMode: new(fs.FileMode(stat.Mode).Perm()), UID: &stat.Uid, GID: &stat.Gid,
+	}, true
+}
+
 // addDevices gives the container devices of the node. A directory stands for all those in it.
 func addDevices(config *specs.Spec, devices map[string]string) error {
 	for _, target := range slices.Sorted(maps.Keys(devices)) {
@@ -106,14 +121,14 @@ func addDevices(config *specs.Spec, devices map[string]string) error {
 		}
 		found := false
 		err = filepath.WalkDir(source, func(path string, entry fs.DirEntry, err error) error {
-			var stat unix.Stat_t
-			if err != nil || entry.Type()&fs.ModeDevice == 0 || unix.Stat(path, &stat) != nil {
+			if err != nil {
 				return err
 			}
-			device := specs.LinuxDevice{
-				Path: target + strings.TrimPrefix(path, source), Type: map[bool]string{false: "b", true: "c"}[entry.Type()&fs.ModeCharDevice != 0],
-				Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev)), FileMode: new(fs.FileMode(stat.Mode).Perm()), UID: &stat.Uid, GID: &stat.Gid,
+			device, is := deviceAt(path, entry)
+			if !is {
+				return nil
 			}
+			device.Path = target + strings.TrimPrefix(path, source)
 			found, config.Linux.Devices = true, append(config.Linux.Devices, device)
 			config.Linux.Resources.Devices = append(config.Linux.Resources.Devices,
 				specs.LinuxDeviceCgroup{Allow: true, Type: device.Type, Major: &device.Major, Minor: &device.Minor, Access: access})

@@ -3,6 +3,7 @@
 package container
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/namespace"
 )
 
 // mountRoot stacks the instance's own writable directory on the image's shared
@@ -21,6 +23,46 @@ func mountRoot(instance driver.Instance, layers []string) error {
 	if isMounted(rootPath(instance)) {
 		return nil
 	}
+	return mountOverlay(instance, layers, rootPath(instance), true)
+}
+
+// mountImage shows the layers alone.
+func mountImage(instance driver.Instance, layers []string, target string) error {
+	return mountOverlay(instance, layers, target, false)
+}
+
+// mountMappedRoot is mountRoot for a user namespace. The layers are mapped, so they are neither copied nor changed.
+func mountMappedRoot(instance driver.Instance, layers []string, ids namespace.Range, owner namespace.User) error {
+	if isMounted(rootPath(instance)) {
+		return nil
+	}
+	upper, view := filepath.Join(instance.Dir, "upper"), filepath.Join(instance.Dir, "layers")
+	if err := cmp.Or(os.MkdirAll(view, 0o700), os.MkdirAll(upper, 0o755), os.Chown(upper, int(ids), int(ids))); err != nil {
+		return err
+	}
+	var mapped []string
+	if len(layers) > 0 {
+		// One mount serves all the layers, and overlayfs keeps its own copy of it.
+		store := filepath.Dir(layers[0])
+		for slices.ContainsFunc(layers, func(layer string) bool { return store != "/" && !strings.HasPrefix(layer, store+"/") }) {
+			store = filepath.Dir(store)
+		}
+		if err := owner.MountMapped(store, view, true); err != nil {
+			return err
+		}
+		defer func() { _ = namespace.Unmount(view) }() // removal tries again
+		for _, layer := range layers {
+			mapped = append(mapped, filepath.Join(view, strings.TrimPrefix(layer, store)))
+		}
+	}
+	err := mountRoot(instance, mapped)
+	if errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("%w, and a confined container needs Linux 5.19 or later", err)
+	}
+	return err
+}
+
+func mountOverlay(instance driver.Instance, layers []string, target string, writable bool) error {
 	var opened []*os.File
 	defer func() {
 		for _, dir := range opened {
@@ -49,11 +91,17 @@ func mountRoot(instance driver.Instance, layers []string) error {
 			lower = append(lower, short(layer))
 		}
 	}
-	if len(lower) == 0 {
-		lower = append(lower, short(own("empty")))
+	// It needs one to write on, and two without.
+	for _, name := range []string{"empty", "void"} {
+		if len(lower) == 0 || len(lower) == 1 && !writable {
+			lower = append(lower, short(own(name)))
+		}
 	}
-	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,index=off", strings.Join(lower, ":"), short(own("upper")), short(own("work")))
-	if target := own("root"); failure == nil {
+	options := "index=off,lowerdir=" + strings.Join(lower, ":")
+	if writable {
+		options += fmt.Sprintf(",upperdir=%s,workdir=%s", short(own("upper")), short(own("work")))
+	}
+	if failure = errors.Join(failure, os.MkdirAll(target, 0o755)); failure == nil {
 		failure = unix.Mount("overlay", target, "overlay", 0, options)
 	}
 	if errors.Is(failure, unix.EINVAL) {

@@ -4,6 +4,7 @@ package container
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"time"
@@ -18,12 +19,12 @@ const longestPoststop = 30 * time.Second
 // remove its state and run the devices' poststop hooks, so it is spared unless there are any.
 func (d Driver) Ended(instance driver.Instance) error {
 	if _, err := os.Stat(statePath(instance)); err != nil {
-		return nil // the runtime remembers nothing
+		return d.stageOf(instance).remove() // the runtime remembers nothing
 	}
 	if config, err := readConfig(instance); err == nil && config.Hooks != nil && len(config.Hooks.Poststop) > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), longestPoststop)
 		defer cancel()
 		_ = exec.CommandContext(ctx, d.Runtime, "--root", statePath(instance), "delete", "--force", instance.ID).Run() // OCI has a failed hook ignored
 	}
-	return os.RemoveAll(statePath(instance))
+	return errors.Join(os.RemoveAll(statePath(instance)), d.stageOf(instance).remove())
 }

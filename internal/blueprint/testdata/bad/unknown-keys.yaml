@@ -7,7 +7,7 @@ services:
     memroy: 1Gi
     Env: {A: b}
     depends_on: [db]
-    privileged: true
+    oom_kill_disable: true
     health: {tcp: 80, intervall: 1s}
     x-note: keys that start with x- are the user's own
   db: {image: redis, count:2}

@@ -42,6 +42,7 @@ services:
     host_devices: {/dev/fuse: /dev/fuse, /dev/xvda: "/dev/sdb:r"}
     init: true
     read_only: true
+    privileged: true
     stop_signal: SIGQUIT
     stop_grace: 90s
     rollout: {surge: 2, unavailable: 0, min_healthy: 5s, rollback: false}

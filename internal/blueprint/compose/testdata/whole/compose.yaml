@@ -45,6 +45,7 @@ services:
     devices: [/dev/fuse, "/dev/sdb:/dev/xvda:r"]
     init: true
     read_only: true
+    privileged: true
     stop_signal: SIGQUIT
     stop_grace_period: 1m30s
     deploy: {update_config: {parallelism: 2, order: start-first, monitor: 5s, failure_action: pause}}
