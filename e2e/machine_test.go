@@ -127,7 +127,7 @@ func TestDoctor(t *testing.T) {
 	equal(t, "the host after doctor", node.Snapshot(), before)
 	lab.Contains(t, node.Run("doctor", "--runtime", "nothing-here").Want(1).Stdout, `"nothing-here" is not installed`)
 	node.Up("--name", "n1")
-	for _, name := range []string{"runtime", "overlayfs", "network", "server", "node:n1"} {
+	for _, name := range []string{"runtime", "overlayfs", "confinement", "network", "server", "node:n1"} {
 		equal(t, name, statuses()[name], api.CheckPassed)
 	}
 }

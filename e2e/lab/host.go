@@ -19,6 +19,8 @@ type Host struct {
 	t testing.TB
 	// holder keeps the namespaces alive.
 	holder *Process
+	// WholeProc is a second /proc, without which nothing can be confined.
+	WholeProc string
 }
 
 // NewHost returns a host with only a loopback link, and a boot ID of its own.
@@ -32,10 +34,12 @@ func NewHost(t testing.TB) *Host {
 	defer reader.Close()
 	t.Cleanup(func() { _ = writer.Close() })
 	holder.Stdin = reader
-	h := &Host{t: t, holder: Start(t, holder)}
+	h := &Host{t: t, holder: Start(t, holder), WholeProc: t.TempDir()}
 	// A new namespace inherits the forwarding of the machine that runs the tests.
 	h.Shell(`ip link set lo up; echo 0 >/proc/sys/net/ipv4/ip_forward`)
 	h.Shell(`mkdir -p "$1" && mount -t tmpfs -o nosuid,nodev,noexec tmpfs "$1"`, container.StagesDir)
+	// The kernel gives a user namespace a /proc only where one is mounted with nothing covered, and the boot ID is about to be.
+	h.Shell(`mount -t proc proc "$1"`, h.WholeProc)
 	h.Replace("/proc/sys/kernel/random/boot_id", rand.Text())
 	h.Replace("/etc/resolv.conf", "nameserver 127.0.0.53\n")
 	return h

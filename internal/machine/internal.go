@@ -29,6 +29,13 @@ func RunInternal(args []string) (status int, ran bool) {
 		namespace.Hold()
 		return 0, true
 	}
+	if len(args) == 1 && args[0] == namespace.ProbeSubcommand {
+		if err := namespace.Probe(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1, true
+		}
+		return 0, true
+	}
 	if len(args) < 2 {
 		return 0, false
 	}

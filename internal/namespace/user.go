@@ -3,11 +3,13 @@
 package namespace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +39,36 @@ const HoldSubcommand = "internal-hold"
 // Hold keeps the process, and so its namespaces, until its input ends.
 func Hold() { _, _ = io.Copy(io.Discard, os.Stdin) }
 
+// command runs this binary in a new user namespace, and in further new ones that belong to it.
+func (r Range) command(subcommand string, further uintptr) *exec.Cmd {
+	mapping := []syscall.SysProcIDMap{{HostID: int(r), Size: RangeSize}}
+	command := exec.Command("/proc/self/exe", subcommand)
+	command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | further, UidMappings: mapping, GidMappings: mapping, GidMappingsEnableSetgroups: true}
+	return command
+}
+
+// ProbeSubcommand is the hidden argument that makes the binary call Probe.
+const ProbeSubcommand = "internal-probe"
+
+// Probe mounts what the kernel refuses a user namespace where the host's own is partly covered. Only CheckProc may start it.
+func Probe() error {
+	if os.Getpid() != 1 {
+		return errors.New("this is not for use by hand")
+	}
+	return errors.Join(unix.Mount("proc", "/proc", "proc", 0, ""), unix.Mount("sysfs", "/sys", "sysfs", unix.MS_RDONLY, ""))
+}
+
+// CheckProc tries whether a user namespace can have its own /proc and /sys.
+func CheckProc(ids Range) error {
+	probe := ids.command(ProbeSubcommand, unix.CLONE_NEWNS|unix.CLONE_NEWPID|unix.CLONE_NEWNET)
+	probe.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN}
+	if said, err := probe.CombinedOutput(); err != nil {
+		return fmt.Errorf("mount /proc and /sys in a user namespace: %s; the node must have them with nothing mounted over their files, which in LXC takes nesting",
+			cmp.Or(strings.Join(strings.Fields(string(said)), " "), err.Error()))
+	}
+	return nil
+}
+
 // CreateOwnedNet is CreateNet for a network namespace that belongs to a new user namespace, and keeps that alive.
 // Only in such a one may root of the user namespace mount /sys, set sysctls and open raw sockets.
 func CreateOwnedNet(path string, ids Range) error {
@@ -44,11 +76,7 @@ func CreateOwnedNet(path string, ids Range) error {
 		return err
 	}
 	// A process with threads cannot unshare a user namespace. The child is killed long before it has finished starting.
-	mapping := []syscall.SysProcIDMap{{HostID: int(ids), Size: RangeSize}}
-	holder := exec.Command("/proc/self/exe", HoldSubcommand)
-	holder.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNET, UidMappings: mapping, GidMappings: mapping, GidMappingsEnableSetgroups: true,
-	}
+	holder := ids.command(HoldSubcommand, unix.CLONE_NEWNET)
 	_, err := holder.StdinPipe()
 	if err == nil {
 		err = holder.Start()

@@ -182,5 +182,5 @@ func tryConfinement(scratch string) error {
 		return err
 	}
 	defer owner.Close()
-	return mountMappedRoot(instance, []string{layer}, ids, owner)
+	return cmp.Or(mountMappedRoot(instance, []string{layer}, ids, owner), namespace.CheckProc(ids))
 }
