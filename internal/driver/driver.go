@@ -65,6 +65,8 @@ type Spec struct {
 	Identity []string
 	// Data is where its volumes are.
 	Data Data
+	// FollowLinks lets its host paths lead through symbolic links.
+	FollowLinks bool
 	// Granted is what gives it its devices.
 	Granted device.Edits
 	// IDs is set for a confined container. Its Network then belongs to a user namespace with those.
