@@ -11,7 +11,7 @@ import (
 	"github.com/hostler/hostler/internal/state"
 )
 
-// share applies a file of tenants, and lets them run processes.
+// share applies a file of tenants, and grants them what the tests use.
 func (w *world) share(text string) {
 	w.t.Helper()
 	file, err := blueprint.ReadFile(strings.NewReader(text), "tenants", ".")
@@ -19,7 +19,7 @@ func (w *world) share(text string) {
 	_, err = w.ApplyTenancy(context.Background(), *file.Tenancy, false)
 	w.must(err)
 	for name := range file.Tenancy.Tenants {
-		_, err = w.ChangeGrants(context.Background(), name, api.GrantChange{Grant: []string{"process"}})
+		_, err = w.ChangeGrants(context.Background(), name, api.GrantChange{Grant: []string{"process", "ingress=*", "floating=0.0.0.0/0"}})
 		w.must(err)
 	}
 }
