@@ -83,7 +83,11 @@ func TestGrantsAreInheritedAndGoWithTheirTenant(t *testing.T) {
 		w.wantError(w.change("eng/web", "-process"), "through the grant process to eng")
 		w.wantError(w.change("eng", "-process"), "eng/web:shop: services.web.kind needs the grant process")
 		w.must(w.offer("eng/web", "shop", "services: {web: {image: app}}"))
-		w.must(w.change("eng", "-process"))
+		// These nodes fetch no image ahead, so the rollout stalls, and the old instance is what still uses the grant.
+		w.wantError(w.change("eng", "-process"), "eng/web:shop/web-0: kind needs the grant process")
+		w.must(w.change("eng", "-process force"))
+		w.settle()
+		w.want("confined", w.confined(), 1)
 		_, err = w.Rollback(ctx, Request{Tenant: "eng/web"}, "shop", 0)
 		w.wantError(err, "needs the grant process")
 
