@@ -150,6 +150,18 @@ func TestATenantWithoutGrantsIsNotRootOnTheNode(t *testing.T) {
 	const kept = "stat -c %u:%g /mine /seed/made | xargs"
 	equal(t, "the owners after a restart", red.Sh("app/root", kept), "5:6 5:6")
 
+	// A grant takes effect with the next change, and a revocation at once.
+	const stored = "stat -c %u:%g /seed/sown /seed/made /seed/later | xargs"
+	node.Must("tenant", "grant", "red", "unconfined")
+	red.Apply(strings.Replace(confinedApp, "777", "778", 1))
+	equal(t, "root with the grant", hostUID(t, red, "app/root-0"), 0)
+	equal(t, "the owners with the grant", red.Sh("app/root", "touch /seed/later; "+stored), "33:34 5:6 0:0")
+	pid = red.Instances()["app/root-0"].PID
+	node.Must("tenant", "revoke", "red", "unconfined", "--force")
+	red.Await("app/root-0", func(i api.Instance) bool { return i.Ready && i.PID != pid })
+	equal(t, "root without it", hostUID(t, red, "app/root-0"), redRoot)
+	equal(t, "the owners without it", red.Sh("app/root", "touch /mine; chown 5:6 /mine; "+stored), "33:34 5:6 0:0")
+
 	node.Down()
 	equal(t, "the host after down", node.Snapshot(), before)
 	stages, err := os.ReadDir(node.File(container.StagesDir))
