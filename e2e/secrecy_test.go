@@ -85,6 +85,7 @@ func buildTown(t *testing.T) *town {
 	admin := startWithCores(t, 4)
 	admin.Must("tenant", "create", marker, "--reserve", "cpu=2.5")
 	admin.Must("tenant", "create", "plain", "--reserve", "cpu=1.2")
+	admin.Must("tenant", "grant", marker, "ingress=okapi.a.test", "floating=192.0.2.64/28")
 	marked := admin.As(api.RoleOwner, marker)
 	w := &town{admin: admin, marked: marked, others: []*lab.Node{admin.As(api.RoleOwner, "default"), admin.As(api.RoleOwner, "plain")}}
 
@@ -108,7 +109,7 @@ func buildTown(t *testing.T) *town {
 	w.instance, w.operation = marked.Instances()["okapi/okapi-0"], lab.JSON[[]api.Operation](marked, "operation", "ls")[0].ID
 
 	w.fakes = map[string]string{marker: decoy}
-	for _, id := range []string{w.lent.ID, w.own.ID, w.own.Instances[0].ID, w.instance.ID, w.instance.Digest, w.operation, token.ID} {
+	for _, id := range []string{w.lent.ID, w.own.ID, w.own.Instances[0].ID, w.instance.ID, strings.TrimPrefix(w.instance.Digest, "sha256:"), w.operation, token.ID} {
 		w.fakes[id] = id[:len(id)-6] + "fadedd"
 	}
 	return w
@@ -225,7 +226,7 @@ func (w *town) checkCommands(t *testing.T) {
 	for i, user := range w.others {
 		lines := []string{
 			"ps", "events", "audit", "graph", "whoami", "why shop", "why shop/web", "inspect shop", "history shop", "logs shop", "reach outside shop/web 80",
-			"node ls", "tenant ls", "partition ls", "pool ls", "lease ls --all", "operation ls", "network ls", "volume ls", "secret ls", "image ls", "route ls", "token ls", "member ls",
+			"node ls", "tenant ls", "tenant grants", "partition ls", "pool ls", "lease ls --all", "operation ls", "network ls", "volume ls", "secret ls", "image ls", "route ls", "token ls", "member ls",
 		}
 		if i == 0 {
 			lines = append(lines, "why batch", "why batch/batch-2", "why ci", "why "+w.lent.Instances[0].Name, "logs ci", "inspect ci")
@@ -255,7 +256,7 @@ func (w *town) checkGuessedCommands(t *testing.T) {
 		w.operation:   {"operation wait %s"},
 		marker: {
 			"destroy %s", "rollback %s", "scale %s/%[1]s 0", "destroy %s:shop", "lease %s/%[1]s-pool", "lease %s:%[1]s/%[1]s-pool", "volume rm %s/%[1]s", "secret rm %s", "network rm %s",
-			"image rm %s", "image tag %s mine", "token rm %s", "tenant rm %s", "tenant set %s/%[1]s --weight 2", "member rm user:%s", "run --secret %s busybox -- true",
+			"image rm %s", "image tag %s mine", "token rm %s", "tenant rm %s", "tenant grants %s", "tenant set %s/%[1]s --weight 2", "member rm user:%s", "run --secret %s busybox -- true",
 		},
 	} {
 		for _, line := range lines {
@@ -364,6 +365,8 @@ func (w *town) checkGuessedRoutes(t *testing.T) {
 	refs := append([]string{marker, "okapi/okapi", "okapi:shop/web", "okapi:okapi/okapi", "okapi:okapi/okapi-0", "default:" + w.instance.ID}, ids...)
 	guesses := map[string][]string{"id": ids, "ref": refs, "from": refs, "to": refs, "name": {marker, "app@" + w.instance.Digest}}
 	c := apiOf(t, w.others[0])
+	c.transport.DisableKeepAlives = false
+	defer c.transport.CloseIdleConnections()
 	for _, r := range readingsOf(t, w.others[0]) {
 		for _, p := range r.parameters {
 			if p.In == "header" || string(p.Schema.Type) != `"string"` || p.Schema.Format != "" || p.Schema.Enum != nil || p.Name == "after" {
