@@ -85,6 +85,7 @@ func buildTown(t *testing.T) *town {
 	admin := startWithCores(t, 4)
 	admin.Must("tenant", "create", marker, "--reserve", "cpu=2.5")
 	admin.Must("tenant", "create", "plain", "--reserve", "cpu=1.2")
+	admin.Must("tenant", "grant", marker, "ingress=okapi.a.test", "floating=192.0.2.64/28")
 	marked := admin.As(api.RoleOwner, marker)
 	w := &town{admin: admin, marked: marked, others: []*lab.Node{admin.As(api.RoleOwner, "default"), admin.As(api.RoleOwner, "plain")}}
 
@@ -225,7 +226,7 @@ func (w *town) checkCommands(t *testing.T) {
 	for i, user := range w.others {
 		lines := []string{
 			"ps", "events", "audit", "graph", "whoami", "why shop", "why shop/web", "inspect shop", "history shop", "logs shop", "reach outside shop/web 80",
-			"node ls", "tenant ls", "partition ls", "pool ls", "lease ls --all", "operation ls", "network ls", "volume ls", "secret ls", "image ls", "route ls", "token ls", "member ls",
+			"node ls", "tenant ls", "tenant grants", "partition ls", "pool ls", "lease ls --all", "operation ls", "network ls", "volume ls", "secret ls", "image ls", "route ls", "token ls", "member ls",
 		}
 		if i == 0 {
 			lines = append(lines, "why batch", "why batch/batch-2", "why ci", "why "+w.lent.Instances[0].Name, "logs ci", "inspect ci")
@@ -255,7 +256,7 @@ func (w *town) checkGuessedCommands(t *testing.T) {
 		w.operation:   {"operation wait %s"},
 		marker: {
 			"destroy %s", "rollback %s", "scale %s/%[1]s 0", "destroy %s:shop", "lease %s/%[1]s-pool", "lease %s:%[1]s/%[1]s-pool", "volume rm %s/%[1]s", "secret rm %s", "network rm %s",
-			"image rm %s", "image tag %s mine", "token rm %s", "tenant rm %s", "tenant set %s/%[1]s --weight 2", "member rm user:%s", "run --secret %s busybox -- true",
+			"image rm %s", "image tag %s mine", "token rm %s", "tenant rm %s", "tenant grants %s", "tenant set %s/%[1]s --weight 2", "member rm user:%s", "run --secret %s busybox -- true",
 		},
 	} {
 		for _, line := range lines {

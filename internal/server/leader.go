@@ -94,6 +94,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addJoinRoutes()
 	l.addSignInRoutes()
 	l.addTenantRoutes()
+	l.addGrantRoutes()
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()
 	l.addNetworkRoutes()
