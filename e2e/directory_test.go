@@ -256,7 +256,7 @@ func TestTheDirectoryIsMirrored(t *testing.T) {
 	})
 	bob := newDesk(t, m.Node)
 	bob.byPassword("bob", "bob-password").Want(0)
-	bob.Apply(`{name: shop, services: {web: {image: busybox, command: [sleep, infinity], stop_grace: 0s}}}`)
+	bob.Apply("name: shop\nservices:\n  web: {image: busybox, command: [sleep, infinity], stop_grace: 0s}\n")
 	m.Run("tenant", "set", "eng", "--weight", "3").Want(1, "kept in the directory")
 	m.Run("member", "rm", "user:alice", "--tenant", "eng").Want(1, "remove it there")
 
@@ -331,7 +331,7 @@ func TestTheDirectoryIsMirrored(t *testing.T) {
 		"eng reserves cpu=16", "eng/web reserves cpu=8", "own reserves cpu=1", "partition gpu", "partition own",
 		"user:bob is owner on eng ldap", "group:engineers is viewer on eng ldap", "user:zoe is viewer on own",
 	})
-	equal(t, "the kept tenant's instance is ready", bob.Run("exec", "eng/web:shop/web-0", "--", "echo", "up").Want(0).Stdout, "up\n")
+	equal(t, "what the kept tenant's instance says", bob.Run("exec", "eng/web:shop/web-0", "--", "echo", "up").Want(0).Stdout, "up\n")
 	bob.Must("destroy", "eng/web:shop")
 	lab.Eventually(t, func() error { return lab.Unless(m.Run("directory", "sync").Status == 0, "%+v", status()) })
 	equal(t, "the tenants", status().Tenants, 1)
@@ -350,7 +350,7 @@ func TestTheDirectoryIsMirrored(t *testing.T) {
 	m.sync(api.SyncFailed, "size limit")
 	lab.Contains(t, m.Must("directory", "status"), "failed", "261 tenants, 1 partition, 262 memberships")
 
-	slapd.Delete(tenantsDN)
+	slapd.Set(tenantsDN, "st", "hidden")
 	slapd.Delete("ou=partitions,ou=hostler,~")
 	m.sync(api.SyncHeld, "261 of the 261")
 	m.Must("directory", "sync", "--force")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -17,8 +18,12 @@ import (
 // ErrRefused is the one answer to an unknown name and to a wrong password.
 var ErrRefused = errors.New("the user name or the password is wrong")
 
-// maxNesting is how many levels of groups in groups are followed.
-const maxNesting = 8
+const (
+	// maxNesting is how many levels of groups in groups are followed.
+	maxNesting = 8
+	// refusalTakes covers the hashing of a password, which would tell that the name exists.
+	refusalTakes = 200 * time.Millisecond
+)
 
 // A Person is someone whom the directory knows.
 type Person struct {
@@ -92,10 +97,12 @@ func (d *Directory) Authenticate(name, password, from string, guesses *Guesses) 
 	if err != nil {
 		return Person{}, err
 	}
+	judged := time.After(refusalTakes)
 	if err := d.conn.Bind(dn, password); err != nil && !isRefusal(err) {
 		giveBack(false)
 		return Person{}, fmt.Errorf("cannot check the password: %w", plain(err))
 	} else if err != nil || entry == nil {
+		<-judged
 		return Person{}, ErrRefused
 	}
 	giveBack(true)
