@@ -204,7 +204,7 @@ func (c *Controller) Scale(ctx context.Context, request Request, scale api.Scale
 		}
 		next := old
 		next.Spec = old.Spec.WithCount(operation.Workload, scale.Count)
-		if faults := append(next.Spec.Validate(), networkFaults(tx.View, next.Spec)...); len(faults) > 0 {
+		if faults := append(next.Spec.Validate(), networkFaults(tx.View, next.Spec, api.SightOf(next.Spec.Tenant))...); len(faults) > 0 {
 			return api.Problemf(http.StatusUnprocessableEntity, "%s", faults[0].Message)
 		}
 		if err := guardDisks(tx.View, request, next); err != nil {

@@ -136,6 +136,9 @@ func endpointOf(instance *state.Instance) *link.Endpoint {
 	if instance.Mated {
 		endpoint.Lease = instance.Lease
 	}
+	if instance.IsLent() {
+		endpoint.Holder = instance.Holder
+	}
 	return endpoint
 }
 
