@@ -147,7 +147,7 @@ func sharesIn(descriptions []string) (shares *api.TenantSpec, err error) {
 }
 
 func (r *reading) addMembers(entry *ldap.Entry, binding api.Binding) error {
-	if binding.Role.Check() != nil || binding.Role == api.RoleAdmin {
+	if !slices.Contains(api.Roles(), binding.Role) || binding.Role == api.RoleAdmin {
 		r.fault(entry, "a group in a tenant is named viewer, leaser, deployer or owner; rename it")
 		r.strays = append(r.strays, binding.Tenant)
 		return nil
