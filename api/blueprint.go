@@ -81,6 +81,8 @@ type Template struct {
 	SecretEnv       map[string]string `json:"secret_env,omitempty" doc:"Variables whose values are those of the named secrets."`
 	Volumes         map[string]Mount  `json:"volumes,omitempty" doc:"By absolute path."`
 	Files           map[string]File   `json:"files,omitempty" doc:"Read-only files, by absolute path."`
+	Ticket          string            `json:"ticket,omitempty" doc:"A Kerberos principal that the tenant has deposited, whose ticket cache it gets."`
+	IdentityToken   *WorkloadIdentity `json:"identity,omitempty" doc:"A signed token that names its tenant, blueprint and workload."`
 	User            string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number."`
 	Workdir         string            `json:"workdir,omitempty"`
 	Prepare         []string          `json:"prepare,omitempty" doc:"For a pool: a command that must succeed in a new instance, before its health is checked."`

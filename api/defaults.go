@@ -117,6 +117,9 @@ func (t Template) WithDefaults() Template {
 	if t.Health != nil {
 		t.Health = new(t.Health.withDefaults())
 	}
+	if t.IdentityToken != nil {
+		t.IdentityToken = new(t.IdentityToken.withDefaults())
+	}
 	return t
 }
 

@@ -72,6 +72,7 @@ func (t Template) validate(f field) {
 	t.validateNeeds(f)
 	t.validateConfinement(f)
 	t.validateSecretUses(f)
+	t.validateCredentials(f)
 	if t.LogSize < minLogSize {
 		f.at("log_size").fail("%s is too little; use at least %s", withUnit(t.LogSize), minLogSize)
 	}

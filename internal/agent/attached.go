@@ -48,6 +48,8 @@ func (w *worker) runAttached(ctx context.Context, assignment link.Assignment) {
 			defer server.Close()
 		}
 	}
+	running, ended := context.WithCancel(ctx)
+	go w.keepCredentials(running)
 	endLimit := func() bool { return false }
 	end := client.Run(ctx, session.ProgramOf(command), func(c *session.Child) {
 		// The launcher says only by its file when the process has started.
@@ -57,6 +59,7 @@ func (w *worker) runAttached(ctx context.Context, assignment link.Assignment) {
 		endLimit = w.limitAttached(c)
 		w.report(link.Status{State: api.StateRunning, Ready: true, PID: c.PID(), Started: time.Now().UTC()})
 	})
+	ended()
 	w.record.LastExit = w.withOOM(api.Exit{Code: end.Code, Time: time.Now().UTC()})
 	if w.record.TimedOut = endLimit(); w.record.TimedOut {
 		end.Code = api.TimedOutStatus

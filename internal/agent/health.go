@@ -45,6 +45,7 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 	if machine != nil && !w.attend(alive, assignment, process, &waiting) {
 		return
 	}
+	waiting.Go(func() { w.keepCredentials(alive) })
 	if machine != nil {
 		waiting.Go(func() {
 			if machine.AwaitReset(alive, w.instance) {

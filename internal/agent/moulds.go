@@ -31,7 +31,7 @@ func (a *Agent) mouldsDir() string { return filepath.Join(a.config.Dir, "moulds"
 // takeMould says in spec whether the instance is to be a clone, or to become the mould. Others wait until releaseMould is called.
 func (w *worker) takeMould(ctx context.Context, assignment link.Assignment, spec *driver.Spec) error {
 	a, name, machine := w.agent, assignment.Template+"-"+assignment.Mould, w.machine()
-	if machine == nil || !w.pooled || !spec.MayClone() || spec.UsesSecrets() || len(spec.Volumes) > 0 { // a mould is memory on a disk, and has no open files of the node
+	if machine == nil || !w.pooled || !spec.MayClone() || spec.UsesSecrets() || spec.UsesCredentials() || len(spec.Volumes) > 0 { // a mould is memory on a disk, and has no open files of the node
 		return nil
 	}
 	slow := time.AfterFunc(time.Second, func() {

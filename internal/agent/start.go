@@ -139,7 +139,9 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {
 		w.record.StopSignal = sigTerm
 	}
-	err = w.addSecrets(ctx, assignment, &spec)
+	if err = w.addSecrets(ctx, assignment, &spec); err == nil {
+		err = w.addCredentials(ctx, &spec)
+	}
 	return spec, err
 }
 

@@ -59,6 +59,7 @@ func (w *worker) terminate(ctx context.Context) (supervisor.Process, error) {
 	}
 	grace, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
+	go w.keepCredentials(grace)
 	if machine != nil && left > 0 {
 		go machine.Shutdown(grace, w.instance, w.record.StopSignal)
 	}

@@ -116,6 +116,8 @@ type worker struct {
 	casting bool
 	secrets heldSecrets
 
+	credentials heldCredentials
+
 	// giving is held while the instance is given a command or an endowment, and guards removing.
 	giving   sync.Mutex
 	removing bool

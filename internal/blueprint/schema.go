@@ -162,6 +162,8 @@ func templateKeys(t *api.Template) keys {
 		"networks":         func(v *value) { t.Networks = v.texts() },
 		"exclusive":        func(v *value) { t.Exclusive = v.boolean() },
 		"reschedule_after": func(v *value) { t.RescheduleAfter = positive(v, v.duration()) },
+		"ticket":           func(v *value) { t.Ticket = v.principal() },
+		"identity":         func(v *value) { t.IdentityToken = new(v.identity()) },
 		"checksum":         func(v *value) { v.text() },
 		"volumes":          func(v *value) { t.Volumes = mapOf(v, "a mapping from absolute paths to volumes", (*value).mount) },
 		"secret_env": func(v *value) {

@@ -92,6 +92,7 @@ func (a *app) run() *cobra.Command {
 	command.Flags().DurationVar((*time.Duration)(&flags.needs.Timeout), "timeout", 0, "stop it after it has run this long")
 	command.Flags().StringVar(&flags.entrypoint, "entrypoint", "", "replace the image's ENTRYPOINT; empty to clear it")
 	command.Flags().StringArrayVar(&flags.secrets, "secret", nil, "give it a secret, as VARIABLE=NAME or /PATH=NAME, or as NAME in /run/secrets; may be repeated")
+	addCredentialFlags(command, &flags.needs)
 	command.Flags().StringArrayVar(&flags.networks, "network", nil, "be on this network instead of the default one; may be repeated")
 	command.Flags().StringArrayVar(&flags.allow, "allow", nil, "allow connections to TARGET:PORTS, like outside:443,53/udp or shop/db:5432; may be repeated")
 	command.RunE = func(command *cobra.Command, args []string) error {

@@ -157,6 +157,9 @@ func resolvePools(v *store.View, lease *state.Lease, mayHold api.Duration) error
 		var keys []string
 		for _, ref := range want.Choices() {
 			pool, err := findPool(v, lease.Tenant, ref)
+			if err == nil {
+				err = checkLending(v, pool, lease.Tenant)
+			}
 			if err != nil {
 				return err
 			}

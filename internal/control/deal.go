@@ -76,6 +76,9 @@ func (d *deal) usable(s *shelf, count int) (instances []*state.Instance) {
 		if len(instances) == count {
 			break
 		}
+		if !mayLend(s.v, instance.Tenant, instance.Template, d.lease.Tenant) {
+			continue
+		}
 		if node := state.Nodes.Get(s.v, instance.Node); node == nil || d.duration() == 0 || !rebootsBefore(node, until) {
 			instances = append(instances, instance)
 		}

@@ -134,6 +134,8 @@ func ImageFault(spec api.Template, image link.Image) (key, fault string) {
 		return "image", spec.Image + ` is a container's image, which has no cloud-init and no firmware; remove "user_data", "ssh_keys", "firmware" and "agent"`
 	case !isContained(image) && spec.SecretOnDisk() != "":
 		return "files", "the secret file " + spec.SecretOnDisk() + " would be written to the VM's disk; put it under /run"
+	case image.Form == link.FormISO && spec.UsesCredentials():
+		return "image", spec.Image + ` is an ISO, which gets no agent, and so can be given no ticket and no identity`
 	case image.Form == link.FormISO && (spec.Command != nil || spec.SecretEnv != nil || spec.Files != nil || spec.Volumes != nil || spec.Prepare != nil || spec.Health != nil && spec.Health.Exec != nil):
 		return "image", spec.Image + ` is an ISO, which gets no agent, and so can be given no command to run, no files and no volumes`
 	}

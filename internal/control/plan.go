@@ -65,7 +65,7 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	broken, unchecked := Declared(v).Review(next.Spec)
 	stranded, unenforced := volumeFaults(v, next)
 	kept = append(kept, unenforced...)
-	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next), routeFaults(v, next), hiddenBinds(v, old.Spec, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
+	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next), routeFaults(v, next), hiddenBinds(v, old.Spec, next), networkFaults(v, next.Spec), partitionFaults(v, next.Spec), secretFaults(v, next), ticketFaults(v, old, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, portWarnings(old.Spec, next.Spec), kept, unchecked, idleRules(v, next.Spec))

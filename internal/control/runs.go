@@ -18,6 +18,9 @@ func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunReq
 		if err != nil {
 			return err
 		}
+		if fault := TicketFault(tx.View, tenant, run.Ticket); fault != "" {
+			return api.Problemf(http.StatusUnprocessableEntity, "%s", fault)
+		}
 		id = newInstanceID(tx.View)
 		workload := link.Workload{Tenant: tenant, Blueprint: "run-" + id, Workload: api.RunWorkload}
 		state.Templates.Put(tx, template)

@@ -126,6 +126,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "volumes"
 		case len(tenantSecrets(v, name)) > 0:
 			owned = "secrets"
+		case state.TicketsByTenant.Count(v, name) > 0:
+			owned = "tickets"
 		default:
 			err := state.CheckTenant(v, name)
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)

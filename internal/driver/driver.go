@@ -32,6 +32,8 @@ type Driver interface {
 	Exec(instance Instance, pid int, request api.SessionStart, mode Mode) (Command, error)
 	// Give adds files to a running instance, for all the commands that follow. They belong to its user.
 	Give(ctx context.Context, instance Instance, pid int, files map[string]api.File) error
+	// Refresh replaces some of the credentials of a running instance.
+	Refresh(ctx context.Context, instance Instance, files Credentials) error
 	// Files returns the instance's files. The pid may be 0.
 	Files(instance Instance, pid int) (Files, error)
 	// Ended tidies up after a run whose processes are all gone, and keeps its files. Start and Release do so too.
@@ -62,6 +64,8 @@ type Spec struct {
 	Hostname string
 	// Identity holds the variables that tell an instance who it is, as NAME=VALUE.
 	Identity []string
+	// Credentials is nil for a template that asks for none.
+	Credentials Credentials
 	// Data is where its volumes are.
 	Data Data
 	// Granted is what gives it its devices.
@@ -181,6 +185,8 @@ type Bind struct {
 	Writable       bool
 	// Dir says that it is a directory, and Recursive that what is mounted below it comes along.
 	Dir, Recursive bool
+	// Credentials says that the source is a CredentialDir.
+	Credentials bool
 }
 
 // WriteFiles writes the instance's files into its directory, and says where each belongs.
@@ -205,7 +211,8 @@ func WriteFiles(instance Instance, spec Spec) ([]Bind, error) {
 		_, declared := spec.Files[bind.Target]
 		binds[i].Writable = !declared
 	}
-	return binds, err
+	credentials, mountErr := bindCredentials(instance, spec)
+	return append(binds, credentials...), errors.Join(err, mountErr)
 }
 
 // StageFiles writes files into dir, and says where each belongs.
@@ -230,6 +237,11 @@ func StageFiles(dir string, files map[string]api.File) (binds []Bind, err error)
 // GiveFiles makes the blueprint's files the user's, so that a private mode does not lock the instance out.
 func GiveFiles(binds []Bind, user User) error {
 	for _, bind := range binds {
+		if bind.Credentials {
+			if err := CredentialDir(bind.Source).Give(user); err != nil {
+				return err
+			}
+		}
 		if !bind.Writable {
 			if err := os.Chown(bind.Source, int(user.UID), int(user.GID)); err != nil {
 				return err

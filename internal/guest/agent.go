@@ -68,7 +68,8 @@ func (a *agent) routes() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]func(http.ResponseWriter, *http.Request) error{
 		"POST /settle": a.settle, "POST /renew": a.renew, "POST /clock": setClock, "POST /signal": a.signal, "GET /exec": a.exec, "GET /attach": a.attach, "GET /dial": dial,
-		"POST /sync": func(http.ResponseWriter, *http.Request) error { unix.Sync(); return nil },
+		"POST /credentials": a.refreshCredentials,
+		"POST /sync":        func(http.ResponseWriter, *http.Request) error { unix.Sync(); return nil },
 		"POST /pack": a.withFiles(func(files driver.Files, w http.ResponseWriter, r *http.Request, path string) error {
 			return files.Pack(r.Context(), w, path)
 		}),

@@ -5,6 +5,7 @@ package guest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -47,11 +48,12 @@ func (a *agent) begin() {
 	_ = claimDisk(a.plan.Identity.Machine)
 	_ = reseed(a.plan.Identity.Seed)
 	user, _ := driver.Root("/").User(a.plan.User)
-	failure := driver.WriteAll(context.Background(), driver.Tree{Root: "/", User: user}, a.plan.Files)
+	failure := errors.Join(driver.WriteAll(context.Background(), driver.Tree{Root: "/", User: user}, a.plan.Files), a.mountCredentials())
 	if failure != nil {
 		tell("hostler: " + failure.Error())
 	}
 	if len(a.plan.Args) == 0 {
+		go a.giveCredentialsLate()
 		return
 	}
 	go func() {
@@ -59,6 +61,7 @@ func (a *agent) begin() {
 		if faults := awaitCloudInit(); faults != "" && !a.plan.Attached {
 			tell("hostler: cloud-init has failed: " + faults)
 		} else if failure == nil || a.plan.Attached {
+			a.giveCredentialsLate()
 			outcome = a.runProgram()
 		}
 		unix.Sync()

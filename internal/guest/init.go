@@ -61,7 +61,7 @@ func boot(a *agent) (err error) {
 		_ = os.WriteFile("/proc/sys/net/"+setting[0], []byte(setting[1]), 0)
 	}
 	_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 20, Max: 1 << 20})
-	return errors.Join(a.plan.mountTmpfs(), a.mountFiles(), unix.Sethostname([]byte(a.plan.Identity.Hostname)), configureLinks(a.plan.Identity.Ports, nil), a.plan.setSysctls())
+	return errors.Join(a.plan.mountTmpfs(), a.mountFiles(), a.mountCredentials(), unix.Sethostname([]byte(a.plan.Identity.Hostname)), configureLinks(a.plan.Identity.Ports, nil), a.plan.setSysctls())
 }
 
 func mount(source, target, kind string, flags uintptr, options string) error {

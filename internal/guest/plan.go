@@ -50,6 +50,8 @@ type Plan struct {
 	User    string              `json:"user,omitempty"`
 	Files   map[string]api.File `json:"files,omitempty"`
 	Shares  []Share             `json:"shares,omitempty"`
+	// Credentials are those of the start. Later ones come through the agent.
+	Credentials driver.Credentials `json:"credentials,omitempty"`
 	// Attached has the program wait for a client, and OpenInput gives it an input that never ends.
 	Attached  bool `json:"attached,omitempty"`
 	OpenInput bool `json:"open_input,omitempty"`

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hostler/hostler/internal/wake"
+
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
@@ -60,6 +62,10 @@ type Leader struct {
 	// copyMu lets one image be copied at a time, and copying says which to where.
 	copyMu  sync.Mutex
 	copying atomic.Pointer[spare]
+
+	// founding is held while the first signing keys are made.
+	founding           sync.Mutex
+	credentialsChanged wake.Broadcast
 }
 
 // NewLeader returns the leader of a term that lasts as long as ctx.
@@ -69,6 +75,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	go l.tendMembers()
 	go l.bindImages()
 	go l.keepCertificates()
+	go l.keepTickets()
 	return l
 }
 
@@ -89,6 +96,8 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addIngressRoutes()
 	l.addBlueprintRoutes()
 	l.addSecretRoutes()
+	l.addTicketRoutes()
+	l.addIssuerRoutes()
 	l.addInstanceRoutes()
 	l.addVMRoutes()
 	l.addVolumeRoutes()

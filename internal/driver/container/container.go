@@ -26,6 +26,7 @@ import (
 
 // Driver implements driver.Driver. The instance's directory is the runtime's bundle.
 type Driver struct {
+	driver.BoundCredentials
 	// Runtime is a program with runc's command line.
 	Runtime string
 	// Init is where it may keep the program that is the first process of containers with "init".

@@ -20,10 +20,13 @@ import (
 const hostRoot driver.Root = "/"
 
 // Driver implements driver.Driver.
-type Driver struct{ mountPoints *mountPoints }
+type Driver struct {
+	driver.BoundCredentials
+	mountPoints *mountPoints
+}
 
 // New returns a driver that records in the file at ledger what it has created on the host.
-func New(ledger string) Driver { return Driver{&mountPoints{path: ledger}} }
+func New(ledger string) Driver { return Driver{mountPoints: &mountPoints{path: ledger}} }
 
 func planPath(instance driver.Instance) string { return filepath.Join(instance.Private(), "plan.json") }
 

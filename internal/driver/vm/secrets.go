@@ -16,7 +16,7 @@ import (
 
 // shelterPlan keeps the secrets in a VM's plan off the disk, by mounting a file of its vault where QEMU looks for that drive.
 func (h home) shelterPlan(instance driver.Instance, spec driver.Spec) error {
-	if !spec.UsesSecrets() {
+	if !spec.UsesSecrets() && !spec.UsesCredentials() {
 		return nil
 	}
 	if path := spec.SecretOnDisk(); path != "" && !isContained(spec.Image) {

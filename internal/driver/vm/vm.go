@@ -152,6 +152,7 @@ func planOf(instance driver.Instance, spec driver.Spec, mode driver.Mode) (guest
 		},
 	}
 	plan.Groups, plan.Sysctls, plan.Tmpfs, plan.Init = spec.Groups, spec.Sysctls, driver.TmpfsOf(spec.Confinement), spec.Init
+	plan.Credentials = spec.Credentials
 	if refused := spec.RefusedByDisk(); len(refused) > 0 && !isContained(spec.Image) {
 		return plan, fmt.Errorf(`a VM that boots from a disk takes no %s; remove that, and set it up with "user_data"`, strings.Join(refused, ", "))
 	}
