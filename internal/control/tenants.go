@@ -128,6 +128,10 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "secrets"
 		case state.TicketsByTenant.Count(v, name) > 0:
 			owned = "tickets"
+		case state.MembershipsByTenant.Count(v, name) > 0:
+			owned = "members"
+		case !dropTokens(tx, name):
+			owned = "tokens"
 		default:
 			err := state.CheckTenant(v, name)
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)

@@ -67,8 +67,8 @@ func (l *Leader) offerFor(ctx context.Context, v *store.View, node string, reque
 	return offer{}, api.Problemf(http.StatusForbidden, "%s runs nothing that has this credential", node)
 }
 
-// watchCredentials wakes those who wait for a ticket or a signing key to change, until stop is called.
-func (l *Leader) watchCredentials() (stop func()) {
+// watchDeposits wakes those who wait for a ticket or a signing key to change, until stop is called.
+func (l *Leader) watchDeposits() (stop func()) {
 	return l.Store.Watch(func(_ *store.View, changes store.Changes) {
 		for range state.Tickets.Changed(changes) {
 			l.credentialsChanged.Notify()

@@ -19,7 +19,7 @@ const (
 
 // keepTickets renews the deposits and announces their ends, for as long as the term lasts.
 func (l *Leader) keepTickets() {
-	defer l.watchCredentials()()
+	defer l.watchDeposits()()
 	var busy sync.Map
 	done, turns := wake.NewBell(), make(chan struct{}, renewalsAtOnce)
 	for {

@@ -141,7 +141,7 @@ func (l *Leader) offerTicket(v *store.View, node string, instance *state.Instanc
 		}
 		if credential.Content, err = l.Sealer.Open(row.CacheLabel(), row.SealedCache); err == nil {
 			credential.Lasts = time.Until(row.Expires)
-			l.auditTicket(node, instance, principal)
+			l.auditNode(node, api.AuditEntry{Action: "read-ticket", Tenant: instance.Tenant, Object: principal, Detail: "for " + instance.Name()})
 		}
 		return credential, err
 	}}
