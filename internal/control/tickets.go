@@ -18,6 +18,8 @@ import (
 const (
 	firstRenewalPause   = 5 * time.Second
 	longestRenewalPause = 10 * time.Minute
+	// wrongKeyPause is longer than the time in which directories usually count failures towards locking an account.
+	wrongKeyPause = time.Hour
 )
 
 // SetTicketRealm stores a checked realm, and has its renewals that have failed tried again.
@@ -112,10 +114,12 @@ func (c *Controller) TicketRenewed(ctx context.Context, read *state.Ticket, cach
 }
 
 // TicketNotRenewed records a failure. Only the first in a row is an event.
-func (c *Controller) TicketNotRenewed(ctx context.Context, read *state.Ticket, cause error) error {
+func (c *Controller) TicketNotRenewed(ctx context.Context, read *state.Ticket, cause error, wrongKey bool) error {
 	return c.changeTicket(ctx, read, func(tx *store.Tx, t *state.Ticket) {
 		pause := min(firstRenewalPause<<min(t.Failures, 10), longestRenewalPause)
-		if left := t.Expires.Sub(now()); left > 0 {
+		if left := t.Expires.Sub(now()); wrongKey {
+			pause = wrongKeyPause
+		} else if left > 0 {
 			pause = min(pause, max(left/4, time.Second))
 		}
 		if t.Retry, t.Failures, t.Problem = now().Add(pause), t.Failures+1, cause.Error(); t.Failures == 1 {

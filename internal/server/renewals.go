@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -66,7 +67,7 @@ func (l *Leader) nextTask(row *state.Ticket) (wait time.Duration, task func() er
 	consider(row.RenewAt(), func() error {
 		cache, err := l.obtainTicket(row)
 		if err != nil {
-			return l.Control.TicketNotRenewed(l.term, row, err)
+			return l.Control.TicketNotRenewed(l.term, row, err, errors.Is(err, ticket.ErrWrongKey))
 		}
 		return l.Control.TicketRenewed(l.term, row, cache)
 	})
@@ -89,8 +90,7 @@ func (l *Leader) obtainTicket(row *state.Ticket) (cache state.TicketCache, err e
 	if row.SealedKeytab != nil {
 		fresh, err = l.loginWithKeytab(kdcs, row)
 	} else {
-		fresh, err = l.renewCache(kdcs, row)
-		cache.Final = fresh.Final()
+		fresh, err = l.renewCache(kdcs, row, &cache)
 	}
 	if err != nil {
 		return cache, err
@@ -112,14 +112,22 @@ func (l *Leader) loginWithKeytab(kdcs ticket.KDCs, row *state.Ticket) (ticket.Ti
 	return kdcs.Login(keytab)
 }
 
-func (l *Leader) renewCache(kdcs ticket.KDCs, row *state.Ticket) (ticket.Ticket, error) {
-	content, err := l.Sealer.Open(row.CacheLabel(), row.SealedCache)
+// renewCache puts the deposited ticket's successor into next, and returns one that instances may have.
+func (l *Leader) renewCache(kdcs ticket.KDCs, row *state.Ticket, next *state.TicketCache) (ticket.Ticket, error) {
+	content, err := l.Sealer.Open(row.RenewableLabel(), row.SealedRenewable)
 	if err != nil {
 		return ticket.Ticket{}, err
 	}
-	old, err := ticket.ReadCache(content)
-	if err != nil {
-		return old, err
+	held, err := ticket.ReadCache(content)
+	if err == nil {
+		held, err = kdcs.Renew(held)
 	}
-	return kdcs.Renew(old)
+	if err == nil {
+		next.Final = held.Final()
+		next.SealedRenewable, err = l.Sealer.Seal(row.RenewableLabel(), held.Cache())
+	}
+	if err != nil {
+		return ticket.Ticket{}, err
+	}
+	return kdcs.Derive(held)
 }

@@ -20,12 +20,12 @@ import (
 type (
 	addTicketRequest struct {
 		Scope
-		Principal string `path:"principal"`
+		Principal string `path:"name" doc:"A principal, with any slash escaped."`
 		Body      api.Deposit
 	}
 	removeTicketRequest struct {
 		Scope
-		Principal string `path:"principal"`
+		Principal string `path:"name" doc:"A principal, with any slash escaped."`
 		Force     bool   `query:"force" doc:"Take it from the instances that have it."`
 	}
 	setTicketRealmRequest struct {
@@ -43,10 +43,8 @@ func (l *Leader) addTicketRoutes() {
 			return page(in.Paging, state.TicketsByTenant.Find(v, in.Tenant), (*state.Ticket).Key, func(t *state.Ticket) api.Ticket { return control.DescribeTicket(v, t) })
 		})
 	})
-	add := route("PUT /v1/tickets/{principal}", "add-ticket", "Deposit a ticket or a keytab for a principal")
-	add.MaxBodyBytes = 2 * int64(api.MaxDeposit)
-	answer(l, add, l.addTicket)
-	perform(l, route("DELETE /v1/tickets/{principal}", "remove-ticket", "Remove a deposit"), func(ctx context.Context, in *removeTicketRequest) error {
+	answer(l, route("PUT /v1/tickets/{name}", "add-ticket", "Deposit a ticket or a keytab for a principal"), l.addTicket)
+	perform(l, route("DELETE /v1/tickets/{name}", "remove-ticket", "Remove a deposit"), func(ctx context.Context, in *removeTicketRequest) error {
 		return l.Control.RemoveTicket(ctx, in.Tenant, in.Principal, in.Force)
 	})
 	answer(l, route("GET /v1/ticket-realms", "list-ticket-realms", "List the realms whose tickets can be deposited"), func(_ context.Context, in *Paging) (api.Page[api.TicketRealm], error) {
@@ -123,12 +121,12 @@ func (l *Leader) sealDepositedCache(row *state.Ticket, content []byte) error {
 		err = fmt.Errorf("the ticket is that of %.255q, and not of %s", given.Principal, row.Principal)
 	}
 	if err = cmp.Or(err, given.CheckDeposit(time.Now())); err == nil {
-		row.SealedCache, err = l.Sealer.Seal(row.CacheLabel(), given.Cache())
+		row.SealedRenewable, err = l.Sealer.Seal(row.RenewableLabel(), given.Cache())
 	}
 	return err
 }
 
-// offerTicket offers the present cache of a deposit, and never its keytab.
+// offerTicket offers the present cache of a deposit, and never what that is obtained with.
 func (l *Leader) offerTicket(v *store.View, node string, instance *state.Instance, principal string) offer {
 	row := state.Tickets.Get(v, state.TicketKey(instance.Tenant, principal))
 	credential := link.Credential{Stamp: "none", Lacking: control.TicketFault(v, instance.Tenant, principal)}

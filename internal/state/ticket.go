@@ -40,9 +40,12 @@ type Ticket struct {
 	Lapsed bool `json:"lapsed,omitempty"`
 }
 
-// A TicketCache is what instances are given.
+// A TicketCache is what each renewal replaces.
 type TicketCache struct {
+	// SealedCache is what instances are given. It cannot be renewed, so a copy is of use only until it expires.
 	SealedCache []byte `json:"sealed_cache"`
+	// SealedRenewable is the deposited ticket as it was last renewed. Like a keytab, it stays on the servers.
+	SealedRenewable []byte `json:"sealed_renewable,omitempty"`
 	// Obtained tells one from the next.
 	Obtained time.Time `json:"obtained"`
 	Expires  time.Time `json:"expires"`
@@ -58,6 +61,9 @@ func (t Ticket) Key() string { return TicketKey(t.Tenant, t.Principal) }
 
 // CacheLabel is the name to which SealedCache is sealed.
 func (t Ticket) CacheLabel() string { return "the ticket " + t.Key() }
+
+// RenewableLabel is the name to which SealedRenewable is sealed.
+func (t Ticket) RenewableLabel() string { return "the deposited ticket " + t.Key() }
 
 // KeytabLabel is the name to which SealedKeytab is sealed.
 func (t Ticket) KeytabLabel() string { return "the keytab " + t.Key() }

@@ -25,6 +25,9 @@ const (
 // ErrUnreachable marks a failure that says nothing of the ticket or the keytab.
 var ErrUnreachable = errors.New("no KDC answers")
 
+// ErrWrongKey marks a failure that a KDC counts towards locking the account.
+var ErrWrongKey = errors.New("its key is not the principal's present one")
+
 // KDCs is the addresses of one realm's servers, as HOST:PORT. No other is ever dialled, whatever a ticket or an answer names.
 type KDCs []string
 
@@ -60,8 +63,13 @@ func (k KDCs) Login(keytab Keytab) (t Ticket, err error) {
 }
 
 // Renew trades a ticket for a new one, which proves it genuine. That lasts longer only if the old one is renewable.
-func (k KDCs) Renew(old Ticket) (t Ticket, err error) {
-	realm, renewable := Realm(old.Principal), old.Final().After(old.Expires)
+func (k KDCs) Renew(old Ticket) (Ticket, error) { return k.trade(old, old.Final().After(old.Expires)) }
+
+// Derive gets a ticket that ends with the given one, and cannot be renewed.
+func (k KDCs) Derive(from Ticket) (Ticket, error) { return k.trade(from, false) }
+
+func (k KDCs) trade(old Ticket, renewable bool) (t Ticket, err error) {
+	realm := Realm(old.Principal)
 	c := k.config(realm)
 	if renewable {
 		c.LibDefaults.RenewLifetime = wantedRenewals
@@ -107,14 +115,19 @@ func guarded(do func() error) (err error) {
 	return do()
 }
 
+var errorNumber = regexp.MustCompile(`^\(\d+\) `)
+
 // explain goes by the text, because the library's errors do not wrap their causes.
 func (k KDCs) explain(what, principal string, err error) error {
 	if err == nil {
 		return nil
 	}
 	text := err.Error()
+	if strings.Contains(text, "KDC_ERR_PREAUTH_FAILED") {
+		return fmt.Errorf("the KDC refuses the %s of %s: %w; export a new keytab", what, principal, ErrWrongKey)
+	}
 	if _, refusal, refused := strings.Cut(text, "KRB Error: "); refused {
-		return fmt.Errorf("the KDC refuses the %s of %s: %.300s", what, principal, regexp.MustCompile(`^\(\d+\) `).ReplaceAllString(refusal, ""))
+		return fmt.Errorf("the KDC refuses the %s of %s: %.300s", what, principal, errorNumber.ReplaceAllString(refusal, ""))
 	}
 	cause := text[strings.LastIndex(text, ": ")+1:]
 	if failure, ok := errors.AsType[krberror.Krberror](err); ok && failure.RootCause == krberror.NetworkingError {

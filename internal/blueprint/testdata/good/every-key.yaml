@@ -27,6 +27,8 @@ services:
     floating: public
     exclusive: true
     reschedule_after: 2m
+    ticket: HTTP/shop.example.com@EXAMPLE.COM
+    identity: {audience: vault, lifetime: 1h}
   db: {kind: process, command: /usr/bin/redis-server, count: 0, health: {tcp: 6379}, after: []}
 networks:
   back: {range: 10.5.0.0/24}
