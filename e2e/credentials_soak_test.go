@@ -9,7 +9,7 @@ import (
 	"github.com/hostler/hostler/e2e/lab"
 )
 
-func TestEachVMOfAPoolHasItsOwnIdentity(t *testing.T) {
+func TestSoakEachVMOfAPoolHasItsOwnIdentity(t *testing.T) {
 	t.Parallel()
 	node := lab.StartNode(t).ImportSmallGuest()
 	node.Apply(`

@@ -45,14 +45,28 @@ func (l *Leader) awaitCredential(ctx context.Context, node string, request link.
 	if err := l.credentialsChanged.Until(ctx, func() bool {
 		found, refusal = read(l, func(v *store.View) (offer, error) { return l.offerFor(ctx, v, node, request) })
 		return refusal != nil || request.Held == "" || found.stamp != request.Held
-	}); err != nil || refusal != nil {
-		return link.Credential{}, cmp.Or(refusal, err)
+	}); err != nil {
+		return link.Credential{}, err
+	}
+	if refusal != nil {
+		// A node asks again until it hears of its new assignment, so these are counted like a client's.
+		l.refusals.record(l, api.AuditEntry{
+			Who: "node:" + node, From: l.addressOfNode(node), Action: "read-credential", Object: request.Instance, Status: http.StatusForbidden, Refused: true, Detail: refusal.Error(),
+		})
+		return link.Credential{}, refusal
 	}
 	credential, err := found.make()
 	if errors.Is(err, auth.ErrNoKey) {
 		return credential, api.Problemf(http.StatusServiceUnavailable, "%v", err)
 	}
 	return credential, err
+}
+
+func (l *Leader) addressOfNode(name string) (address string) {
+	l.Store.Read(func(v *store.View) {
+		address = cmp.Or(state.Nodes.Get(v, name), &state.Node{}).Machine.Address.String()
+	})
+	return address
 }
 
 func (l *Leader) offerFor(ctx context.Context, v *store.View, node string, request link.CredentialRequest) (offer, error) {
