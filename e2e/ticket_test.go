@@ -88,7 +88,7 @@ func TestWorkloadsUseTheirTicketsAndSeeThemRenewed(t *testing.T) {
 	lab.Contains(t, eng.Sh("app/user", "kvno HTTP/files; klist; stat -f -c %T ${KRB5CCNAME#FILE:}"), "kvno = 1", "Default principal: "+alice, "tmpfs")
 	lab.Contains(t, eng.Sh("app/robot", "kvno HTTP/files; klist"), "kvno = 1", "Default principal: "+robot)
 	equal(t, "the files of a keytab's user", eng.Sh("app/robot", "ls -A "+api.CredentialsDir), api.TicketFile)
-	eng.Run("exec", "app/user", "--", "kinit", "-R").Want(1, "while renewing credentials")
+	eng.Run("exec", "app/user", "--", "kinit", "-R").Want(1, "can't fulfill requested option")
 	eng.Run("exec", "app/plain", "--", "klist").Want(1, "No credentials cache found")
 	lab.Contains(t, eng.Must("run", "--ticket", alice, "krb5", "--", "klist"), alice)
 	equal(t, "who uses the ticket", depositOf(eng, alice).UsedBy[0], "app/user")
