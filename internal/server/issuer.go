@@ -3,10 +3,12 @@ package server
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net/http"
 	"time"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/auth"
 	"github.com/hostler/hostler/internal/identity"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
@@ -139,8 +141,10 @@ func (l *Leader) offerToken(ctx context.Context, v *store.View, instance *state.
 			return link.Credential{}, err
 		}
 		private, err := l.Sealer.Open(issuer.Signing.Label(), issuer.Signing.Sealed)
-		if err != nil {
+		if errors.Is(err, auth.ErrNoKey) {
 			return link.Credential{}, err
+		} else if err != nil {
+			return link.Credential{}, api.Problemf(http.StatusConflict, "the signing key was sealed under a key that is lost; a cluster admin makes a new one with `hostler identity rotate --revoke`")
 		}
 		now := time.Now().Truncate(time.Second)
 		expires := now.Add(wanted.Lifetime.Std()).Truncate(time.Second)

@@ -43,11 +43,12 @@ func ReadKeytab(content []byte, principal string) (Keytab, error) {
 		owners, newest[owner] = append(owners, owner), max(newest[owner], entry.KVNO)
 	}
 	known := slices.Compact(slices.Sorted(slices.Values(owners)))
-	if principal == "" && len(known) > 1 {
+	switch {
+	case principal == "" && len(known) > 1:
 		return Keytab{}, fmt.Errorf("the keytab has several principals; name one of %.500s", strings.Join(known, ", "))
-	} else if principal == "" {
+	case principal == "":
 		principal = known[0]
-	} else if !slices.Contains(known, principal) {
+	case !slices.Contains(known, principal):
 		return Keytab{}, fmt.Errorf("the keytab has no key of %s; it has %.500s", principal, strings.Join(known, ", "))
 	}
 	own := keytab.New()
