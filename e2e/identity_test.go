@@ -51,9 +51,9 @@ func TestAnInstanceProvesWhoItIs(t *testing.T) {
 		services:
 			web: {<<: *idle, user: "1000", identity: {audience: [vault, s3]}}
 			brief: {<<: *idle, identity: {audience: vault, lifetime: 10s}}
-			host: {kind: process, command: [sleep, infinity], user: nobody, cpu: 0.001, identity: {audience: vault}}
 		pools:
 			box: {<<: *idle, ready: 1, max: 2, identity: {audience: vault}}`)
+	node.Apply("name: ops\nservices: {host: {kind: process, command: [sleep, infinity], user: nobody, cpu: 0.001, identity: {audience: vault}}}")
 	issuer, brief, token := lab.JSON[api.Issuer](eng, "identity", "show").URL, tokenOf(eng, "shop/brief"), tokenOf(eng, "shop/web")
 	claims, err := verifyIdentity(t, node, issuer, "s3", token)
 	lab.Check(t, err)
@@ -69,7 +69,7 @@ func TestAnInstanceProvesWhoItIs(t *testing.T) {
 	}
 	refused("another", token, "audience")
 	call[api.Problem](apiOf(t, node.With(token)), http.StatusUnauthorized, "GET /v1/whoami", "")
-	equal(t, "a process", awaitNextIdentity(t, eng, issuer, "shop/host", "").Subject, "eng:shop/host")
+	equal(t, "a process", awaitNextIdentity(t, node, issuer, "ops/host", "").Subject, "default:ops/host")
 	ran, err := verifyIdentity(t, node, issuer, "s3", eng.Must("run", "--identity", "s3", "busybox", "--", "sh", "-c", `cat "$HOSTLER_IDENTITY_FILE"`))
 	lab.Check(t, err)
 	equal(t, "a run", ran.Blueprint, "run-"+ran.InstanceID)
@@ -96,9 +96,10 @@ func TestAnInstanceProvesWhoItIs(t *testing.T) {
 
 	node.Run("identity", "issuer", "http://localhost:7460").Want(2, "https")
 	node.Must("identity", "issuer", "https://localhost:7460")
-	awaitNextIdentity(t, eng, "https://localhost:7460", "shop/host", "")
+	awaitNextIdentity(t, node, "https://localhost:7460", "ops/host", "")
 	neverKept(t, node, "", token[len(token)-40:])
 	eng.Must("release", lease.ID)
 	eng.Must("destroy", "shop")
+	node.Must("destroy", "ops")
 	equal(t, "the mounts that are left", node.Shell(`grep -c vault /proc/self/mountinfo || true`), "0\n")
 }
