@@ -16,7 +16,7 @@ func TestSoakEachVMOfAPoolHasItsOwnIdentity(t *testing.T) {
 		name: ci
 		pools:
 			vms: {kind: vm, image: small, cpu: 0.001, memory: 192Mi, ready: 2, max: 2, identity: {audience: vault}}`)
-	issuer, lease := lab.JSON[api.Issuer](node, "identity", "show").URL, lab.JSON[api.Lease](node, "lease", "ci/vms", "--count", "2")
+	issuer, lease := lab.JSON[api.WorkloadIssuer](node, "identity", "show").URL, lab.JSON[api.Lease](node, "lease", "ci/vms", "--count", "2")
 	for _, instance := range lease.Instances {
 		first := tokenOf(node, instance.ID)
 		equal(t, "whom its first token names", awaitNextIdentity(t, node, issuer, instance.ID, "").InstanceID, instance.ID)

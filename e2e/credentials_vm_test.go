@@ -23,7 +23,7 @@ func TestAVMsCredentialsFollowItAndStayOffItsDisks(t *testing.T) {
 			vm: {<<: *micro, image: krb5, memory: 128Mi, user: "1000", ticket: etl@LAB.TEST, identity: {audience: vault}}
 		allow: [{from: vm, to: outside, ports: [88]}]`)
 	lab.Contains(t, server.Sh("lab/vm", "kvno HTTP/files; stat -f -c %T "+api.CredentialsDir), "kvno = 1", "tmpfs")
-	issuer, first := lab.JSON[api.Issuer](server, "identity", "show").URL, tokenOf(server, "lab/vm")
+	issuer, first := lab.JSON[api.WorkloadIssuer](server, "identity", "show").URL, tokenOf(server, "lab/vm")
 	server.Must("vm", "migrate", "lab/vm-0")
 	server.Must("identity", "rotate", "--revoke")
 	equal(t, "who it is after its move", awaitNextIdentity(t, server, issuer, "lab/vm", first).Subject, "default:lab/vm")

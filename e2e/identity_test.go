@@ -54,7 +54,7 @@ func TestAnInstanceProvesWhoItIs(t *testing.T) {
 		pools:
 			box: {<<: *idle, ready: 1, max: 2, identity: {audience: vault}}`)
 	node.Apply("name: ops\nservices: {host: {kind: process, command: [sleep, infinity], user: nobody, cpu: 0.001, identity: {audience: vault}}}")
-	issuer, brief, token := lab.JSON[api.Issuer](eng, "identity", "show").URL, tokenOf(eng, "shop/brief"), tokenOf(eng, "shop/web")
+	issuer, brief, token := lab.JSON[api.WorkloadIssuer](eng, "identity", "show").URL, tokenOf(eng, "shop/brief"), tokenOf(eng, "shop/web")
 	claims, err := verifyIdentity(t, node, issuer, "s3", token)
 	lab.Check(t, err)
 	equal(t, "the claims", claims, api.WorkloadClaims{

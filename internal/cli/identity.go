@@ -29,7 +29,7 @@ func (a *app) identity() *cobra.Command {
 	}, rotate)
 }
 
-func (a *app) showIssuer(issuer api.Issuer, err error) error {
+func (a *app) showIssuer(issuer api.WorkloadIssuer, err error) error {
 	if err != nil {
 		return err
 	}

@@ -74,7 +74,7 @@ func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*st
 	})
 	if scratch != nil {
 		for _, eviction := range scratch.Pass(now(), math.MaxInt).Evicted {
-			result.Evictions = append(result.Evictions, evictionOf(eviction))
+			result.Evictions = append(result.Evictions, evictionOf(eviction, api.SeesAll))
 		}
 	}
 	return result, err
@@ -128,6 +128,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "secrets"
 		case state.TicketsByTenant.Count(v, name) > 0:
 			owned = "tickets"
+		case slices.Contains(state.ForgesOf(v).Tenants(), name):
+			owned = "rules for CI jobs, which `hostler sign-in show forge` lists"
 		case state.MembershipsByTenant.Count(v, name) > 0:
 			owned = "members"
 		case !dropTokens(tx, name):

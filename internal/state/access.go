@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -55,6 +56,9 @@ func (t Token) Now(v *store.View) api.Token {
 	}
 	t.Roles = []api.Binding{}
 	for _, name := range append([]string{t.Name}, prefixed(api.GroupPrefix, t.Groups)...) {
+		if t.By != api.MethodOIDC && strings.HasPrefix(name, api.GroupPrefix+api.OIDCPrefix) {
+			continue // a directory's group cannot pass for the provider's
+		}
 		for _, member := range MembershipsByName.Find(v, name) {
 			if !slices.Contains(t.Roles, member.Binding) {
 				t.Roles = append(t.Roles, member.Binding)

@@ -13,8 +13,8 @@ const (
 	IssuerKeysPath      = "/v1/identity/jwks"
 )
 
-// An Issuer is the cluster as the signer of its workloads' tokens.
-type Issuer struct {
+// A WorkloadIssuer is the cluster as the signer of its workloads' tokens.
+type WorkloadIssuer struct {
 	URL  string       `json:"issuer"`
 	Keys []SigningKey `json:"keys"`
 }

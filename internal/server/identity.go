@@ -31,16 +31,16 @@ func (l *Leader) addIssuerRoutes() {
 		}
 		return set, err
 	})
-	answer(l, route("GET /v1/identity", "get-issuer", "The issuer of the workloads' tokens, and its keys"), func(ctx context.Context, _ *struct{}) (api.Issuer, error) {
+	answer(l, route("GET /v1/identity", "get-issuer", "The issuer of the workloads' tokens, and its keys"), func(ctx context.Context, _ *struct{}) (api.WorkloadIssuer, error) {
 		return l.describeIssuer(ctx)
 	})
-	answer(l, route("PUT /v1/identity", "set-issuer", "Set the URL that the workloads' tokens name as their issuer"), func(ctx context.Context, in *body[api.IssuerChange]) (api.Issuer, error) {
+	answer(l, route("PUT /v1/identity", "set-issuer", "Set the URL that the workloads' tokens name as their issuer"), func(ctx context.Context, in *body[api.IssuerChange]) (api.WorkloadIssuer, error) {
 		if err := api.CheckIssuer(in.Body.URL); err != nil {
-			return api.Issuer{}, api.Problemf(http.StatusUnprocessableEntity, "%v", err)
+			return api.WorkloadIssuer{}, api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 		}
 		return l.changeIssuer(ctx, func() error { return l.Control.SetIssuer(ctx, in.Body.URL) })
 	})
-	answer(l, route("POST /v1/identity/rotate", "rotate-signing-key", "Have another key sign the workloads' tokens"), func(ctx context.Context, in *body[api.SigningKeyRotation]) (api.Issuer, error) {
+	answer(l, route("POST /v1/identity/rotate", "rotate-signing-key", "Have another key sign the workloads' tokens"), func(ctx context.Context, in *body[api.SigningKeyRotation]) (api.WorkloadIssuer, error) {
 		return l.changeIssuer(ctx, func() error { return l.rotateSigningKey(ctx, in.Body.Revoke) })
 	})
 }
@@ -106,20 +106,20 @@ func (l *Leader) rotateSigningKey(ctx context.Context, revoke bool) error {
 	return l.Control.RotateSigningKey(ctx, next)
 }
 
-func (l *Leader) changeIssuer(ctx context.Context, change func() error) (api.Issuer, error) {
+func (l *Leader) changeIssuer(ctx context.Context, change func() error) (api.WorkloadIssuer, error) {
 	_, err := l.issuer(ctx)
 	if err == nil {
 		err = change()
 	}
 	if err != nil {
-		return api.Issuer{}, err
+		return api.WorkloadIssuer{}, err
 	}
 	return l.describeIssuer(ctx)
 }
 
-func (l *Leader) describeIssuer(ctx context.Context) (api.Issuer, error) {
+func (l *Leader) describeIssuer(ctx context.Context) (api.WorkloadIssuer, error) {
 	issuer, err := l.issuer(ctx)
-	described, uses := api.Issuer{URL: issuer.URL}, []string{"next", "signing", "retired"}
+	described, uses := api.WorkloadIssuer{URL: issuer.URL}, []string{"next", "signing", "retired"}
 	for i, key := range issuer.Published(time.Now()) {
 		described.Keys = append(described.Keys, api.SigningKey{ID: key.Public.ID, Use: uses[min(i, 2)], Created: key.Created, Until: key.Until})
 	}
