@@ -33,7 +33,7 @@ func (a *Agent) mouldsDir() string { return filepath.Join(a.config.Dir, "moulds"
 func (w *worker) takeMould(ctx context.Context, assignment link.Assignment, spec *driver.Spec) error {
 	// Two tenants may have one template, and a mould holds what its preparation has fetched by one tenant's rules.
 	a, name, machine := w.agent, assignment.Template+"-"+policy.Hash(assignment.Tenant)+"-"+assignment.Mould, w.machine()
-	if machine == nil || !w.pooled || !spec.MayClone() || spec.UsesSecrets() || len(spec.Volumes) > 0 { // a mould is memory on a disk, and has no open files of the node
+	if machine == nil || !w.pooled || !spec.MayClone() || spec.UsesSecrets() || spec.UsesCredentials() || len(spec.Volumes) > 0 { // a mould is memory on a disk, and has no open files of the node
 		return nil
 	}
 	slow := time.AfterFunc(time.Second, func() {

@@ -148,6 +148,19 @@ var rules = map[string]rule{
 	"set-secret":    deploys.bulky(),
 	"remove-secret": deploys,
 
+	"list-tickets":        views,
+	"add-ticket":          deploys,
+	"remove-ticket":       deploys,
+	"list-ticket-realms":  anywhere(api.RoleViewer),
+	"set-ticket-realm":    admin,
+	"remove-ticket-realm": admin,
+
+	"get-issuer-discovery": public,
+	"get-issuer-keys":      public,
+	"get-issuer":           anywhere(api.RoleViewer),
+	"set-issuer":           admin,
+	"rotate-signing-key":   admin,
+
 	"list-volumes":  views,
 	"get-volume":    views,
 	"remove-volume": deploys,

@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/store"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 const descriptionPath = "/v1/openapi"
@@ -65,6 +66,10 @@ type Leader struct {
 	// copyMu lets one image be copied at a time, and copying says which to where.
 	copyMu  sync.Mutex
 	copying atomic.Pointer[spare]
+
+	// founding is held while the first signing keys are made.
+	founding           sync.Mutex
+	credentialsChanged wake.Broadcast
 }
 
 // NewLeader returns the leader of a term that lasts as long as ctx.
@@ -76,6 +81,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	go l.followDirectory()
 	go l.bindImages()
 	go l.keepCertificates()
+	go l.keepTickets()
 	return l
 }
 
@@ -101,6 +107,8 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addIngressRoutes()
 	l.addBlueprintRoutes()
 	l.addSecretRoutes()
+	l.addTicketRoutes()
+	l.addIssuerRoutes()
 	l.addInstanceRoutes()
 	l.addVMRoutes()
 	l.addVolumeRoutes()
