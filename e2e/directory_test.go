@@ -42,7 +42,7 @@ func (d desk) byPassword(user, password string) lab.Result {
 
 func TestPeopleSignInWithLDAP(t *testing.T) {
 	t.Parallel()
-	node := lab.NewHost(t).NewNode().Up()
+	node := lab.StartNode(t)
 	slapd := node.StartSlapd("127.0.0.1")
 	node.Must("tenant", "create", "eng")
 	node.Must("member", "add", "group:engineers", "--role", "deployer", "--tenant", "eng")
@@ -115,7 +115,9 @@ func TestPeopleSignInWithLDAP(t *testing.T) {
 	bob.Must("ps")
 
 	// A change in the directory reaches the tokens that have been given.
+	bob.Apply("name: shop\nservices:\n  web: {image: busybox, command: [sleep, infinity], stop_grace: 0s}\n", "--detach")
 	stream := bob.Begin("events", "-f")
+	stream.Stdout.Await(t, "applied")
 	slapd.Set("cn=web-team,ou=groups,~", "member", carolDN)
 	slapd.Delete(aliceDN)
 	node.Must("directory", "sync")

@@ -127,6 +127,8 @@ func (f *Front) serveRequest(w http.ResponseWriter, r *http.Request) {
 			patience = startupWait
 		}
 	}
+	// Cutting off a request ends the context of those that follow on its connection. Returning would answer them with an empty 200.
+	panic(http.ErrAbortHandler)
 }
 
 func (f *Front) serveMember(w http.ResponseWriter, r *http.Request) {
