@@ -58,12 +58,12 @@ func New(config Config) (*Client, error) {
 	if err != nil || parsed.Scheme != "https" || parsed.Host == "" {
 		return nil, fmt.Errorf("%q is not a server's address; write it like https://192.0.2.7:7460", config.Address)
 	}
-	authority := x509.NewCertPool()
-	if !authority.AppendCertsFromPEM([]byte(config.CA)) {
-		return nil, errors.New(`the configuration's "ca" holds no PEM certificate; copy admin.json from the server again`)
+	trusted, err := newTrust(config)
+	if err != nil {
+		return nil, err
 	}
 	known := &servers{
-		tls:       &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: authority, ServerName: serverName},
+		trust: trusted,
 		addresses: []string{net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "7460"))},
 	}
 	if known.connect = config.Dial; known.connect == nil {

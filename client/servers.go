@@ -15,7 +15,7 @@ const headStart = 250 * time.Millisecond
 
 // servers is the addresses of a cluster, best first.
 type servers struct {
-	tls     *tls.Config
+	trust *trust
 	connect func(ctx context.Context, network, address string) (net.Conn, error)
 	// learnt is called when the cluster has named others than were known.
 	learnt func([]string)
@@ -86,11 +86,12 @@ func (s *servers) greet(ctx context.Context, address string, patience time.Durat
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(raw, s.tls)
+	conn := tls.Client(raw, s.trust.tls())
 	if err := conn.HandshakeContext(ctx); err != nil {
 		_ = raw.Close()
 		return nil, err
 	}
+	s.trust.learn(conn.ConnectionState())
 	return conn, nil
 }
 

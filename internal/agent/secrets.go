@@ -84,12 +84,3 @@ func (w *worker) recallSecrets(ctx context.Context, assignment link.Assignment) 
 		_ = w.askForSecrets(ctx, assignment.Template) // its next start asks again
 	}
 }
-
-// LeaderAfter is Leader for a link other than the one given.
-func (a *Agent) LeaderAfter(ctx context.Context, known *link.Client) (leader *link.Client, err error) {
-	err = a.await(ctx, func() bool {
-		leader = a.leader
-		return leader != nil && leader != known
-	})
-	return leader, err
-}

@@ -2,6 +2,7 @@
 package auth
 
 import (
+	"sync/atomic"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -40,10 +41,11 @@ const (
 	serverRole = "server"
 )
 
-// An Authority is the cluster's certificate authority.
+// An Authority is the cluster's certificate authority. Its keys may be rotated while it is in use.
 type Authority struct {
-	root   tls.Certificate
-	secret string
+	path     string
+	keys     atomic.Pointer[keySet]
+	changing sync.Mutex
 }
 
 // OpenAuthority loads the authority's key and certificate from path, and creates them if it does not exist.
@@ -59,32 +61,34 @@ func OpenAuthority(path string) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, err := tls.X509KeyPair(data, data)
+	keys, err := parseKeySet(string(data))
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged: %w; restore it, or copy it from another server", path, err)
 	}
-	return &Authority{root: root, secret: string(data)}, nil
+	a := &Authority{path: path}
+	a.keys.Store(keys)
+	return a, nil
 }
 
 // NewAuthoritySecret returns what the file of a new authority holds.
 func NewAuthoritySecret() (string, error) {
-	root, err := sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: "Hostler cluster " + rand.Text()[:8]},
-		IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-	}, authorityLife, nil)
+	root, err := newRoot()
 	if err != nil {
 		return "", err
 	}
-	return string(certificatePEM(root)) + string(keyPEM(root.PrivateKey)), nil
+	return (&keySet{roots: []*tls.Certificate{root}}).secret(), nil
+}
+
+func newRoot() (*tls.Certificate, error) {
+	return sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "Hostler cluster " + rand.Text()[:8]},
+		IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}, authorityLife, nil)
 }
 
 func keyPEM(key crypto.PrivateKey) []byte {
 	der, _ := x509.MarshalPKCS8PrivateKey(key) // it takes every key that we make
 	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
-}
-
-func certificatePEM(certificate *tls.Certificate) []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]})
 }
 
 // sign makes a key and a certificate for it, signed by parent or else by itself.
@@ -106,35 +110,38 @@ func sign(template *x509.Certificate, life time.Duration, parent *tls.Certificat
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, err
 }
 
-// PEM returns the certificate that clients must trust.
-func (a *Authority) PEM() string { return string(certificatePEM(&a.root)) }
+// PEM returns the certificates that clients must trust: one, or during a rotation two.
+func (a *Authority) PEM() string { return certificatesPEM(a.keys.Load().trusted()...) }
 
-// Secret returns the authority with its key, for another server.
-func (a *Authority) Secret() string { return a.secret }
+// Secret returns the authority with its keys, for another server.
+func (a *Authority) Secret() string { return a.keys.Load().secret() }
 
-// Fingerprint identifies the authority.
-func (a *Authority) Fingerprint() string { return Digest(a.root.Leaf.Raw) }
+// Roots returns the fingerprints of the keys that are trusted. The first is the one that signs.
+func (a *Authority) Roots() []string { return fingerprints(a.keys.Load().trusted()) }
 
-func (a *Authority) pool() *x509.CertPool {
-	pool := x509.NewCertPool()
-	pool.AddCert(a.root.Leaf)
-	return pool
-}
+// Fingerprint identifies the key that signs.
+func (a *Authority) Fingerprint() string { return a.Roots()[0] }
 
-// renewing returns a source of certificates that replaces each half way through its life.
+// renewing returns a source of certificates that replaces each half way through its life, and when the authority changes.
 func (a *Authority) renewing(template x509.Certificate) func() (*tls.Certificate, error) {
 	var mu sync.Mutex
 	var current *tls.Certificate
+	var signedBy *keySet
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	return func() (_ *tls.Certificate, err error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if current == nil || time.Until(current.Leaf.NotAfter) < DefaultLife/2 || time.Now().Before(current.Leaf.NotBefore) {
-			if current, err = sign(new(template), DefaultLife, &a.root); err == nil {
-				current.Certificate = append(current.Certificate, a.root.Leaf.Raw) // for a joiner, which has only its fingerprint
+		if keys := a.keys.Load(); current == nil || keys != signedBy || time.Until(current.Leaf.NotAfter) < DefaultLife/2 || time.Now().Before(current.Leaf.NotBefore) {
+			if current, err = sign(new(template), DefaultLife, keys.roots[0]); err != nil {
+				return nil, err
 			}
+			// The roots are for a joiner, which has only a fingerprint, and for clients to follow. OpenSSL takes the first issuer that fits, so they come last.
+			for _, certificate := range slices.Concat(keys.bridges, keys.trusted()) {
+				current.Certificate = append(current.Certificate, certificate.Raw)
+			}
+			signedBy = keys
 		}
-		return current, err
+		return current, nil
 	}
 }
 
@@ -150,26 +157,28 @@ func (a *Authority) ServerTLS(names []string, addresses []net.IP, nodeProtocol s
 		MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() },
 	}
-	mutual := public.Clone()
-	mutual.MinVersion, mutual.NextProtos = tls.VersionTLS13, []string{nodeProtocol}
-	mutual.ClientAuth, mutual.ClientCAs = tls.RequireAndVerifyClientCert, a.pool()
-	member := mutual.Clone()
-	member.NextProtos = public.NextProtos
+	mutual := func(protocol string) *tls.Config {
+		config := public.Clone()
+		config.MinVersion, config.NextProtos = tls.VersionTLS13, []string{protocol}
+		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, poolOf(a.keys.Load().trusted())
+		config.SessionTicketsDisabled = true // a ticket would outlive the authority that it was earned under
+		return config
+	}
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			if slices.Contains(hello.SupportedProtos, nodeProtocol) {
-				return mutual, nil
+				return mutual(nodeProtocol), nil
 			}
 			if hello.ServerName == MemberName {
-				return member, nil
+				return mutual(public.NextProtos[0]), nil
 			}
 			return public, nil
 		},
 	}
 }
 
-// Issue returns a certificate for a node's key, and after it the authority's, as PEM.
+// Issue returns a certificate for a node's key, and after it those that the node is to trust, as PEM.
 func (a *Authority) Issue(node Peer, life time.Duration) (string, error) {
 	key, err := x509.ParsePKIXPublicKey(node.PublicKey)
 	if err != nil {
@@ -183,6 +192,11 @@ func (a *Authority) Issue(node Peer, life time.Duration) (string, error) {
 	if node.Server {
 		template.Subject.OrganizationalUnit = append(template.Subject.OrganizationalUnit, serverRole)
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, a.root.Leaf, key, a.root.PrivateKey)
-	return string(certificatePEM(&tls.Certificate{Certificate: [][]byte{der}})) + a.PEM(), err
+	keys := a.keys.Load()
+	der, err := x509.CreateCertificate(rand.Reader, template, keys.roots[0].Leaf, key, keys.roots[0].PrivateKey)
+	chain := append([]*x509.Certificate{{Raw: der}}, keys.trusted()...)
+	if len(keys.roots) > 1 && len(keys.bridges) > 0 {
+		chain = append(chain, keys.bridges[0]) // for a server that was down, and knows only the old root
+	}
+	return certificatesPEM(chain...), err
 }

@@ -23,13 +23,18 @@ import (
 
 // An Identity is a node's own key, which never leaves it, and its certificate once it has one.
 type Identity struct {
-	// KeyFile and CertificateFile hold PEM. The certificate is followed by the authority's.
+	// KeyFile and CertificateFile hold PEM. The certificate is followed by those of the authorities that the node trusts.
 	KeyFile, CertificateFile string
 	// PublicKey is in PKIX form.
 	PublicKey []byte
 
 	keyPEM      []byte
-	certificate atomic.Pointer[tls.Certificate]
+	certificate atomic.Pointer[certified]
+}
+
+type certified struct {
+	tls.Certificate
+	roots []*x509.Certificate
 }
 
 // OpenIdentity loads the identity in dir, and makes a key if there is none.
@@ -55,7 +60,9 @@ func OpenIdentity(dir string) (id *Identity, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if id.PublicKey == nil || err == nil && id.use(chain) != nil {
+	enrolled := err == nil
+	certificate, err := id.parse(chain)
+	if id.certificate.Store(certificate); id.PublicKey == nil || enrolled && err != nil {
 		return nil, fmt.Errorf("%s or node.crt beside it is damaged; restore them, or remove the node with `hostler node rm` and join with a new data directory", id.KeyFile)
 	}
 	return id, nil
@@ -67,23 +74,35 @@ func (id *Identity) Discard() {
 	_ = os.Remove(id.KeyFile)
 }
 
-func (id *Identity) use(chain []byte) error {
+func (id *Identity) parse(chain []byte) (*certified, error) {
 	certificate, err := tls.X509KeyPair(chain, id.keyPEM)
-	if err == nil && len(certificate.Certificate) != 2 {
-		err = errors.New("it does not come with the authority's")
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		id.certificate.Store(&certificate)
+	parsed := &certified{Certificate: certificate}
+	for _, der := range certificate.Certificate[1:] {
+		if root, err := x509.ParseCertificate(der); err == nil && isRoot(root) {
+			parsed.roots = append(parsed.roots, root)
+		}
 	}
-	return err
+	if len(parsed.roots) == 0 {
+		return nil, errors.New("it does not come with the authority's")
+	}
+	return parsed, nil
 }
 
 // Install takes a certificate that Authority.Issue has made for this key.
 func (id *Identity) Install(chain string) error {
-	if err := id.use([]byte(chain)); err != nil {
+	certificate, err := id.parse([]byte(chain))
+	if err != nil {
 		return fmt.Errorf("the new certificate is of no use: %w", err)
 	}
-	return atomicfile.Write(id.CertificateFile, []byte(chain), atomicfile.SurvivePowerCut)
+	err = atomicfile.Write(id.CertificateFile, []byte(chain), atomicfile.SurvivePowerCut)
+	// A full disk must not let the node expire, nor have it say that it holds an authority which it would forget.
+	if err == nil || id.Enrolled() && slices.Equal(id.Roots(), fingerprints(certificate.roots)) {
+		id.certificate.Store(certificate)
+	}
+	return err
 }
 
 // Enrolled reports whether there is a certificate. The methods below need one.
@@ -98,19 +117,24 @@ func (id *Identity) RenewAt() time.Time {
 	return issued.Add(id.Expiry().Sub(issued) / 2)
 }
 
-// Fingerprint identifies the authority.
-func (id *Identity) Fingerprint() string { return Digest(id.certificate.Load().Certificate[1]) }
+// Roots returns the fingerprints of the authorities that the node trusts. The first has issued its certificate.
+func (id *Identity) Roots() []string { return fingerprints(id.certificate.Load().roots) }
 
-// TLS returns the configuration with which the node dials a server.
+// TLS returns the configuration with which the node dials a server. It follows what is installed later.
 func (id *Identity) TLS() *tls.Config {
-	pool := x509.NewCertPool()
-	if root, err := x509.ParseCertificate(id.certificate.Load().Certificate[1]); err == nil {
-		pool.AddCert(root)
-	}
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, RootCAs: pool, ServerName: ServerName,
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return id.certificate.Load(), nil },
+		MinVersion: tls.VersionTLS13, ServerName: ServerName,
+		InsecureSkipVerify: true, // in favour of what follows, since RootCAs cannot change
+		VerifyConnection: func(connection tls.ConnectionState) error {
+			return verifyServer(connection.PeerCertificates, id.certificate.Load().roots, time.Now())
+		},
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &id.certificate.Load().Certificate, nil },
 	}
+}
+
+func verifyServer(chain, roots []*x509.Certificate, at time.Time) error {
+	_, err := chain[0].Verify(x509.VerifyOptions{Roots: poolOf(roots), Intermediates: poolOf(chain[1:]), DNSName: ServerName, CurrentTime: at})
+	return err
 }
 
 // Digest identifies a certificate or a public key.
@@ -137,7 +161,7 @@ func PeerOf(connection tls.ConnectionState) (Peer, bool) {
 }
 
 // ErrOtherCluster says that a server is not of the cluster that a join token is for.
-var ErrOtherCluster = errors.New("its certificate authority is not the one whose fingerprint the token holds, so the token is for another cluster; nothing was sent to it")
+var ErrOtherCluster = errors.New("its certificate authority is not the one whose fingerprint the token holds, so the token is for another cluster, or from before `hostler rotate ca`; nothing was sent to it")
 
 // JoinTLS returns the configuration with which a machine that has only a token dials a server.
 func JoinTLS(fingerprint string) *tls.Config {
@@ -146,14 +170,12 @@ func JoinTLS(fingerprint string) *tls.Config {
 		InsecureSkipVerify: true, // in favour of what follows
 		VerifyConnection: func(connection tls.ConnectionState) error {
 			chain := connection.PeerCertificates
-			if len(chain) != 2 || Digest(chain[1].Raw) != fingerprint {
+			at := slices.Index(fingerprints(chain), fingerprint)
+			if at < 1 {
 				return ErrOtherCluster
 			}
-			pool := x509.NewCertPool()
-			pool.AddCert(chain[1])
 			// Not by our own clock, so that the server can say how far off that is.
-			_, err := chain[0].Verify(x509.VerifyOptions{Roots: pool, DNSName: ServerName, CurrentTime: chain[0].NotBefore.Add(clockSlack)})
-			return err
+			return verifyServer(chain, chain[at:at+1], chain[0].NotBefore.Add(clockSlack))
 		},
 	}
 }

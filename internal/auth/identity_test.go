@@ -20,7 +20,7 @@ func TestIdentityIsKeptUntilDiscarded(t *testing.T) {
 	authority := open(t, t.TempDir())
 	first := enrol(t, authority, "n1", false)
 	second, err := auth.OpenIdentity(filepath.Dir(first.KeyFile))
-	if must(t, err); !bytes.Equal(first.PublicKey, second.PublicKey) || !second.Enrolled() || second.Fingerprint() != authority.Fingerprint() {
+	if must(t, err); !bytes.Equal(first.PublicKey, second.PublicKey) || !second.Enrolled() || second.Roots()[0] != authority.Fingerprint() {
 		t.Error("it came back as another")
 	}
 	if info, err := os.Stat(first.KeyFile); err != nil || info.Mode() != 0o600 {

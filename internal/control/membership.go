@@ -192,7 +192,7 @@ func (c *Controller) RemoveNode(ctx context.Context, name string, poweredOff boo
 		node.Removed, node.PoweredOff, node.Linked, node.State = true, poweredOff, false, api.NodeDown
 		state.Nodes.Put(tx, node)
 		state.RemovedKeys.Put(tx, state.RemovedKey{Hash: node.KeyHash})
-		state.Tokens.Delete(tx, AdminTokenName(name))
+		revokeAdminTokens(tx, name)
 		c.nodeEvent(tx, name, api.SeverityInfo, "node.removed", "removed")
 		return nil
 	})

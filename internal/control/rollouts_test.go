@@ -195,7 +195,7 @@ func TestARollbackBringsBackAnOwnSecret(t *testing.T) {
 	simulate(t, oneNode, func(w *world) {
 		version := func(value string) (api.Operation, error) {
 			proposal := w.proposal("default", "shop", "secrets: {pw: {env: PW}}, services: {web: {<<: *p, env: {PW: {secret: pw}}}}")
-			proposal.Secrets = map[string]state.Secret{"pw": {Tenant: "default", Blueprint: "shop", Name: "pw", Sealed: []byte(value)}}
+			proposal.Secrets = map[string]state.Secret{"pw": {Tenant: "default", Blueprint: "shop", Name: "pw", Sealed: []byte(value), Version: value}}
 			return w.Apply(context.Background(), anyRequest, proposal)
 		}
 		w.succeeds(version("good"))

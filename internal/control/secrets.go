@@ -44,7 +44,7 @@ func (c *Controller) SetSecret(ctx context.Context, request Request, secret stat
 
 func (c *Controller) putSecret(tx *store.Tx, secret state.Secret, create bool) (changed bool, err error) {
 	switch old := state.Secrets.Get(tx.View, secret.Key()); {
-	case old != nil && bytes.Equal(old.Sealed, secret.Sealed):
+	case old != nil && old.SameValue(secret):
 		return false, nil
 	case old != nil && create:
 		return false, api.Problemf(http.StatusConflict, "the secret %s exists; `hostler secret set` changes its value", secret.Name)
@@ -75,7 +75,7 @@ func (c *Controller) spreadSecret(tx *store.Tx, request Request, named state.Sec
 		return
 	}
 	for _, old := range usersOf(tx.View, *secret) {
-		if tx.Full() || old.Deleting || bytes.Equal(old.Secrets[secret.Name].Sealed, secret.Sealed) {
+		if tx.Full() || old.Deleting || old.Secrets[secret.Name].SameValue(*secret) {
 			continue
 		}
 		next, operation := withSecret(*old, *secret), newOperation(request, api.OperationSecret)

@@ -13,7 +13,7 @@ import (
 
 func (w *world) setSecret(value string) api.SecretChange {
 	w.t.Helper()
-	change, err := w.SetSecret(context.Background(), anyRequest, state.Secret{Tenant: api.DefaultTenant, Name: "pw", Sealed: []byte(value), Updated: now()}, false)
+	change, err := w.SetSecret(context.Background(), anyRequest, state.Secret{Tenant: api.DefaultTenant, Name: "pw", Sealed: []byte(value), Version: value, Updated: now()}, false)
 	w.must(err)
 	w.settle()
 	return change
@@ -75,7 +75,7 @@ func TestABlueprintsOwnSecretOutlastsAVersionWithoutIt(t *testing.T) {
 		if _, err := w.Plan(proposal); !strings.Contains(fmt.Sprint(err), `services.web.env.PW: the blueprint's secret "pw" has no value`) {
 			t.Fatalf("with no value: %v", err)
 		}
-		proposal.Secrets = map[string]state.Secret{"pw": {Tenant: "default", Blueprint: "shop", Name: "pw", Sealed: []byte("own")}}
+		proposal.Secrets = map[string]state.Secret{"pw": {Tenant: "default", Blueprint: "shop", Name: "pw", Sealed: []byte("own"), Version: "own"}}
 		for _, changes := range []int{1, 0} {
 			operation, err := w.Apply(context.Background(), anyRequest, proposal)
 			w.must(err)

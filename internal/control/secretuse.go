@@ -22,7 +22,7 @@ func (p Proposal) withSecrets(v *store.View, next state.Blueprint) state.Bluepri
 			if stored := state.Secrets.Get(v, state.Secret{Tenant: next.Spec.Tenant, Name: name}.Key()); stored != nil {
 				secrets[name] = *stored
 			}
-		case present.Blueprint != "" && !old.Deleting && (!brought || bytes.Equal(given.Sealed, present.Sealed)):
+		case present.Blueprint != "" && !old.Deleting && (!brought || given.SameValue(present)):
 			secrets[name] = present
 		case brought:
 			secrets[name] = given
@@ -66,7 +66,7 @@ func useFault(v *store.View, tenant string, use api.SecretUse, secrets map[strin
 func withSecretChanges(changes []api.Change, old, next *state.Blueprint) []api.Change {
 	users, before := next.Spec.SecretUsers(), old.Spec.SecretUsers()
 	for _, secret := range slices.Sorted(maps.Keys(users)) {
-		if bytes.Equal(old.Secrets[secret].Sealed, next.Secrets[secret].Sealed) {
+		if old.Secrets[secret].SameValue(next.Secrets[secret]) {
 			continue
 		}
 		for _, name := range users[secret] {

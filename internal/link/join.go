@@ -1,6 +1,10 @@
 package link
 
-import "time"
+import (
+"time"
+
+"github.com/hostler/hostler/internal/auth"
+)
 
 // JoinPath is the one route of the API that takes a join token instead of a user's.
 const JoinPath = "/v1/join"
@@ -25,6 +29,8 @@ type JoinResponse struct {
 	// Authority, with its key, and Members are given only to a server.
 	Authority string   `json:"authority,omitempty"`
 	Members   []Member `json:"members,omitempty"`
+	// SecretKeys are given to a member of the embedded etcd, which may lead before it has asked for them.
+	SecretKeys []auth.SealingKey `json:"secret_keys,omitempty"`
 }
 
 // A Member is a server's part in the embedded etcd.

@@ -48,7 +48,9 @@ func (r *running) mustJoin() (bool, error) {
 		return false, nil
 	case !enrolled || id.Removed:
 		return true, nil
-	case r.Join.Fingerprint != r.credentials.Fingerprint():
+	case !r.knowsTokensAuthority() && r.missedRotation():
+		return !id.Server, nil // a server is sent the new authority, or has been removed
+	case !r.knowsTokensAuthority():
 		return false, fmt.Errorf("%s belongs to another cluster than the token's; choose another --data-dir, or run `hostler down` and delete it", r.dir.path)
 	case r.Join.Server && !id.Server:
 		return true, nil
@@ -74,6 +76,11 @@ func (r *running) join(ctx context.Context) ([]link.Member, error) {
 	}
 	if r.identity.Server {
 		if err := atomicfile.Write(r.dir.file(authorityFile), []byte(response.Authority), atomicfile.SurvivePowerCut); err != nil {
+			return nil, err
+		}
+	}
+	if response.SecretKeys != nil {
+		if err := r.keyring.keep(response.SecretKeys); err != nil {
 			return nil, err
 		}
 	}
@@ -146,7 +153,7 @@ func leave(ctx context.Context, dir *dataDir, config Config) error {
 	if err != nil {
 		return fmt.Errorf("this node has been removed from the cluster, and cannot stop its workloads: %w", err)
 	}
-	for _, name := range []string{etcdDir, authorityFile, secretKeyFile, client.AdminFile} {
+	for _, name := range []string{etcdDir, authorityFile, secretKeyFile, nextSecretKeyFile, client.AdminFile} {
 		_ = os.RemoveAll(dir.file(name))
 	}
 	return errRemoved

@@ -3,118 +3,102 @@
 package machine
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 	"sync"
-	"time"
 
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/auth"
-	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/store"
-	"github.com/hostler/hostler/internal/wake"
 )
 
-const secretKeyFile = "secret.key"
+const (
+	secretKeyFile = "secret.key"
+	// nextSecretKeyFile holds a key that the cluster is moving to.
+	nextSecretKeyFile = "secret.key.next"
+)
 
-// A keyring is a server's hold on the key of the cluster's secrets.
+// A keyring is a server's hold on the keys of the cluster's secrets.
 type keyring struct {
 	sealer auth.Sealer
-	// path and fingerprint are set with an external etcd, the one case in which the key has a file of its own.
-	path, fingerprint string
-	taking            sync.Mutex
+	dir    *dataDir
+	// supplied is the fingerprint of the key from --secret-key, which is kept out of the data directory.
+	supplied string
+	keeping  sync.Mutex
 }
 
-// openKeyring finds the key. An embedded etcd never holds the authority's key, which every server has, so that is derived from.
-// An external one does. There the first server makes a key, of which etcd gets only the fingerprint.
-func (r *running) openKeyring(ctx context.Context, external *store.Etcd) (err error) {
+// openKeyring reads the keys. With an embedded etcd, the first leader makes one.
+func (r *running) openKeyring(ctx context.Context, external *store.Etcd) error {
+	var keys []auth.SealingKey
+	for _, name := range []string{secretKeyFile, nextSecretKeyFile} {
+		if key, err := os.ReadFile(r.dir.file(name)); err == nil {
+			keys = append(keys, key)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if r.keyring.sealer.Hold(keys...); external == nil {
+		return nil
+	}
+	return r.settleSecretKey(ctx, external, keys)
+}
+
+// settleSecretKey has the first server of an external etcd name the key, by its fingerprint, and checks the others' against that.
+func (r *running) settleSecretKey(ctx context.Context, etcd *store.Etcd, keys []auth.SealingKey) error {
 	k := &r.keyring
-	if external == nil {
-		k.sealer.SetKey(auth.SealingKey(r.authority.Secret()))
-		return nil
+	if r.SecretKey != nil {
+		k.supplied, keys = r.SecretKey.Fingerprint(), append([]auth.SealingKey{r.SecretKey}, keys...)
 	}
-	k.path = r.dir.file(secretKeyFile)
-	key, source, proposal := r.SecretKey, "--secret-key", k.path+".proposed"
-	for _, path := range []string{k.path, proposal} {
-		if key == nil {
-			if key, err = os.ReadFile(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-			source = path
-		}
-	}
-	if key == nil {
+	proposing := len(keys) == 0
+	if proposing {
 		// It is on the disk before etcd names it, or a crash in between would leave the cluster with a key that nobody has.
-		key = auth.SealingKey(rand.Text() + rand.Text() + "\n")
-		if err := atomicfile.Write(proposal, key, atomicfile.SurvivePowerCut); err != nil {
+		keys = append(keys, auth.NewSealingKey())
+		if err := atomicfile.Write(r.dir.file(nextSecretKeyFile), keys[0], atomicfile.SurvivePowerCut); err != nil {
 			return err
 		}
 	}
-	if k.fingerprint, err = external.Settle(ctx, "secret-key", key.Fingerprint()); err != nil {
-		return err
-	}
-	switch {
-	case k.fingerprint == key.Fingerprint() && source == proposal:
-		if err := k.take(key); err != nil {
-			return err
-		}
-	case k.fingerprint == key.Fingerprint():
-		k.sealer.SetKey(key)
-	case source != proposal:
-		return fmt.Errorf("%s holds another key than that of the cluster's secrets; use a copy of another server's, or none, and this server asks the others for it", source)
-	default:
-		r.Log.Info("has no key for the cluster's secrets yet; it asks the other servers, or takes one with --secret-key")
-	}
-	return os.RemoveAll(proposal)
-}
-
-// take keeps a key that has been made here or by another server.
-func (k *keyring) take(key auth.SealingKey) error {
-	k.taking.Lock()
-	defer k.taking.Unlock()
-	if k.sealer.Key() != nil {
-		return nil
-	}
-	if key.Fingerprint() != k.fingerprint {
-		return errors.New("it is not the key of the cluster's secrets")
-	}
-	if err := atomicfile.Write(k.path, key, atomicfile.SurvivePowerCut); err != nil {
-		return err
-	}
-	k.sealer.SetKey(key)
-	return nil
-}
-
-// shareSecretKey gets the key from each new leader or gives it to that, whichever of the two lacks it.
-func (r *running) shareSecretKey(ctx context.Context) error {
-	for done := (*link.Client)(nil); ; {
-		leader, err := r.agent.LeaderAfter(ctx, done)
-		if err != nil {
-			return err
-		}
-		if err := r.keyring.exchange(ctx, leader); err == nil {
-			done = leader
-		} else if !wake.Sleep(ctx, time.Second) {
-			return context.Cause(ctx)
-		}
-	}
-}
-
-func (k *keyring) exchange(ctx context.Context, leader *link.Client) error {
-	theirs, err := link.Ask[auth.SealingKey](ctx, leader, link.SecretKeyPath, nil)
+	settled, err := etcd.Settle(ctx, store.SharedSecretKeys, keys[0].Fingerprint())
 	if err != nil {
 		return err
 	}
-	if theirs != nil {
-		return k.take(theirs)
+	named := strings.Fields(settled)
+	keys = slices.DeleteFunc(keys, func(key auth.SealingKey) bool { return !slices.Contains(named, key.Fingerprint()) })
+	k.sealer.Hold(keys...)
+	k.sealer.Use(strings.SplitN(settled, " ", 2)[0])
+	switch stale := k.supplied != "" && !slices.Contains(named, k.supplied); {
+	case stale && len(keys) == 0:
+		return errors.New("--secret-key holds another key than that of the cluster's secrets; use a copy of another server's, or none, and this server asks the others for it")
+	case stale:
+		r.Log.Warn("--secret-key holds a key that has been rotated out; move the new one over it", "new", r.dir.file(secretKeyFile))
+	case len(keys) == 0:
+		r.Log.Info("has no key for the cluster's secrets yet; it asks the other servers, or takes one with --secret-key")
 	}
-	if own := k.sealer.Key(); own != nil {
-		_, err = link.Ask[auth.SealingKey](ctx, leader, link.SecretKeyPath, bytes.NewReader(own))
+	if proposing {
+		return k.keep(keys)
 	}
-	return err
+	return nil
+}
+
+// keep replaces the keys, of which there are at most two, the older first. At no moment is one that stays off the disk.
+func (k *keyring) keep(keys []auth.SealingKey) error {
+	k.keeping.Lock()
+	defer k.keeping.Unlock()
+	for i, name := range []string{secretKeyFile, nextSecretKeyFile} {
+		var err error
+		if i < len(keys) && keys[i].Fingerprint() != k.supplied {
+			err = atomicfile.Write(k.dir.file(name), keys[i], atomicfile.SurvivePowerCut)
+		} else {
+			err = os.RemoveAll(k.dir.file(name))
+		}
+		if err != nil {
+			return fmt.Errorf("store the key of the secrets: %w", err)
+		}
+	}
+	k.sealer.Hold(keys...)
+	return nil
 }

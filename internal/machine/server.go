@@ -44,6 +44,7 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 	config := store.EtcdConfig{
 		Name: r.Name, Address: r.address, Log: r.Log, LeaderChanged: front.LeaderChanged, URLs: r.Etcd, TLS: r.EtcdTLS,
 		Dir: r.dir.file(etcdDir), Join: members, CertificateFile: r.credentials.CertificateFile, KeyFile: r.credentials.KeyFile, PeerName: auth.MemberName,
+		PeerTLS: r.credentials.TLS(),
 		Fatal: func(err error) {
 			r.Log.Error("stopping; workloads keep running", "error", nameFullDisk(r.dir.path, err))
 			os.Exit(1)
@@ -70,7 +71,7 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 		return err
 	}
 	front.Base = server.Config{Name: r.Name, Address: r.address, Authority: r.authority, CertificateLife: r.CertificateLife, Log: r.Log, CheckDisk: r.dir.checkDisk}
-	front.Base.Sealer, front.Base.TakeSecretKey = &r.keyring.sealer, r.keyring.take
+	front.Base.Sealer, front.Base.KeepSecretKeys = &r.keyring.sealer, r.keyring.keep
 	front.Dialing = r.credentials.TLS()
 	// The port outlasts etcd, whose member hands its leadership on through it.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
@@ -127,12 +128,13 @@ func (r *running) shareAuthority(ctx context.Context, etcd *store.Etcd) (err err
 			return err
 		}
 	}
-	switch shared, err := etcd.Settle(ctx, "authority", proposed); {
+	shared, err := etcd.Settle(ctx, store.SharedAuthority, proposed)
+	switch related, retired := auth.Lineage(string(own), shared); {
 	case err != nil:
 		return err
-	case len(own) == 0:
+	case len(own) == 0 || retired:
 		return atomicfile.Write(r.dir.file(authorityFile), []byte(shared), atomicfile.SurvivePowerCut)
-	case shared != string(own):
+	case !related:
 		return fmt.Errorf("the etcd at %s does not hold this server's cluster; check --etcd, or restore that etcd's data", strings.Join(r.Etcd, ", "))
 	}
 	return nil
@@ -149,7 +151,7 @@ func (r *running) openAuthority(ctx context.Context, external bool) (err error) 
 	if !r.identity.Served {
 		err = r.dir.saveIdentity(r.identity)
 	}
-	if err == nil && (!r.credentials.Enrolled() || time.Now().After(r.credentials.RenewAt())) {
+	if err == nil && (!r.credentials.Enrolled() || time.Now().After(r.credentials.RenewAt()) || !slices.Equal(r.credentials.Roots(), r.authority.Roots())) {
 		err = r.renewCertificate(ctx)
 	}
 	return err
@@ -230,8 +232,10 @@ func (r *running) lead(ctx context.Context, front *server.Front, config server.C
 
 func (r *running) adminPath() string { return r.dir.file(client.AdminFile) }
 
-// writeAdminFile keeps the token that the file has. Deleting the file is therefore how the token is replaced.
+// writeAdminFile keeps the token that the file has, unless that has been revoked or rotated.
 func (r *running) writeAdminFile(ctx context.Context, servers []string) error {
+	r.adminFile.Lock()
+	defer r.adminFile.Unlock()
 	old, _ := client.ReadConfig(r.adminPath())
 	config := client.Config{Address: "https://" + r.local, CA: r.authority.PEM()}
 	if len(servers) > 1 {

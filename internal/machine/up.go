@@ -38,6 +38,9 @@ type running struct {
 	authority      *auth.Authority
 	keyring        keyring
 
+	// certifying is held while the node's certificate is replaced, and adminFile while admin.json is.
+	certifying, adminFile sync.Mutex
+
 	mu       sync.Mutex
 	identity identity
 }
@@ -70,6 +73,7 @@ func Up(ctx context.Context, config Config) error {
 
 func (r *running) run(ctx context.Context) (err error) {
 	_ = r.dir.checkDisk() // a full disk is no reason not to start
+	r.keyring.dir = r.dir
 	if r.credentials, err = auth.OpenIdentity(r.dir.path); err != nil {
 		return err
 	}
@@ -134,9 +138,7 @@ func (r *running) start(ctx context.Context, group *errgroup.Group, members []li
 	group.Go(func() error { return r.agent.Run(ctx) })
 	group.Go(func() error { return r.followServers(ctx) })
 	group.Go(func() error { return r.keepCertificate(ctx) })
-	if r.identity.Server && len(r.Etcd) > 0 {
-		group.Go(func() error { return r.shareSecretKey(ctx) })
-	}
+	group.Go(func() error { return r.followKeys(ctx) })
 	return nil
 }
 
@@ -256,6 +258,8 @@ func (r *running) keepCertificate(ctx context.Context) error {
 }
 
 func (r *running) renewCertificate(ctx context.Context) (err error) {
+	r.certifying.Lock()
+	defer r.certifying.Unlock()
 	var chain string
 	if r.authority != nil {
 		chain, err = r.authority.Issue(auth.Peer{Name: r.Name, PublicKey: r.credentials.PublicKey, Server: true}, r.CertificateLife)
@@ -270,5 +274,5 @@ func (r *running) renewCertificate(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return r.credentials.Install(chain)
+	return r.install(chain)
 }

@@ -127,6 +127,11 @@ func (f *Front) serveRequest(w http.ResponseWriter, r *http.Request) {
 }
 
 func (f *Front) serveMember(w http.ResponseWriter, r *http.Request) {
+	// A connection must not outlive the authority that it was let in by. A member just dials again.
+	trusted := func() bool { return f.Base.Authority.Trusts(r.TLS) }
+	if !trusted() {
+		panic(http.ErrAbortHandler)
+	}
 	if peer, isNode := auth.PeerOf(*r.TLS); isNode && r.Method == http.MethodConnect {
 		f.relayLink(w, r)
 	} else if !peer.Server {
@@ -134,14 +139,20 @@ func (f *Front) serveMember(w http.ResponseWriter, r *http.Request) {
 	} else if etcd := f.etcd.Load(); etcd == nil || etcd.Peers() == nil {
 		http.Error(w, "etcd does not run here yet", http.StatusServiceUnavailable)
 	} else {
-		etcd.Peers().ServeHTTP(impatientWriter{w}, r)
+		etcd.Peers().ServeHTTP(impatientWriter{w, trusted}, r)
 	}
 }
 
 // An impatientWriter gives up on a member that is cut off. etcd expects that, and sends it nothing on a new connection until then.
-type impatientWriter struct{ http.ResponseWriter }
+type impatientWriter struct {
+	http.ResponseWriter
+	trusted func() bool
+}
 
 func (w impatientWriter) Write(p []byte) (int, error) {
+	if !w.trusted() {
+		return 0, net.ErrClosed
+	}
 	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(5 * time.Second))
 	return w.ResponseWriter.Write(p)
 }

@@ -46,7 +46,7 @@ func (l *Leader) servers() (addresses []string) {
 func (l *Leader) createJoinToken(ctx context.Context, in *body[api.JoinTokenRequest]) (api.JoinToken, error) {
 	record, secret, err := l.Control.CreateJoinToken(ctx, in.Body.Server, cmp.Or(in.Body.TTL, api.DefaultJoinTokenTTL).Std())
 	token := joinTokenOf(&record)
-	token.Token = auth.JoinToken{Servers: l.servers(), Fingerprint: l.Authority.Fingerprint(), Secret: secret, Server: record.Server}.String()
+	token.Token = auth.JoinToken{Servers: l.servers(), Fingerprint: l.oldestRoot(), Secret: secret, Server: record.Server}.String()
 	return token, err
 }
 
@@ -81,6 +81,9 @@ func (l *Leader) join(w http.ResponseWriter, r *http.Request) error {
 			return api.Problemf(http.StatusConflict, "add it to etcd: %v", err)
 		}
 		response.Authority, response.Members = l.Authority.Secret(), l.Etcd.Members()
+		if l.Etcd.Embedded() {
+			response.SecretKeys = l.Sealer.Held()
+		}
 	}
 	return json.NewEncoder(w).Encode(response)
 }

@@ -33,9 +33,9 @@ type Config struct {
 	Log             *slog.Logger
 	// CheckDisk returns an error if the state's disk is too full to take on more work.
 	CheckDisk func() error
-	// Sealer encrypts what etcd must not be able to tell. TakeSecretKey gives it the key, if it lacks that.
-	Sealer        *auth.Sealer
-	TakeSecretKey func(auth.SealingKey) error
+	// Sealer encrypts what etcd must not be able to tell. KeepSecretKeys stores its keys, and gives them to it.
+	Sealer *auth.Sealer
+	KeepSecretKeys func([]auth.SealingKey) error
 
 	Etcd    *store.Etcd
 	Term    *store.Term
@@ -60,11 +60,14 @@ type Leader struct {
 	// copyMu lets one image be copied at a time, and copying says which to where.
 	copyMu  sync.Mutex
 	copying atomic.Pointer[spare]
+
+	keys keyKeeper
 }
 
 // NewLeader returns the leader of a term that lasts as long as ctx.
 func NewLeader(ctx context.Context, config Config) *Leader {
 	l := newLeader(ctx, config)
+	l.takeUpKeys()
 	go l.keepCopies()
 	go l.tendMembers()
 	go l.bindImages()
@@ -82,6 +85,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.api = humago.New(l.mux, description)
 	l.addNodeRoutes()
 	l.addJoinRoutes()
+	l.addRotationRoutes()
 	l.addTenantRoutes()
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()

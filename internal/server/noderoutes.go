@@ -15,6 +15,7 @@ import (
 func (l *Leader) nodeRoutes(ctx context.Context, node *nodeLink) http.Handler {
 	mux := http.NewServeMux()
 	l.addNodeSecretRoutes(ctx, mux, node)
+	l.addNodeKeyRoute(ctx, mux, node)
 	mux.HandleFunc("POST /certificate", link.Handler(ctx, func(w http.ResponseWriter, _ *http.Request) error {
 		chain, err := l.Authority.Issue(node.peer, l.CertificateLife)
 		if err != nil {

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"crypto/subtle"
+	"crypto/rand"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -73,7 +75,20 @@ func (l *Leader) seal(secret state.Secret, value []byte) (_ state.Secret, err er
 	if secret.Sealed, err = l.Sealer.Seal("the secret "+secret.Key(), value); err != nil {
 		return secret, api.Problemf(http.StatusConflict, "%s: %v", l.Name, err)
 	}
+	secret.Version = l.versionOf(secret.Key(), value)
 	return secret, nil
+}
+
+// versionOf returns the version that a secret's value has while anything holds it, or else a new one.
+func (l *Leader) versionOf(key string, value []byte) string {
+	var copies []state.Secret
+	l.Store.Read(func(v *store.View) { copies = state.CopiesOf(v, key) })
+	for _, held := range copies {
+		if opened, err := l.Sealer.Open("the secret "+key, held.Sealed); err == nil && subtle.ConstantTimeCompare(opened, value) == 1 {
+			return held.Version
+		}
+	}
+	return rand.Text()
 }
 
 // sealOwnSecrets takes the values out of a spec, which may then be stored and shown.
@@ -104,17 +119,6 @@ func (l *Leader) addNodeSecretRoutes(ctx context.Context, mux *http.ServeMux, no
 			return err
 		}
 		return json.NewEncoder(w).Encode(values)
-	}))
-	mux.HandleFunc("POST "+link.SecretKeyPath, link.Handler(ctx, func(w http.ResponseWriter, r *http.Request) error {
-		if !node.peer.Server {
-			return api.Problemf(http.StatusForbidden, "only a server has the key of the secrets")
-		}
-		if offered, _ := io.ReadAll(io.LimitReader(r.Body, 64<<10)); len(offered) > 0 {
-			if err := l.TakeSecretKey(offered); err != nil {
-				return err
-			}
-		}
-		return json.NewEncoder(w).Encode(l.Sealer.Key())
 	}))
 }
 

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+	"bytes"
 	"maps"
 	"time"
 
@@ -16,8 +18,9 @@ type Secret struct {
 	// Blueprint is set for a blueprint's own.
 	Blueprint string `json:"blueprint,omitempty"`
 	Name      string `json:"name"`
-	// Sealed is the same whenever the value is, and so serves as the version.
 	Sealed []byte `json:"sealed"`
+	// Version stands for the value. Unlike Sealed it outlasts a rotation of the key, and being random it lets no key's holder test a guess.
+	Version string `json:"version,omitempty"`
 	// FileOnly says that no variable could hold the value.
 	FileOnly bool      `json:"file_only,omitempty"`
 	Updated  time.Time `json:"updated,omitzero"`
@@ -31,19 +34,57 @@ func (s Secret) Key() string {
 	return s.Tenant + ":" + s.Name
 }
 
-// WithSecrets returns the template with the values that it uses, which are part of its hash.
+// SameValue reports whether two copies of a secret have one value.
+func (s Secret) SameValue(other Secret) bool {
+	return s.Version != "" && s.Version == other.Version || bytes.Equal(s.Sealed, other.Sealed)
+}
+
+func keysOf(secrets map[string]Secret) (keys []string) {
+	for _, secret := range secrets {
+		keys = append(keys, secret.Key())
+	}
+	return keys
+}
+
+var (
+	blueprintsBySecret = Blueprints.IndexEach(func(b *Blueprint) []string { return keysOf(b.Secrets) })
+	templatesBySecret  = Templates.IndexEach(func(t *Template) []string { return keysOf(t.Secrets) })
+)
+
+// CopiesOf returns one copy of each version of a secret that is in use, the present one first.
+func CopiesOf(v *store.View, key string) (copies []Secret) {
+	if stored := Secrets.Get(v, key); stored != nil {
+		copies = append(copies, *stored)
+	}
+	collect := func(secrets map[string]Secret) {
+		for _, secret := range secrets {
+			if secret.Key() == key && !slices.ContainsFunc(copies, secret.SameValue) {
+				copies = append(copies, secret)
+			}
+		}
+	}
+	for _, blueprint := range blueprintsBySecret.Find(v, key) {
+		collect(blueprint.Secrets)
+	}
+	for _, template := range templatesBySecret.Find(v, key) {
+		collect(template.Secrets)
+	}
+	return copies
+}
+
+// WithSecrets returns the template with the values that it uses, whose versions are part of its hash.
 func (t Template) WithSecrets(secrets map[string]Secret) Template {
-	used := map[string]Secret{}
+	used, versions := map[string]Secret{}, map[string]string{}
 	for _, use := range t.Spec.SecretUses() {
 		if secret, found := secrets[use.Secret]; found {
 			secret.Updated = time.Time{}
-			used[use.Secret] = secret
+			used[use.Secret], versions[secret.Key()] = secret, secret.Version
 		}
 	}
 	if len(used) == 0 {
 		return t
 	}
-	t.Secrets, t.SecretStamp, t.Hash = nil, Hash(used), ""
+	t.Secrets, t.SecretStamp, t.Hash = nil, Hash(versions), ""
 	t.Hash, t.Secrets = Hash(t), used
 	return t
 }

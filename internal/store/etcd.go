@@ -66,6 +66,8 @@ type EtcdConfig struct {
 	Join []link.Member
 	// The files hold what it shows to other members, and whom it trusts. It asks for PeerName when it dials them.
 	CertificateFile, KeyFile, PeerName string
+	// PeerTLS, if set, takes the place of those files as soon as the member runs.
+	PeerTLS *tls.Config
 	// Fatal is called, and must not return, when etcd cannot go on, as on a full disk.
 	Fatal func(error)
 }
@@ -121,7 +123,14 @@ func (e *Etcd) embed() (err error) {
 	if e.embedded, err = embed.StartEtcd(c); err != nil {
 		return fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
-	e.member = e.embedded.Server
+	if e.member = e.embedded.Server; config.PeerTLS != nil {
+		peers := config.PeerTLS.Clone()
+		peers.ServerName = config.PeerName
+		if err := dialPeersWith(e.member, peers); err != nil {
+			e.embedded.Close()
+			return err
+		}
+	}
 	e.client, e.peers = v3client.New(e.member), etcdhttp.NewPeerHandler(log, e.member)
 	return nil
 }

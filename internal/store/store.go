@@ -48,6 +48,8 @@ type Store struct {
 	last   *Commit
 	err    error
 	shadow func(*View, Changes)
+	// rewrite is nil until Rewrite is called.
+	rewrite Rewriter
 
 	durableMu sync.RWMutex
 	durable   *View
@@ -144,7 +146,7 @@ func (s *Store) Begin(update func(*Tx) error) (*Commit, error) {
 	if s.err != nil {
 		return finished(s.err), nil
 	}
-	tx := &Tx{View: s.head}
+	tx := &Tx{View: s.head, rewrite: s.rewrite}
 	err := tx.run(update, s.shadow)
 	if len(tx.changes) > 0 {
 		s.last = &Commit{changes: tx.changes, done: make(chan struct{})}

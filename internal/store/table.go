@@ -106,6 +106,9 @@ func (t Table[T]) Len(v *View) int { return len(v.tables[t.slot].rows) }
 
 // Put stores a row. One that is unchanged is not written and wakes nobody.
 func (t Table[T]) Put(tx *Tx, row T) {
+	if tx.rewrite != nil {
+		tx.rewrite.apply(reflect.ValueOf(&row).Elem())
+	}
 	if old := t.Get(tx.View, row.Key()); old == nil || !reflect.DeepEqual(*old, row) {
 		tx.write(t.layout, row.Key(), box(&row))
 	}

@@ -28,6 +28,7 @@ type change struct {
 type Tx struct {
 	View    *View
 	changes Changes
+	rewrite Rewriter
 }
 
 // Full reports whether a loop should stop writing and go on in a later transaction.

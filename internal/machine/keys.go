@@ -1,0 +1,119 @@
+//go:build linux
+
+package machine
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/hostler/hostler/client"
+	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// followKeys tells each leader which keys the node holds, and replaces them when that says so.
+func (r *running) followKeys(ctx context.Context) error {
+	var trouble string
+	var answered []byte
+	for {
+		leader, err := r.agent.Leader(ctx)
+		if err != nil {
+			return err
+		}
+		holding := r.holding()
+		holding.Trouble = trouble
+		question, _ := json.Marshal(holding)
+		if bytes.Equal(question, answered) { // the last order did no good
+			wake.Sleep(ctx, time.Second)
+		}
+		order, err := link.Ask[link.KeyOrder](ctx, leader, link.KeysPath, bytes.NewReader(question))
+		if answered = nil; err != nil {
+			if !wake.Sleep(ctx, 100*time.Millisecond) { // the leader is changing
+				return context.Cause(ctx)
+			}
+			continue
+		}
+		answered, trouble = question, ""
+		if err := r.obey(ctx, order); err != nil && ctx.Err() == nil {
+			if trouble = nameFullDisk(r.dir.path, err).Error(); trouble != holding.Trouble {
+				r.Log.Warn("cannot store new keys", "error", trouble)
+			}
+		}
+	}
+}
+
+func (r *running) holding() link.Holding {
+	holding := link.Holding{Roots: r.credentials.Roots()}
+	if r.authority == nil {
+		return holding
+	}
+	holding.Signing, holding.SecretKeys = r.authority.Roots(), r.keyring.sealer.Held()
+	if admin, err := client.ReadConfig(r.adminPath()); err == nil && admin.CA == r.authority.PEM() {
+		holding.AdminToken = auth.HashToken(admin.Token)
+	}
+	return holding
+}
+
+func (r *running) obey(ctx context.Context, order link.KeyOrder) error {
+	if err := r.storeKeys(order); err != nil || r.authority == nil {
+		return err
+	}
+	servers, err := r.agent.AwaitServers(ctx, nil)
+	if err != nil {
+		return err
+	}
+	return r.writeAdminFile(ctx, servers)
+}
+
+func (r *running) storeKeys(order link.KeyOrder) error {
+	r.certifying.Lock()
+	defer r.certifying.Unlock()
+	if order.Authority != "" {
+		if err := r.authority.Adopt(order.Authority); err != nil {
+			return err
+		}
+	}
+	if order.Certificate != "" {
+		if err := r.install(order.Certificate); err != nil {
+			return err
+		}
+	}
+	if order.SecretKeys == nil {
+		return nil
+	}
+	return r.keyring.keep(order.SecretKeys)
+}
+
+// install takes a new certificate. The authorities of the last one are remembered, so that a join token which names one stays harmless among the flags.
+func (r *running) install(chain string) error {
+	var before []string
+	if r.credentials.Enrolled() {
+		before = r.credentials.Roots()
+	}
+	remembered := r.remember(func(id *identity) {
+		id.Authorities = slices.Compact(slices.Sorted(slices.Values(slices.Concat(id.Authorities, before))))
+	})
+	return cmp.Or(r.credentials.Install(chain), remembered)
+}
+
+// knowsTokensAuthority reports whether the node trusts the authority that its join token names, or once has.
+func (r *running) knowsTokensAuthority() bool {
+	return slices.Contains(slices.Concat(r.identity.Authorities, r.credentials.Roots()), r.Join.Fingerprint)
+}
+
+// missedRotation reports whether a server in the join token has an authority that succeeds the node's own.
+func (r *running) missedRotation() bool {
+	return slices.ContainsFunc(r.Join.Servers, func(server string) bool {
+		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: 5 * time.Second}, "tcp", server, r.credentials.TLS())
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err == nil
+	})
+}
