@@ -6,7 +6,7 @@ import "time"
 // reported that the change is in force.
 type Operation struct {
 	ID        string         `json:"id"`
-	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance,power,migrate,remove,rollback,promote,secret,move"`
+	Kind      OperationKind  `json:"kind" enum:"apply,destroy,scale,restart,drain,rebalance,power,migrate,remove,rollback,promote,secret,move,rotate"`
 	Tenant    string         `json:"tenant"`
 	By        string         `json:"by,omitempty" doc:"Who has asked for it."`
 	Blueprint string         `json:"blueprint"`

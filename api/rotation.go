@@ -2,6 +2,9 @@ package api
 
 import "time"
 
+// OperationRotate waits for a rotation. Its Target is the RotationKind.
+const OperationRotate OperationKind = "rotate"
+
 // A RotationKind is what a rotation replaces.
 type RotationKind string
 
@@ -11,6 +14,14 @@ const (
 	RotateSecrets RotationKind = "secrets"
 	RotateAdmin   RotationKind = "admin"
 )
+
+// Steps returns those that a rotation goes through before it is done.
+func (k RotationKind) Steps() []RotationStep {
+	if k == RotateAdmin {
+		return []RotationStep{StepSwitch}
+	}
+	return []RotationStep{StepDistribute, StepSwitch, StepRetire}
+}
 
 // A RotationStep is how far a rotation has come.
 type RotationStep string
@@ -28,37 +39,29 @@ const (
 	StepDone   RotationStep = "done"
 )
 
-// How long the old admin tokens go on working.
-const (
-	DefaultAdminOverlap = Duration(5 * time.Minute)
-	MaxAdminOverlap     = Duration(24 * time.Hour)
-)
+// Running reports whether a rotation at the step is under way.
+func (s RotationStep) Running() bool { return s != StepNever && s != StepDone }
 
-// A RotationRequest starts a rotation, or changes the one that is under way.
+// AdminTokenPrefix and a server's name are the ID of the token in its admin.json.
+const AdminTokenPrefix = "admin@"
+
+// MaxAdminOverlap is the longest that the old admin tokens can go on working.
+const MaxAdminOverlap = Duration(24 * time.Hour)
+
+// A RotationRequest starts a rotation, or joins the one that is under way.
 type RotationRequest struct {
-	// Without names nodes that a rotation of the CA or of the secrets key need not wait for.
-	Without []string `json:"without,omitempty" maxItems:"10000"`
-	// KeyLost replaces a secrets key that no server has. What it sealed must be set again.
-	KeyLost bool `json:"key_lost,omitempty"`
-	// Overlap is how long the old admin tokens go on working. Left out, it is DefaultAdminOverlap.
-	Overlap *Duration `json:"overlap,omitempty"`
+	Without []string `json:"without,omitempty" maxItems:"10000" doc:"Nodes that it need not wait for."`
+	KeyLost bool     `json:"key_lost,omitempty" doc:"Replace a secrets key that no server has. What it sealed must be set again."`
+	Overlap Duration `json:"overlap,omitempty" doc:"How long the old admin tokens go on working afterwards."`
 }
 
 // A Rotation is the latest of its kind.
 type Rotation struct {
-	Kind     RotationKind `json:"kind"`
-	Step     RotationStep `json:"step" enum:"never,distribute,switch,retire,done"`
-	Started  time.Time    `json:"started,omitzero"`
-	Finished time.Time    `json:"finished,omitzero"`
-	// Fingerprint is that of the key that signs or seals now.
-	Fingerprint string `json:"fingerprint,omitempty"`
-	// OldUntil is when the old admin tokens stop working.
-	OldUntil time.Time `json:"old_until,omitzero"`
-	// Waiting holds the nodes that the step waits for.
-	Waiting []string `json:"waiting,omitempty"`
-	// Blocked says why it will not go on by itself, and what to do.
-	Blocked string `json:"blocked,omitempty"`
+	Kind        RotationKind `json:"kind"`
+	Step        RotationStep `json:"step" enum:"never,distribute,switch,retire,done"`
+	Started     time.Time    `json:"started,omitzero"`
+	Finished    time.Time    `json:"finished,omitzero"`
+	Fingerprint string       `json:"fingerprint,omitempty" doc:"That of the key that signs or seals now."`
+	OldUntil    time.Time    `json:"old_until,omitzero" doc:"When the old admin tokens stop working."`
+	Waiting     string       `json:"waiting,omitempty" doc:"What the step waits for."`
 }
-
-// Running reports whether the rotation is under way.
-func (r Rotation) Running() bool { return r.Step != StepNever && r.Step != StepDone }

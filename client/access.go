@@ -27,7 +27,7 @@ func (c *Client) CreateToken(ctx context.Context, token api.TokenRequest) (api.T
 
 // ConfigFor returns a configuration that reaches the client's cluster with another token.
 func (c *Client) ConfigFor(token string) Config {
-	return Config{Address: c.address, Servers: c.servers.known(), CA: c.ca, Token: token}
+	return Config{Address: c.address, Servers: c.servers.known(), CA: c.CA(), Token: token}
 }
 
 // RevokeToken revokes the token with an ID, and ends its open requests.

@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,11 +41,11 @@ type Client struct {
 	// Stale, if set, is called with the reason when an answer comes from a server that has no leader, and so may be behind.
 	Stale func(reason string)
 
-	address, token string
-	ca             string
-	servers        *servers
-	http           *http.Client
-	answered       atomic.Bool
+	address    string
+	credential *credential
+	servers    *servers
+	http       *http.Client
+	answered   atomic.Bool
 }
 
 // New returns a client. It does not connect yet.
@@ -64,7 +63,7 @@ func New(config Config) (*Client, error) {
 		return nil, err
 	}
 	known := &servers{
-		trust: trusted,
+		trust:     trusted,
 		addresses: []string{net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "7460"))},
 	}
 	if known.connect = config.Dial; known.connect == nil {
@@ -74,7 +73,7 @@ func New(config Config) (*Client, error) {
 	known.learn(slices.Concat(config.Servers, recalled))
 	known.learnt = keep
 	transport := &http.Transport{DialTLSContext: known.dial, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true}
-	return &Client{address: address, token: config.Token, ca: config.CA, servers: known, http: &http.Client{Transport: transport}}, nil
+	return &Client{address: address, credential: newCredential(config), servers: known, http: &http.Client{Transport: transport}}, nil
 }
 
 // Close releases idle connections.
@@ -115,7 +114,7 @@ func (c *Client) urlOf(r request) string {
 }
 
 func (c *Client) headerOf(r request) http.Header {
-	header := http.Header{"Authorization": {"Bearer " + c.token}}
+	header := http.Header{"Authorization": {"Bearer " + c.currentToken()}}
 	if r.content != nil {
 		header.Set("Content-Type", "application/json")
 	}
@@ -129,6 +128,7 @@ const failoverFor = 15 * time.Second
 // send returns the body of a successful answer. It tries again if a server or the leader goes away meanwhile.
 func (c *Client) send(ctx context.Context, r request) (io.ReadCloser, error) {
 	for began, retried := time.Now(), false; ; retried = true {
+		token := c.currentToken()
 		body, again, err := c.sendOnce(ctx, r)
 		// A removal whose answer was lost has most likely been made. An operation has its key to tell.
 		if problem, ok := errors.AsType[*api.Problem](err); ok && retried && problem.Status == http.StatusNotFound && r.method == http.MethodDelete && r.header == nil {
@@ -137,6 +137,7 @@ func (c *Client) send(ctx context.Context, r request) (io.ReadCloser, error) {
 		// What came too fast has had no effect.
 		problem, _ := errors.AsType[*api.Problem](err)
 		early := problem != nil && problem.Status == http.StatusTooManyRequests
+		again = again || problem != nil && problem.Status == http.StatusUnauthorized && token != c.currentToken()
 		if !again || r.once && !early || r.stream != nil || time.Since(began) > failoverFor {
 			return body, err
 		}

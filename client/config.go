@@ -36,6 +36,8 @@ type Config struct {
 	// CA is the certificate of the cluster's authority, as PEM.
 	CA    string `json:"ca"`
 	Token string `json:"token"`
+	// Path says where the configuration was read from.
+	Path string `json:"-"`
 	// Memory, if set, is a directory in which the client keeps the servers that it has learnt of, for its next run.
 	Memory string `json:"-"`
 	// Dial, if set, makes the TCP connections, as through a tunnel.
@@ -58,6 +60,7 @@ func ReadConfig(path string) (config Config, err error) {
 	if err != nil {
 		return config, fmt.Errorf("%s is not a client configuration: %w; copy %s from the server's data directory", path, err, AdminFile)
 	}
+	config.Path = path
 	return config, nil
 }
 

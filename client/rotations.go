@@ -13,7 +13,7 @@ func (c *Client) Rotations(ctx context.Context) ([]api.Rotation, error) {
 	return list[api.Rotation](ctx, c, "/v1/rotations", nil)
 }
 
-// Rotate starts a rotation, or joins the one that is under way. Only that of the admin tokens is done when it returns.
-func (c *Client) Rotate(ctx context.Context, kind api.RotationKind, options api.RotationRequest) (api.Rotation, error) {
-	return call[api.Rotation](ctx, c, withJSON(request{method: http.MethodPost, path: "/v1/rotations/" + url.PathEscape(string(kind))}, options))
+// Rotate starts a rotation, or joins the one that is under way. Wait follows it to its end.
+func (c *Client) Rotate(ctx context.Context, kind api.RotationKind, rotation api.RotationRequest, options ChangeOptions) (api.Operation, error) {
+	return call[api.Operation](ctx, c, withJSON(options.request(http.MethodPost, "/v1/rotations/"+url.PathEscape(string(kind))), rotation))
 }

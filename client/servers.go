@@ -15,7 +15,7 @@ const headStart = 250 * time.Millisecond
 
 // servers is the addresses of a cluster, best first.
 type servers struct {
-	trust *trust
+	trust   *trust
 	connect func(ctx context.Context, network, address string) (net.Conn, error)
 	// learnt is called when the cluster has named others than were known.
 	learnt func([]string)

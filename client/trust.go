@@ -92,6 +92,12 @@ func (t *trust) follow(shown []*x509.Certificate) bool {
 	return true
 }
 
+func (t *trust) replace(ca string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.roots = parseCertificates([]byte(ca))
+}
+
 // learn takes what a server has shown in a handshake that succeeded.
 func (t *trust) learn(connection tls.ConnectionState) {
 	if shown := connection.PeerCertificates[1:]; t.follow(shown) && t.memory != "" && os.MkdirAll(filepath.Dir(t.memory), 0o700) == nil {

@@ -34,7 +34,7 @@ var whoMay = map[api.Role]string{
 		export-volume import-volume remove-image pull-image tag-image export-image import-image start-run attach end-run migrate remove-vm snapshot`,
 	api.RoleOwner: `create-token list-members add-member remove-member list-audit follow-audit create-tenant change-share remove-tenant`,
 	api.RoleAdmin: `apply-tenancy create-partition change-partition remove-partition check-cluster change-node freeze-node resume-node drain-node remove-node
-		create-join-token list-join-tokens revoke-join-token plan-rebalance rebalance get-scenario get-acme set-acme`,
+		create-join-token list-join-tokens revoke-join-token plan-rebalance rebalance get-scenario get-acme set-acme list-rotations rotate`,
 }
 
 const teamBlueprint = `

@@ -2,7 +2,6 @@
 package auth
 
 import (
-	"sync/atomic"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -18,6 +17,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hostler/hostler/internal/atomicfile"

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -126,10 +127,36 @@ func (id *Identity) TLS() *tls.Config {
 		MinVersion: tls.VersionTLS13, ServerName: ServerName,
 		InsecureSkipVerify: true, // in favour of what follows, since RootCAs cannot change
 		VerifyConnection: func(connection tls.ConnectionState) error {
-			return verifyServer(connection.PeerCertificates, id.certificate.Load().roots, time.Now())
+			own := id.certificate.Load()
+			if err := verifyServer(connection.PeerCertificates, own.roots, time.Now()); err != nil {
+				return err
+			}
+			return own.checkAgainst(connection.PeerCertificates)
 		},
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &id.certificate.Load().Certificate, nil },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return &id.certificate.Load().Certificate, nil
+		},
 	}
+}
+
+// ErrRetired says that a node has missed a rotation of the authority.
+var ErrRetired = errors.New("this node's certificate is from before `hostler rotate ca`; start it with --join and a new token, which keeps its instances")
+
+// checkAgainst returns ErrRetired if a server that shows a chain would refuse the certificate. Its own refusal names no cause.
+func (c *certified) checkAgainst(shown []*x509.Certificate) error {
+	if slices.ContainsFunc(shown, c.roots[0].Equal) {
+		return nil
+	}
+	// During a rotation the server may know only the root before ours.
+	for _, der := range c.Certificate.Certificate[1:] {
+		bridge, err := x509.ParseCertificate(der)
+		if err == nil && bytes.Equal(bridge.RawSubject, c.roots[0].RawSubject) && slices.ContainsFunc(shown, func(root *x509.Certificate) bool {
+			return isRoot(root) && bytes.Equal(root.RawSubject, bridge.RawIssuer)
+		}) {
+			return nil
+		}
+	}
+	return ErrRetired
 }
 
 func verifyServer(chain, roots []*x509.Certificate, at time.Time) error {

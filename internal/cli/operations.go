@@ -88,6 +88,8 @@ func progressOf(operation *api.Operation) (lines []string) {
 			if line = step.Waiting; line == "" { // there is nothing to count
 				continue
 			}
+		case kind == api.OperationRotate:
+			line = fmt.Sprintf("%-*s  %s", width, step.Workload, cmp.Or(step.Waiting, map[bool]string{false: "is to come", true: "done"}[step.Done]))
 		case kind == api.OperationDestroy:
 			line = fmt.Sprintf("%-*s  %s", width, step.Workload, map[bool]string{false: "stopping", true: "removed"}[step.Done])
 		case step.Waiting != "" && operation.State == api.OperationRunning:
@@ -101,6 +103,9 @@ func progressOf(operation *api.Operation) (lines []string) {
 func outcomeOf(operation api.Operation) string {
 	if operation.Kind == api.OperationRebalance {
 		return rebalanceOutcome(operation)
+	}
+	if operation.Kind == api.OperationRotate {
+		return rotationOutcome(operation)
 	}
 	if len(operation.Canaries) > 0 {
 		return fmt.Sprintf("the canary of %s is ready, and the rest wait; `hostler promote %s` goes on, and `hostler rollback %[2]s` goes back", strings.Join(operation.Canaries, ", "), operation.Blueprint)

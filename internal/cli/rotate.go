@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
-	"slices"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -11,105 +15,97 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
-	"github.com/hostler/hostler/internal/wake"
 )
 
-// rotationSteps says what each step of a kind does.
-var rotationSteps = map[api.RotationKind]map[api.RotationStep]string{
-	api.RotateCA: {
-		api.StepDistribute: "having every node trust the new authority",
-		api.StepSwitch:     "giving every node a new certificate",
-		api.StepRetire:     "retiring the old authority",
-		api.StepDone:       "the old authority is no longer trusted, and all join tokens are revoked",
-	},
-	api.RotateSecrets: {
-		api.StepDistribute: "giving every server the new key",
-		api.StepSwitch:     "sealing all again",
-		api.StepRetire:     "deleting the old key",
-		api.StepDone:       "all is sealed with the new key; back up secret.key from a server's data directory",
-	},
-}
-
 func (a *app) rotate() *cobra.Command {
-	ca := a.rotateKey(api.RotateCA, "Replace the certificate authority, and every certificate", &api.RotationRequest{})
+	ca := a.rotateKind(api.RotateCA, "Replace the certificate authority, and every certificate", &api.RotationRequest{})
 	ca.Example = "  hostler rotate ca\n  hostler rotate ca --without n7"
-	request := &api.RotationRequest{}
-	secrets := a.rotateKey(api.RotateSecrets, "Replace the key that seals the secrets; no instance restarts", request)
+
+	lost := &api.RotationRequest{}
+	secrets := a.rotateKind(api.RotateSecrets, "Replace the key that seals the secrets", lost)
 	secrets.Example = "  hostler rotate secrets"
-	secrets.Flags().BoolVar(&request.KeyLost, "key-lost", false, "no server has the present key; every secret must then be set again")
-	return group("rotate", "Replace the cluster's keys while it runs", ca, secrets, a.rotateAdmin(), a.rotationStatus())
+	secrets.Flags().BoolVar(&lost.KeyLost, "key-lost", false, "no server has the present key; every secret must then be set again")
+
+	overlapping := &api.RotationRequest{}
+	admin := a.rotateKind(api.RotateAdmin, "Give each server's admin.json a new token, and end the old ones", overlapping)
+	admin.Example = "  hostler rotate admin\n  hostler rotate admin --overlap 1h"
+	admin.Flags().DurationVar((*time.Duration)(&overlapping.Overlap), "overlap", 0, "let the old tokens work for so much longer")
+
+	return group("rotate", "Replace the cluster's keys while it runs", ca, secrets, admin, a.rotationStatus())
 }
 
-func (a *app) rotateKey(kind api.RotationKind, short string, request *api.RotationRequest) *cobra.Command {
+func (a *app) rotateKind(kind api.RotationKind, short string, request *api.RotationRequest) *cobra.Command {
 	command := &cobra.Command{Use: string(kind), Short: short, Args: arity(0, 0)}
-	command.Flags().StringSliceVar(&request.Without, "without", nil, "do not wait for these nodes, which are down")
-	detach := command.Flags().Bool("detach", false, "start it, and do not wait")
+	command.Flags().StringSliceVar(&request.Without, "without", nil, "do not wait for these nodes")
+	operate := a.operating(command)
 	command.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
-		rotation, err := c.Rotate(ctx, kind, *request)
-		if err == nil && !*detach {
-			rotation, err = awaitRotation(ctx, c, rotation)
+		if request.Overlap < 0 || request.Overlap > api.MaxAdminOverlap {
+			return badInputf("--overlap must be from 0s to %s", api.MaxAdminOverlap)
 		}
-		if err != nil {
-			return err
+		if kind == api.RotateAdmin {
+			if err := keepAccess(ctx, c); err != nil {
+				return err
+			}
 		}
-		return show(a, rotation, func() { say("%s: %s", kind, rotationSteps[kind][rotation.Step]) })
+		return operate(ctx, func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
+			return c.Rotate(ctx, kind, *request, options)
+		})
 	})
 	return command
 }
 
-// blockedFor is how long a rotation must stand still before the command gives up.
-const blockedFor = 2 * time.Second
-
-func awaitRotation(ctx context.Context, c *client.Client, rotation api.Rotation) (api.Rotation, error) {
-	for told, moving := api.RotationStep(""), time.Now(); rotation.Running(); {
-		if told != rotation.Step {
-			told = rotation.Step
-			note("%s", rotationSteps[rotation.Kind][told])
-		}
-		if rotation.Blocked == "" {
-			moving = time.Now()
-		} else if time.Since(moving) > blockedFor {
-			return rotation, fmt.Errorf("the rotation is held up: %s", rotation.Blocked)
-		}
-		wake.Sleep(ctx, 100*time.Millisecond)
-		all, err := c.Rotations(ctx)
-		if err != nil {
-			return rotation, fmt.Errorf("%w\nthe rotation goes on by itself; see `hostler rotate status`", err)
-		}
-		if at := slices.IndexFunc(all, func(r api.Rotation) bool { return r.Kind == rotation.Kind }); at >= 0 {
-			rotation = all[at]
-		}
+// keepAccess gives a copy of an admin.json a token of its own, since no server will rewrite that.
+func keepAccess(ctx context.Context, c *client.Client) error {
+	me, err := c.WhoAmI(ctx)
+	if err != nil || !strings.HasPrefix(me.TokenID, api.AdminTokenPrefix) {
+		return err
 	}
-	return rotation, nil
+	config, err := client.FindConfig()
+	if err != nil || isServersOwn(config.Path) {
+		return err
+	}
+	token, err := c.CreateToken(ctx, api.TokenRequest{Name: "admin-" + strings.ToLower(rand.Text()[:6]), Role: api.RoleAdmin})
+	if err != nil {
+		return err
+	}
+	if err := replaceIn(config.Path, config.Token, token.Token); err != nil {
+		_ = c.RevokeToken(ctx, token.ID) // nobody has seen its secret
+		return fmt.Errorf("nothing was rotated, because that would lock you out, and %s cannot take a new token: %w; run this on a server, or with a token from `hostler token create NAME --role admin`", config.Path, err)
+	}
+	note("%s was a copy of a server's %s; it now holds the token %s, which lasts until %s", config.Path, client.AdminFile, token.Name, token.Expires.Local().Format(time.DateOnly))
+	return nil
 }
 
-func (a *app) rotateAdmin() *cobra.Command {
-	command := &cobra.Command{
-		Use: "admin", Short: "Give each server's admin.json a new token", Args: arity(0, 0),
-		Example: "  hostler rotate admin --overlap 1h\n  hostler rotate admin --now",
+// isServersOwn reports whether a configuration is the admin.json in a data directory.
+func isServersOwn(path string) bool {
+	path, err := filepath.EvalSymlinks(path)
+	if err == nil {
+		_, err = os.Stat(filepath.Join(filepath.Dir(path), "node.json"))
 	}
-	overlap := command.Flags().Duration("overlap", api.DefaultAdminOverlap.Std(), "how long the old tokens go on working")
-	now := command.Flags().Bool("now", false, "end the old tokens at once, and their open streams")
-	command.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
-		switch {
-		case *now && command.Flags().Changed("overlap"):
-			return badInputf("give --now or --overlap, not both")
-		case *overlap < 0:
-			return badInputf("--overlap cannot be negative")
-		case *now:
-			*overlap = 0
-		}
-		rotation, err := c.Rotate(ctx, api.RotateAdmin, api.RotationRequest{Overlap: new(api.Duration(*overlap))})
-		if err != nil {
-			return err
-		}
-		if len(rotation.Waiting) > 0 {
-			note("warning: there is no new token yet on %s; a server writes it as soon as it is up and can", strings.Join(rotation.Waiting, ", "))
-		}
-		note("if you use a copy of %s, copy it again from a server's data directory", client.AdminFile)
-		return show(a, rotation, func() { say("admin: %s", rotationDetail(rotation)) })
-	})
-	return command
+	return err == nil && filepath.Base(path) == client.AdminFile
+}
+
+// replaceIn writes in place, so that the file keeps its owner and its mode.
+func replaceIn(path, old, replacement string) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return errors.New("it is no plain file")
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if !bytes.Contains(content, []byte(old)) {
+		return errors.New("it is not UTF-8 text")
+	}
+	return os.WriteFile(path, bytes.ReplaceAll(content, []byte(old), []byte(replacement)), 0o600)
+}
+
+func rotationOutcome(operation api.Operation) string {
+	return fmt.Sprintf("rotated %s in %s; %s", operation.Target, took(operation.Ended.Sub(operation.Started)), map[api.RotationKind]string{
+		api.RotateCA:      "the old authority is no longer trusted, and all join tokens are revoked",
+		api.RotateSecrets: "back up the new secret.key from a server's data directory",
+		api.RotateAdmin:   "each server has a new admin.json, and other copies must be made again",
+	}[api.RotationKind(operation.Target)])
 }
 
 func (a *app) rotationStatus() *cobra.Command {
@@ -121,24 +117,15 @@ func (a *app) rotationStatus() *cobra.Command {
 				return err
 			}
 			return showTable(a, rotations, "KIND STEP AGE KEY DETAIL", func(r api.Rotation) []string {
-				return []string{string(r.Kind), string(r.Step), age(r.Started), fmt.Sprintf("%.12s", r.Fingerprint), rotationDetail(r)}
+				started, detail := "", r.Waiting
+				if !r.Started.IsZero() {
+					started = age(r.Started)
+				}
+				if !r.Step.Running() && r.OldUntil.After(time.Now()) {
+					detail = "the old tokens work until " + r.OldUntil.Local().Format(time.DateTime)
+				}
+				return []string{string(r.Kind), string(r.Step), started, fmt.Sprintf("%.12s", r.Fingerprint), detail}
 			})
 		}),
 	}
-}
-
-func rotationDetail(r api.Rotation) string {
-	switch {
-	case r.Blocked != "":
-		return r.Blocked
-	case r.Running() && len(r.Waiting) > 0:
-		return "waits for " + strings.Join(r.Waiting, ", ")
-	case r.Running():
-		return rotationSteps[r.Kind][r.Step]
-	case r.OldUntil.IsZero():
-		return ""
-	case r.OldUntil.After(r.Finished) && r.OldUntil.After(time.Now()):
-		return "the old tokens work until " + r.OldUntil.Local().Format(time.DateTime)
-	}
-	return "the old tokens no longer work"
 }

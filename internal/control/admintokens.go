@@ -1,7 +1,7 @@
 package control
 
 import (
-	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -13,45 +13,83 @@ import (
 
 // AdminTokens returns the tokens that are, or have lately been, in a server's admin.json. Only the former ones expire.
 func AdminTokens(v *store.View) []*state.Token {
-	return slices.DeleteFunc(state.Tokens.All(v), func(t *state.Token) bool { return !strings.HasPrefix(t.ID, AdminTokenName("")) })
+	return slices.DeleteFunc(state.Tokens.All(v), func(t *state.Token) bool { return !strings.HasPrefix(t.ID, api.AdminTokenPrefix) })
 }
 
-// RotateAdminTokens sets each server's token aside for the overlap. Each server then finds that it has none, and asks for a new one.
-func (c *Controller) RotateAdminTokens(ctx context.Context, overlap time.Duration) error {
-	if err := c.store.Update(ctx, func(tx *store.Tx) error {
-		for _, server := range state.Members(tx.View) {
-			if present := state.Tokens.Get(tx.View, AdminTokenName(server.Name)); present != nil {
-				former := *present
-				former.ID, former.Expires = present.ID+"-old-"+randomHex(4), now().Add(overlap)
-				state.Tokens.Delete(tx, present.ID)
-				state.Tokens.Put(tx, former)
-			}
+// adminFileWait is how long the servers have to write their new tokens, before the old ones end all the same.
+const adminFileWait = time.Minute
+
+// setAdminTokensAside makes each server's token a former one. The server then finds that it has none, and asks for a new one.
+func setAdminTokensAside(tx *store.Tx, rotation *state.Rotation) {
+	sweepTokens(tx)
+	rotation.OldUntil = now().Add(rotation.Overlap.Std() + adminFileWait)
+	for _, token := range AdminTokens(tx.View) {
+		if token.Expires.IsZero() {
+			former := *token
+			former.ID, former.Expires = token.ID+"-old-"+randomHex(4), rotation.OldUntil
+			state.Tokens.Delete(tx, token.ID)
+			state.Tokens.Put(tx, former)
 		}
-		state.Rotations.Put(tx, state.Rotation{Kind: api.RotateAdmin, Step: api.StepDone, Started: now(), Finished: now(), OldUntil: now().Add(overlap)})
-		c.rotationEvent(tx, api.RotateAdmin, "rotation.done", "has been rotated")
-		return nil
-	}); err != nil {
-		return err
 	}
-	return c.EndAdminOverlap(ctx, overlap)
 }
 
-// EndAdminOverlap has all former admin tokens, of earlier rotations too, expire within the given time.
-func (c *Controller) EndAdminOverlap(ctx context.Context, within time.Duration) error {
-	end := now().Add(within)
-	return c.inSteps(ctx, func(tx *store.Tx) {
-		for _, token := range AdminTokens(tx.View) {
-			if token.Expires.After(end) && !tx.Full() {
-				shortened := *token
-				shortened.Expires = end
-				state.Tokens.Put(tx, shortened)
-			}
+// endFormerAdminTokens starts the overlap, for those of earlier rotations too. It reports whether the transaction had room for all.
+func endFormerAdminTokens(tx *store.Tx, rotation *state.Rotation) bool {
+	if end := now().Add(rotation.Overlap.Std()); end.Before(rotation.OldUntil) {
+		rotation.OldUntil = end
+	}
+	for _, token := range AdminTokens(tx.View) {
+		switch {
+		case tx.Full():
+			return false
+		case token.Expires.IsZero():
+		case rotation.Overlap == 0: // or a leader whose clock is behind would take it again
+			state.Tokens.Delete(tx, token.ID)
+		case token.Expires.After(rotation.OldUntil):
+			shortened := *token
+			shortened.Expires = rotation.OldUntil
+			state.Tokens.Put(tx, shortened)
 		}
-		if rotation := state.RotationOf(tx.View, api.RotateAdmin); rotation.OldUntil.After(end) {
-			rotation.OldUntil, rotation.Finished = end, now()
-			state.Rotations.Put(tx, rotation)
+	}
+	return true
+}
+
+// otherAdmins warns of the ways in that the holder of an old token may have made, and that a rotation leaves open.
+func otherAdmins(v *store.View, caller string) (warnings []string) {
+	var tokens, members, joinTokens []string
+	for _, token := range state.TokensByTenant.Find(v, api.DefaultTenant) {
+		if token.IsNamed() && !token.Expired() && token.Holder() != caller && slices.Contains(token.Roles, api.Binding{Role: api.RoleAdmin}) {
+			tokens = append(tokens, token.Name)
 		}
-	})
+	}
+	for _, member := range state.Memberships.All(v) {
+		if member.Role == api.RoleAdmin {
+			members = append(members, member.Name)
+		}
+	}
+	for _, token := range state.JoinTokens.All(v) {
+		if token.Server && !token.Revoked && token.Expires.After(now()) {
+			joinTokens = append(joinTokens, token.ID)
+		}
+	}
+	warn := func(names []string, what, command string) {
+		if len(names) > 0 {
+			warnings = append(warnings, fmt.Sprintf("these %s: %s; `hostler %s` ends one", what, SomeOf(names), command))
+		}
+	}
+	warn(tokens, "other tokens stay admins", "token rm")
+	warn(members, "members stay admins", "member rm")
+	warn(joinTokens, "join tokens can still make a server", "node token revoke")
+	return warnings
+}
+
+// SomeOf lists names, as many as a message can take.
+func SomeOf(names []string) string {
+	const most = 8
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }
 
 // revokeAdminTokens deletes a server's token, and those of its former ones that still work.

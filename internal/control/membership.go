@@ -199,4 +199,4 @@ func (c *Controller) RemoveNode(ctx context.Context, name string, poweredOff boo
 }
 
 // AdminTokenName returns the name of the token in a server's admin.json.
-func AdminTokenName(server string) string { return "admin@" + server }
+func AdminTokenName(server string) string { return api.AdminTokenPrefix + server }

@@ -65,6 +65,9 @@ func (c *Controller) endOperation(tx *store.Tx, operation state.Operation, end a
 	if end == api.OperationFailed {
 		event.Severity, event.Message = api.SeverityWarning, event.Message+": "+cause
 	}
+	if operation.Kind == api.OperationRotate {
+		event.Tenant, event.Object = "", "key:"+operation.Target
+	}
 	if end != api.OperationSucceeded || operation.Kind != api.OperationApply || len(operation.Changes) > 0 {
 		c.event(tx, event)
 	}
@@ -96,6 +99,8 @@ func (c *Controller) assess(v *store.View, operation *state.Operation) (p progre
 		return c.assessDrain(v, operation)
 	case operation.Kind == api.OperationMove:
 		return c.assessVolumeMove(v, operation)
+	case operation.Kind == api.OperationRotate:
+		return assessRotation(v, operation)
 	case isOnVM(operation):
 		return assessVM(v, operation)
 	case blueprint == nil && operation.Kind == api.OperationDestroy:

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -9,8 +10,36 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// ChangeRotation stores what change makes of the latest rotation of a kind, with all that goes with its step. Change may be called more than once.
-func (c *Controller) ChangeRotation(ctx context.Context, kind api.RotationKind, change func(*store.View, *state.Rotation) error) (err error) {
+// A RotationChange edits the latest rotation of a kind. It may be called more than once.
+type RotationChange func(*store.View, *state.Rotation) error
+
+// Rotate records what begin makes of a rotation, and an operation that waits for it. The leader's server takes the steps, since it has the keys.
+func (c *Controller) Rotate(ctx context.Context, request Request, kind api.RotationKind, wanted api.RotationRequest, begin RotationChange) (api.Operation, error) {
+	return c.start(ctx, request, api.OperationRotate, string(kind)+state.Hash(wanted), func(tx *store.Tx, operation *state.Operation) error {
+		was := state.RotationOf(tx.View, kind)
+		next := was
+		if err := begin(tx.View, &next); err != nil {
+			return err
+		}
+		next.Without = slices.Compact(slices.Sorted(slices.Values(slices.Concat(next.Without, wanted.Without))))
+		next.Waiting, next.Stuck, operation.Target = "", false, string(kind)
+		if !was.Running() {
+			c.rotationEvent(tx, kind, "rotation.started", "is being rotated, as "+request.By+" has asked")
+		}
+		if next.Started.IsZero() {
+			next.Started = now()
+		}
+		if kind == api.RotateAdmin {
+			setAdminTokensAside(tx, &next)
+			operation.Warnings = otherAdmins(tx.View, request.By)
+		}
+		state.Rotations.Put(tx, next)
+		return nil
+	})
+}
+
+// ChangeRotation stores a change, with all that goes with the step that it comes to.
+func (c *Controller) ChangeRotation(ctx context.Context, kind api.RotationKind, change RotationChange) (err error) {
 	for again := true; again && err == nil; {
 		err = c.store.Update(ctx, func(tx *store.Tx) error {
 			was := state.RotationOf(tx.View, kind)
@@ -18,18 +47,15 @@ func (c *Controller) ChangeRotation(ctx context.Context, kind api.RotationKind, 
 			if err := change(tx.View, &next); err != nil {
 				return err
 			}
-			// They have a joiner trust the key that is about to be retired.
-			if again = kind == api.RotateCA && was.Step == api.StepSwitch && next.Step == api.StepRetire && !revokeJoinTokens(tx); again {
+			leaving := was.Step == api.StepSwitch && next.Step != api.StepSwitch && next.Step != api.StepDistribute
+			// Join tokens have a joiner trust the key that is about to be retired.
+			if again = leaving && (kind == api.RotateCA && !revokeJoinTokens(tx) || kind == api.RotateAdmin && !endFormerAdminTokens(tx, &next)); again {
 				return nil
 			}
-			if next.Running() && !was.Running() {
-				next.Started = now()
-				c.rotationEvent(tx, kind, "rotation.started", "is being rotated")
-			} else if was.Running() && !next.Running() {
+			if was.Running() && !next.Running() {
 				next.Finished = now()
 				c.rotationEvent(tx, kind, "rotation.done", "has been rotated")
 			}
-			next.Without = slices.Compact(slices.Sorted(slices.Values(next.Without)))
 			state.Rotations.Put(tx, next)
 			return nil
 		})
@@ -52,4 +78,28 @@ func revokeJoinTokens(tx *store.Tx) bool {
 		state.JoinTokens.Put(tx, revoked)
 	}
 	return true
+}
+
+func (c *Controller) routeRotations(changes store.Changes) {
+	for _, after := range state.Rotations.Changed(changes) {
+		c.operations.queue.Add(state.RotationKey(after.Kind))
+	}
+}
+
+func assessRotation(v *store.View, operation *state.Operation) (p progress) {
+	rotation := state.RotationOf(v, api.RotationKind(operation.Target))
+	done := true
+	for _, step := range rotation.Kind.Steps() {
+		done = done && step != rotation.Step
+		shown := api.Step{Workload: string(step), Done: done}
+		if step == rotation.Step {
+			shown.Waiting = cmp.Or(rotation.Waiting, "is under way")
+			p.waiting.cause = "the step " + string(step) + " " + shown.Waiting
+		}
+		p.steps = append(p.steps, shown)
+	}
+	if rotation.Stuck {
+		p.failure = p.waiting
+	}
+	return p
 }

@@ -13,6 +13,7 @@ import (
 func (c *Controller) route(v *store.View, changes store.Changes) {
 	c.routeBlueprints(v, changes)
 	c.routeReboots(changes)
+	c.routeRotations(changes)
 	c.routeVolumes(v, changes)
 	instancesChanged, roomFreed := c.routeInstances(v, changes)
 	nodesChanged, nodesReported := c.routeNodes(v, changes)

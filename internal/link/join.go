@@ -1,9 +1,9 @@
 package link
 
 import (
-"time"
+	"time"
 
-"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/auth"
 )
 
 // JoinPath is the one route of the API that takes a join token instead of a user's.

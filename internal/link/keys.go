@@ -22,7 +22,7 @@ type Holding struct {
 
 // A KeyOrder replaces what it has a value for. After each, a server brings its admin.json up to date.
 type KeyOrder struct {
-	Certificate string   `json:"certificate,omitempty"`
-	Authority   string   `json:"authority,omitempty"`
+	Certificate string            `json:"certificate,omitempty"`
+	Authority   string            `json:"authority,omitempty"`
 	SecretKeys  []auth.SealingKey `json:"secret_keys,omitempty"`
 }

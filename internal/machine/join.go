@@ -48,11 +48,15 @@ func (r *running) mustJoin() (bool, error) {
 		return false, nil
 	case !enrolled || id.Removed:
 		return true, nil
-	case !r.knowsTokensAuthority() && r.missedRotation():
-		return !id.Server, nil // a server is sent the new authority, or has been removed
-	case !r.knowsTokensAuthority():
-		return false, fmt.Errorf("%s belongs to another cluster than the token's; choose another --data-dir, or run `hostler down` and delete it", r.dir.path)
-	case r.Join.Server && !id.Server:
+	case r.hasOutgrownToken():
+	default:
+		ours, missed := r.meetTokensCluster()
+		if !ours {
+			return false, fmt.Errorf("%s belongs to another cluster than the token's; choose another --data-dir, or run `hostler down` and delete it", r.dir.path)
+		}
+		expired = expired || missed && !id.Server // a server can have missed one only by being removed
+	}
+	if r.Join.Server && !id.Server {
 		return true, nil
 	}
 	return expired || id.Server && r.Join.Server && len(r.Etcd) == 0 && !store.HasMember(r.dir.file(etcdDir)), nil
@@ -84,11 +88,11 @@ func (r *running) join(ctx context.Context) ([]link.Member, error) {
 			return nil, err
 		}
 	}
-	r.identity = identity{Name: r.Name, Server: r.identity.Server, Servers: response.Servers, JoinedWith: auth.JoinTokenID(r.Join.Secret)}
+	r.identity = identity{Name: r.Name, Server: r.identity.Server, Servers: response.Servers, JoinedWith: auth.JoinTokenID(r.Join.Secret), Authorities: r.identity.Authorities}
 	if err := r.dir.saveIdentity(r.identity); err != nil {
 		return nil, err
 	}
-	return response.Members, r.credentials.Install(response.Certificate)
+	return response.Members, r.install(response.Certificate)
 }
 
 // askToJoin outlasts a change of leader. Joining twice with one key is the same as joining once.

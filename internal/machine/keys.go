@@ -4,9 +4,11 @@ package machine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"net"
 	"slices"
 	"time"
@@ -102,18 +104,22 @@ func (r *running) install(chain string) error {
 	return cmp.Or(r.credentials.Install(chain), remembered)
 }
 
-// knowsTokensAuthority reports whether the node trusts the authority that its join token names, or once has.
-func (r *running) knowsTokensAuthority() bool {
-	return slices.Contains(slices.Concat(r.identity.Authorities, r.credentials.Roots()), r.Join.Fingerprint)
+// hasOutgrownToken reports whether the join token names the authority that has issued the node's certificate, or one that the node has left behind.
+func (r *running) hasOutgrownToken() bool {
+	at := slices.Index(r.credentials.Roots(), r.Join.Fingerprint)
+	return at == 0 || at < 0 && slices.Contains(r.identity.Authorities, r.Join.Fingerprint)
 }
 
-// missedRotation reports whether a server in the join token has an authority that succeeds the node's own.
-func (r *running) missedRotation() bool {
-	return slices.ContainsFunc(r.Join.Servers, func(server string) bool {
-		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: 5 * time.Second}, "tcp", server, r.credentials.TLS())
+// meetTokensCluster asks the servers in the join token whether they are of the node's cluster, and whether the node has missed a rotation there.
+func (r *running) meetTokensCluster() (ours, missed bool) {
+	for _, server := range r.Join.Servers {
+		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: 2 * time.Second}, "tcp", server, r.credentials.TLS())
 		if err == nil {
 			_ = conn.Close()
 		}
-		return err == nil
-	})
+		if err == nil || errors.Is(err, auth.ErrRetired) {
+			return true, err != nil
+		}
+	}
+	return slices.Contains(r.credentials.Roots(), r.Join.Fingerprint), false
 }

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -250,7 +249,7 @@ func (r *running) writeAdminFile(ctx context.Context, servers []string) error {
 			wake.Sleep(ctx, 100*time.Millisecond) // the leader is changing
 		}
 	}
-	if reflect.DeepEqual(config, old) {
+	if config.Address == old.Address && config.CA == old.CA && config.Token == old.Token && slices.Equal(config.Servers, old.Servers) {
 		return os.Chtimes(r.adminPath(), time.Time{}, time.Now()) // for those who watch it, and it needs no free space
 	}
 	content, _ := json.MarshalIndent(config, "", "  ")

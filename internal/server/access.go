@@ -95,6 +95,8 @@ var rules = map[string]rule{
 	"get-scenario":      admin,
 	"get-acme":          admin,
 	"set-acme":          admin,
+	"list-rotations":    admin,
+	"rotate":            admin,
 
 	"list-blueprints": views,
 	"get-blueprint":   views,

@@ -21,16 +21,12 @@ import (
 type keyKeeper struct {
 	// wanted is notified when the nodes may have to hold other keys, and heard when one has said what it holds.
 	wanted, heard wake.Broadcast
-	// since is when the term began.
-	since time.Time
 	// settled belongs to the goroutine that rotates. It holds what this term has stored in an external etcd.
 	settled map[string]string
 
 	mu sync.Mutex
 	// holdings is by the hash of a node's key.
 	holdings map[string]link.Holding
-	// failures says why the leader could not take a rotation's next step.
-	failures map[api.RotationKind]string
 }
 
 func (k *keyKeeper) holdingOf(node *state.Node) link.Holding {

@@ -35,7 +35,7 @@ type Config struct {
 	// CheckDisk returns an error if the state's disk is too full to take on more work.
 	CheckDisk func() error
 	// Sealer encrypts what etcd must not be able to tell. KeepSecretKeys stores its keys, and gives them to it.
-	Sealer *auth.Sealer
+	Sealer         *auth.Sealer
 	KeepSecretKeys func([]auth.SealingKey) error
 
 	Etcd    *store.Etcd

@@ -17,8 +17,7 @@ import (
 
 // takeUpKeys opens a term. It returns once this server signs and seals with the keys that the state names, if it can.
 func (l *Leader) takeUpKeys() {
-	l.keys.holdings, l.keys.failures, l.keys.settled = map[string]link.Holding{}, map[api.RotationKind]string{}, map[string]string{}
-	l.keys.since = time.Now()
+	l.keys.holdings, l.keys.settled = map[string]link.Holding{}, map[string]string{}
 	_ = l.arrangeAuthority() // the loop tries again, and says why it fails
 	_ = l.arrangeSecretKeys()
 	go l.keepRotating()
@@ -45,20 +44,26 @@ func (l *Leader) keepRotating() {
 			break
 		}
 	})()
-	for {
+	advances := map[api.RotationKind]func() error{api.RotateCA: l.advanceAuthority, api.RotateSecrets: l.advanceSecretKey, api.RotateAdmin: l.advanceAdmin}
+	for logged := map[api.RotationKind]string{}; ; {
 		var retry <-chan time.Time
 		heard := l.keys.heard.Next()
-		for kind, advance := range map[api.RotationKind]func() error{api.RotateCA: l.advanceAuthority, api.RotateSecrets: l.advanceSecretKey} {
-			var failure string
-			if err := advance(); err != nil && l.term.Err() == nil {
-				failure, retry = err.Error(), time.After(time.Second)
+		for kind, advance := range advances {
+			err := advance()
+			if err == nil || l.term.Err() != nil {
+				delete(logged, kind)
+				continue
 			}
-			l.keys.mu.Lock()
-			if failure != "" && failure != l.keys.failures[kind] {
-				l.Log.Warn("cannot bring the keys up to date", "kind", kind, "error", failure)
+			if retry = time.After(time.Second); logged[kind] != err.Error() {
+				logged[kind] = err.Error()
+				l.Log.Warn("cannot bring the keys up to date", "kind", kind, "error", err)
 			}
-			l.keys.failures[kind] = failure
-			l.keys.mu.Unlock()
+			_ = l.Control.ChangeRotation(l.term, kind, func(_ *store.View, rotation *state.Rotation) error { // the log has it, if this fails too
+				if rotation.Running() {
+					rotation.Waiting, rotation.Stuck = "is held up on "+l.Name+": "+err.Error(), false
+				}
+				return nil
+			})
 		}
 		select {
 		case <-l.term.Done():
@@ -165,6 +170,9 @@ func (l *Leader) advanceSecretKey() error {
 		return err
 	}
 	rotation := l.rotation(api.RotateSecrets)
+	if rotation.Running() && len(l.secretKeys(rotation.Keys())) < len(rotation.Keys()) {
+		return errKeyMissing
+	}
 	if !rotation.Running() || rotation.New == "" || !slices.Equal(fingerprintsOf(l.Sealer.Held()), rotation.Keys()) || l.Sealer.InUse() != rotation.InUse() {
 		return nil
 	}
@@ -182,13 +190,22 @@ func (l *Leader) advanceSecretKey() error {
 	return l.step(rotation)
 }
 
-var nextStep = map[api.RotationStep]api.RotationStep{api.StepDistribute: api.StepSwitch, api.StepSwitch: api.StepRetire, api.StepRetire: api.StepDone}
+func (l *Leader) advanceAdmin() error {
+	if rotation := l.rotation(api.RotateAdmin); rotation.Running() {
+		return l.step(rotation)
+	}
+	return nil
+}
 
 // step moves a rotation on unless it waits for a node. That is judged in the transaction, so that none can join in between.
 func (l *Leader) step(from state.Rotation) error {
 	return l.Control.ChangeRotation(l.term, from.Kind, func(v *store.View, rotation *state.Rotation) error {
-		if rotation.Step == from.Step && rotation.New == from.New && len(l.awaited(v, *rotation)) == 0 {
-			rotation.Step = nextStep[rotation.Step]
+		if rotation.Step != from.Step || rotation.New != from.New {
+			return nil
+		}
+		if rotation.Waiting, rotation.Stuck = l.obstacle(rotation.Kind, l.awaited(v, *rotation)); rotation.Waiting == "" {
+			steps := append(rotation.Kind.Steps(), api.StepDone)
+			rotation.Step = steps[slices.Index(steps, rotation.Step)+1]
 		}
 		return nil
 	})
@@ -203,6 +220,6 @@ func (l *Leader) awaited(v *store.View, rotation state.Rotation) []*state.Node {
 	needsAll := rotation.Kind == api.RotateCA && rotation.Step == api.StepSwitch || rotation.Kind == api.RotateSecrets && rotation.Step == api.StepDistribute
 	return slices.DeleteFunc(state.Members(v), func(node *state.Node) bool {
 		return holds(v, rotation, node.Name, node.Machine.Server != "", l.keys.holdingOf(node)) ||
- slices.Contains(rotation.Without, node.Name) || !needsAll && node.State != api.NodeUp
+			slices.Contains(rotation.Without, node.Name) || !needsAll && node.State != api.NodeUp
 	})
 }

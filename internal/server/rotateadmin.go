@@ -1,8 +1,6 @@
 package server
 
 import (
-	"context"
-	"net/http"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -11,37 +9,6 @@ import (
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
 )
-
-// adminFileWait is how long the servers have to write their new tokens, before the old ones end all the same.
-const adminFileWait = 5 * time.Second
-
-// rotateAdmin ends the old tokens only when the servers that are up have new ones, so that no admin.json is ever useless.
-// It goes by the term and not by the request, whose own token it may end.
-func (l *Leader) rotateAdmin(overlap api.Duration) error {
-	if overlap > api.MaxAdminOverlap {
-		return api.Problemf(http.StatusUnprocessableEntity, "an overlap of %s is over the limit of %s", overlap, api.MaxAdminOverlap)
-	}
-	if err := l.Control.RotateAdminTokens(l.term, max(overlap.Std(), adminFileWait)); err != nil {
-		return err
-	}
-	writing, cancel := context.WithTimeout(l.term, adminFileWait)
-	defer cancel()
-	_ = l.keys.heard.Until(writing, func() (written bool) { // the answer names those that have not
-		l.Store.Read(func(v *store.View) { written = len(l.awaited(v, state.RotationOf(v, api.RotateAdmin))) == 0 })
-		return written
-	})
-	return l.Control.EndAdminOverlap(l.term, overlap.Std())
-}
-
-// withoutAdminToken returns the servers that have not got a token since the last rotation.
-func withoutAdminToken(v *store.View) (servers []string) {
-	for _, node := range state.Members(v) {
-		if node.Machine.Server != "" && state.Tokens.Get(v, control.AdminTokenName(node.Name)) == nil {
-			servers = append(servers, node.Name)
-		}
-	}
-	return servers
-}
 
 // endAdminOverlaps ends the open requests of former admin tokens as those expire. They began when their tokens had no end.
 func (l *Leader) endAdminOverlaps() {

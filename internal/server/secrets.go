@@ -1,10 +1,10 @@
 package server
 
 import (
-	"crypto/subtle"
-	"crypto/rand"
 	"cmp"
 	"context"
+	"crypto/rand"
+	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"io"

@@ -22,12 +22,19 @@ type Rotation struct {
 	Without  []string  `json:"without,omitempty"`
 	Started  time.Time `json:"started,omitzero"`
 	Finished time.Time `json:"finished,omitzero"`
-	// OldUntil is when the old admin tokens expire.
-	OldUntil time.Time `json:"old_until,omitzero"`
+	// Waiting says what keeps it at its step, and Stuck that somebody must act.
+	Waiting string `json:"waiting,omitempty"`
+	Stuck   bool   `json:"stuck,omitempty"`
+	// Overlap is how long the old admin tokens outlast it, and OldUntil when they expire.
+	Overlap  api.Duration `json:"overlap,omitempty"`
+	OldUntil time.Time    `json:"old_until,omitzero"`
 }
 
 // Key implements store.Row.
 func (r Rotation) Key() string { return string(r.Kind) }
+
+// RotationKey is the Subject of the operations that wait for a rotation.
+func RotationKey(kind api.RotationKind) string { return "*rotate-" + string(kind) }
 
 // RotationOf returns the latest rotation of a kind.
 func RotationOf(v *store.View, kind api.RotationKind) Rotation {
@@ -38,7 +45,7 @@ func RotationOf(v *store.View, kind api.RotationKind) Rotation {
 }
 
 // Running reports whether the rotation is under way.
-func (r Rotation) Running() bool { return api.Rotation{Step: r.Step}.Running() }
+func (r Rotation) Running() bool { return r.Step.Running() }
 
 // InUse returns the fingerprint of the key that is to sign or seal.
 func (r Rotation) InUse() string {

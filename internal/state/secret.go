@@ -1,9 +1,9 @@
 package state
 
 import (
-	"slices"
 	"bytes"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/hostler/hostler/internal/store"
@@ -18,7 +18,7 @@ type Secret struct {
 	// Blueprint is set for a blueprint's own.
 	Blueprint string `json:"blueprint,omitempty"`
 	Name      string `json:"name"`
-	Sealed []byte `json:"sealed"`
+	Sealed    []byte `json:"sealed"`
 	// Version stands for the value. Unlike Sealed it outlasts a rotation of the key, and being random it lets no key's holder test a guess.
 	Version string `json:"version,omitempty"`
 	// FileOnly says that no variable could hold the value.

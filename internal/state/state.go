@@ -373,10 +373,13 @@ type Operation struct {
 // Key implements store.Row. IDs sort by age.
 func (o Operation) Key() string { return o.ID }
 
-// Subject returns the key of the blueprint that the operation changes, its DrainKey, or RebalanceKey.
+// Subject returns the key of the blueprint that the operation changes, its DrainKey, its RotationKey, or RebalanceKey.
 func (o Operation) Subject() string {
 	if o.Kind == api.OperationRebalance {
 		return RebalanceKey
+	}
+	if o.Kind == api.OperationRotate {
+		return RotationKey(api.RotationKind(o.Target))
 	}
 	if o.Node != "" {
 		return DrainKey(o.Node)
@@ -386,7 +389,7 @@ func (o Operation) Subject() string {
 
 // Owner returns the tenant whose viewers may see the operation, or "" for one that concerns the whole cluster.
 func (o Operation) Owner() string {
-	return when(o.Kind != api.OperationRebalance && o.Kind != api.OperationDrain, o.Tenant)
+	return when(o.Kind != api.OperationRebalance && o.Kind != api.OperationDrain && o.Kind != api.OperationRotate, o.Tenant)
 }
 
 // DrainKey is the Subject of a node's drains.

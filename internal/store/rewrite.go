@@ -20,6 +20,9 @@ func (s *Store) Rewrite(ctx context.Context, rewrite Rewriter) error {
 	s.rewrite = rewrite
 	s.headMu.Unlock()
 	for _, table := range s.codec.schema.tables {
+		if !table.hasBytes {
+			continue
+		}
 		s.headMu.Lock()
 		keys := slices.Collect(maps.Keys(s.head.tables[table.slot].rows))
 		s.headMu.Unlock()
@@ -39,12 +42,39 @@ func (s *Store) Rewrite(ctx context.Context, rewrite Rewriter) error {
 	return nil
 }
 
+// RowTypes returns the type of each table's rows, by its name.
+func (s *Schema) RowTypes() map[string]reflect.Type {
+	types := map[string]reflect.Type{}
+	for _, table := range s.tables {
+		types[table.name] = table.row
+	}
+	return types
+}
+
+func holdsBytes(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	switch seen[t] = true; t.Kind() {
+	case reflect.Struct:
+		for i := range t.NumField() {
+			if field := t.Field(i); (field.IsExported() || field.Anonymous) && holdsBytes(field.Type, seen) {
+				return true
+			}
+		}
+	case reflect.Slice, reflect.Array, reflect.Map, reflect.Pointer:
+		return t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8 || holdsBytes(t.Elem(), seen)
+	default:
+	}
+	return t.Kind() == reflect.Interface
+}
+
 // apply changes a value that can be set, and reports whether it has. What the value refers to is shared, and so is copied first.
 func (rewrite Rewriter) apply(value reflect.Value) (changed bool) {
 	switch value.Kind() {
 	case reflect.Struct:
 		for i := range value.NumField() {
-			if field := value.Field(i); field.CanSet() || field.Kind() == reflect.Struct { // the fields of a private embedded struct are stored
+			if field := value.Field(i); field.CanSet() || field.Kind() == reflect.Struct && value.Type().Field(i).Anonymous { // the fields of a private embedded struct are stored
 				changed = rewrite.apply(field) || changed
 			}
 		}

@@ -18,10 +18,13 @@ type Schema struct{ tables []*layout }
 
 // A layout is a table without its row type.
 type layout struct {
-	name    string
-	slot    int
-	decode  func([]byte) (Row, error)
-	indexes []func(Row) []string
+	name string
+	slot int
+	// hasBytes says that a row can hold a []byte.
+	hasBytes bool
+	row      reflect.Type
+	decode   func([]byte) (Row, error)
+	indexes  []func(Row) []string
 }
 
 // A Table names the rows of one type. It holds no data itself.
@@ -29,7 +32,7 @@ type Table[T Row] struct{ *layout }
 
 // NewTable adds a table to a schema. Its name is part of the stored format.
 func NewTable[T Row](schema *Schema, name string) Table[T] {
-	table := &layout{name: name, slot: len(schema.tables), decode: func(data []byte) (Row, error) {
+	table := &layout{name: name, slot: len(schema.tables), row: reflect.TypeFor[T](), hasBytes: holdsBytes(reflect.TypeFor[T](), map[reflect.Type]bool{}), decode: func(data []byte) (Row, error) {
 		row := new(T)
 		return box(row), json.Unmarshal(data, row)
 	}}
@@ -106,7 +109,7 @@ func (t Table[T]) Len(v *View) int { return len(v.tables[t.slot].rows) }
 
 // Put stores a row. One that is unchanged is not written and wakes nobody.
 func (t Table[T]) Put(tx *Tx, row T) {
-	if tx.rewrite != nil {
+	if tx.rewrite != nil && t.hasBytes {
 		tx.rewrite.apply(reflect.ValueOf(&row).Elem())
 	}
 	if old := t.Get(tx.View, row.Key()); old == nil || !reflect.DeepEqual(*old, row) {
