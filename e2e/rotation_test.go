@@ -108,7 +108,7 @@ func TestRotatingAllKeysUnderLoad(t *testing.T) {
 	lab.Eventually(t, func() error {
 		return lab.Unless(follower.Members()[leader.Name].Role != api.RoleLeader, "it still leads")
 	})
-	follower.Run("rotate", "ca", "--without", leader.Name).Want(1, "is a server")
+	follower.Run("rotate", "ca", "--without", leader.Name).Want(2, "is a server")
 	leader.Up()
 	admin.Run("rotate", "ca", "--without", "n5").Want(0, "rotated ca")
 	admin.Must("operation", "wait", id)
