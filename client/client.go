@@ -73,7 +73,7 @@ func New(config Config) (*Client, error) {
 	known.learn(slices.Concat(config.Servers, recalled))
 	known.learnt = keep
 	transport := &http.Transport{DialTLSContext: known.dial, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true}
-	return &Client{address: address, credential: newCredential(config), servers: known, http: &http.Client{Transport: transport}}, nil
+	return &Client{Tenant: config.Tenant, address: address, credential: newCredential(config), servers: known, http: &http.Client{Transport: transport}}, nil
 }
 
 // Close releases idle connections.
@@ -201,7 +201,7 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("the server at %s is not the one that the configuration is for; copy its admin.json again: %w", c.address, err)
+		return fmt.Errorf("the server at %s is not the one that the configuration is for; give `hostler login` its --fingerprint, or copy its admin.json again: %w", c.address, err)
 	}
 	for errors.Unwrap(err) != nil { // the layers above only repeat the address
 		err = errors.Unwrap(err)

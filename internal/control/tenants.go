@@ -74,7 +74,7 @@ func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*st
 	})
 	if scratch != nil {
 		for _, eviction := range scratch.Pass(now(), math.MaxInt).Evicted {
-			result.Evictions = append(result.Evictions, evictionOf(eviction))
+			result.Evictions = append(result.Evictions, evictionOf(eviction, api.SeesAll))
 		}
 	}
 	return result, err
@@ -126,6 +126,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "volumes"
 		case len(tenantSecrets(v, name)) > 0:
 			owned = "secrets"
+		case slices.Contains(state.ForgesOf(v).Tenants(), name):
+			owned = "rules for CI jobs, which `hostler sign-in show forge` lists"
 		case state.MembershipsByTenant.Count(v, name) > 0:
 			owned = "members"
 		case !dropTokens(tx, name):

@@ -94,6 +94,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addNodeRoutes()
 	l.addJoinRoutes()
 	l.addRotationRoutes()
+	l.addSignInRoutes()
 	l.addTenantRoutes()
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()
