@@ -43,7 +43,7 @@ func (a *app) rotateKind(kind api.RotationKind, short string, request *api.Rotat
 			return badInputf("--overlap must be from 0s to %s", api.MaxAdminOverlap)
 		}
 		if kind == api.RotateAdmin {
-			if err := keepAccess(ctx, c); err != nil {
+			if err := a.keepAccess(ctx, c); err != nil {
 				return err
 			}
 		}
@@ -55,12 +55,12 @@ func (a *app) rotateKind(kind api.RotationKind, short string, request *api.Rotat
 }
 
 // keepAccess gives a copy of an admin.json a token of its own, since no server will rewrite that.
-func keepAccess(ctx context.Context, c *client.Client) error {
+func (a *app) keepAccess(ctx context.Context, c *client.Client) error {
 	me, err := c.WhoAmI(ctx)
 	if err != nil || !strings.HasPrefix(me.TokenID, api.AdminTokenPrefix) {
 		return err
 	}
-	config, err := client.FindConfig()
+	config, err := client.FindContext(a.context)
 	if err != nil || isServersOwn(config.Path) {
 		return err
 	}

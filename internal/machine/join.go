@@ -54,7 +54,10 @@ func (r *running) mustJoin() (bool, error) {
 		if !ours {
 			return false, fmt.Errorf("%s belongs to another cluster than the token's; choose another --data-dir, or run `hostler down` and delete it", r.dir.path)
 		}
-		expired = expired || missed && !id.Server // a server can have missed one only by being removed
+		if missed && id.Server && len(r.Etcd) == 0 {
+			return false, fmt.Errorf("this server was removed before `hostler rotate ca`, or restored from before that; run `hostler down`, delete %s, and join again", r.dir.path)
+		}
+		expired = expired || missed && !id.Server
 	}
 	if r.Join.Server && !id.Server {
 		return true, nil

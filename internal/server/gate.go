@@ -42,6 +42,7 @@ type visit struct {
 	rule   rule
 	// hash is that of its token.
 	hash   string
+	ctx    context.Context
 	cancel context.CancelCauseFunc
 	entry  api.AuditEntry
 	// recorded says that it has an entry whatever its answer.
@@ -91,7 +92,7 @@ func (l *Leader) guard(w http.ResponseWriter, r *http.Request, action string, ru
 	ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), visitKey{}, visit))
 	defer cancel(nil)
 	defer context.AfterFunc(l.term, func() { cancel(store.ErrStopped) })()
-	visit.cancel, r = cancel, r.WithContext(ctx)
+	visit.ctx, visit.cancel, r = ctx, cancel, r.WithContext(ctx)
 	defer w.(*exchange).serve(ctx, visit)()
 
 	leave, err := visit.enter(r)
@@ -171,6 +172,9 @@ func (v *visit) review(view *store.View) {
 	for i := 0; err == nil && i < len(v.conditions); i++ {
 		_, err = v.conditions[i](view, caller)
 	}
+	if err == nil && !caller.Expires.Equal(v.caller.Expires) { // a rotation has given it an end
+		v.expireAt(v.ctx, caller.Expires)
+	}
 	if v.caller = caller; err != nil {
 		v.cancel(expelled{problemOf(err)})
 	}
@@ -198,7 +202,9 @@ func isRefusal(status int) bool {
 func (l *Leader) watchCredentials() {
 	context.AfterFunc(l.term, l.Store.Watch(func(v *store.View, changes store.Changes) {
 		for before := range state.Tokens.Changed(changes) {
-			if before != nil {
+			if before != nil && strings.HasPrefix(before.ID, api.AdminTokenPrefix) {
+				l.visits.review(v, "") // a rotation changes the ID under which its requests began
+			} else if before != nil {
 				l.visits.review(v, before.ID)
 			}
 		}

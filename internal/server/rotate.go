@@ -21,7 +21,6 @@ func (l *Leader) takeUpKeys() {
 	_ = l.arrangeAuthority() // the loop tries again, and says why it fails
 	_ = l.arrangeSecretKeys()
 	go l.keepRotating()
-	go l.endAdminOverlaps()
 }
 
 // keepRotating takes each step of a rotation when the nodes are ready for it. All steps can be repeated, so a new leader just goes on.
