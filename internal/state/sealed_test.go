@@ -119,7 +119,7 @@ func TestARotationReachesEverySealedField(t *testing.T) {
 	if len(missed) > 0 {
 		t.Errorf("a rotation would leave %v under the old key; keep what Seal returns as it is, in a []byte", missed)
 	}
-	if t.Log(resealed); !slices.Contains(resealed, "templates.Secrets.Sealed") || !slices.Contains(resealed, "certificates.SealedKey") {
+	if t.Log(resealed); !slices.Contains(resealed, "templates.Secrets.Sealed") || !slices.Contains(resealed, "certificates.Issued.SealedKey") {
 		t.Errorf("only %v were found", resealed)
 	}
 }
