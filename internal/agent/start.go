@@ -93,6 +93,7 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	a.mu.Lock()
 	network, status := a.desired.Networks[assignment.Interfaces[0].Network], a.statuses[assignment.ID]
 	attachments := a.attachmentsOf(assignment, w.record.Kind)
+	bounds, pulling := a.boundsOf(assignment.Workload), a.pullContext(ctx, assignment.Workload, w.template.Load().Image)
 	a.mu.Unlock()
 	if network == nil || len(attachments) < len(assignment.Interfaces) {
 		return spec, errors.New("the node has not been told of its network")
@@ -116,13 +117,14 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	if spec.Data, err = w.awaitVolumes(ctx, assignment); err != nil {
 		return spec, err
 	}
+	spec.FollowLinks = bounds.FollowLinks
 	if len(assignment.Devices) > 0 {
 		if spec.Granted, err = device.Read(a.config.CDIDirs).Grant(assignment.Devices); err != nil {
 			return spec, err
 		}
 	}
 	if w.template.Load().Image.Digest != "" {
-		if spec.Image, err = a.images.Ensure(ctx, w.template.Load().Image, throttled(time.Second, func(done, total int64) {
+		if spec.Image, err = a.images.Ensure(pulling, w.template.Load().Image, throttled(time.Second, func(done, total int64) {
 			if !w.failing {
 				w.report(link.Status{State: api.StateStarting, Reason: fmt.Sprintf("pulling %s, %d%% of %s", spec.Template.Image, 100*done/total, api.Size(total).Rounded())})
 			}
@@ -139,7 +141,9 @@ func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec dr
 	if w.record.StopSignal, err = api.ParseSignal(spec.StopSignal); err != nil {
 		w.record.StopSignal = sigTerm
 	}
-	err = w.addSecrets(ctx, assignment, &spec)
+	if err = w.addSecrets(ctx, assignment, &spec); err == nil {
+		err = w.addCredentials(ctx, &spec)
+	}
 	return spec, err
 }
 
@@ -159,6 +163,9 @@ func (w *worker) prepare(ctx context.Context, spec *driver.Spec, mode driver.Mod
 		if err := w.findPorts(ctx, spec); err != nil {
 			return command, err
 		}
+	}
+	if err := w.confine(spec); err != nil {
+		return command, w.nameFullDisk(fmt.Errorf("confine it: %w", err))
 	}
 	var steps errgroup.Group
 	steps.Go(func() error { return w.enclose(ctx, *spec) })
@@ -194,6 +201,9 @@ func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	limits := cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)}
 	if machine := w.machine(); machine != nil {
 		limits.Memory = machine.Memory(spec)
+	}
+	if spec.IDs != 0 {
+		limits.Processes = cmp.Or(w.agent.config.MaxProcesses, api.DefaultMaxProcesses)
 	}
 	steps.Go(func() error { return w.instance.Cgroup.Create(limits) })
 	return steps.Wait()

@@ -101,6 +101,9 @@ type worker struct {
 	stalled      bool
 	// condemned says that the leader has asked for its removal, and has not merely ceased to speak of it.
 	condemned bool
+	// hurry ends hurried, and with it any grace period. It is nil once that is under way.
+	hurry   context.CancelFunc
+	hurried context.Context
 
 	// These belong to the goroutine in run.
 	record record
@@ -115,6 +118,8 @@ type worker struct {
 	mould   *mould
 	casting bool
 	secrets heldSecrets
+
+	credentials heldCredentials
 
 	// giving is held while the instance is given a command or an endowment, and guards removing.
 	giving   sync.Mutex
@@ -134,6 +139,7 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 		interrupt: func() {}, stopPrefetch: func() {}, releaseImages: func() {}, releaseMould: func() {}, clients: make(chan *session.Session), arrivals: make(chan *yamux.Session),
 		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
 	}
+	w.hurried, w.hurry = context.WithCancel(context.Background())
 	_, err := os.Stat(dir)
 	w.resuming = err == nil
 	if w.record, err = atomicfile.Load[record](w.recordPath()); err != nil {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -60,14 +61,14 @@ func review(v *store.View, proposal Proposal) (api.Plan, error) {
 	if old == nil || old.Deleting {
 		old = &state.Blueprint{}
 	}
-	if err := state.CheckTenant(v, next.Spec.Tenant); err != nil {
+	if err := cmp.Or(state.CheckTenant(v, next.Spec.Tenant), CheckGrants(v, next.Spec)); err != nil {
 		return api.Plan{}, err
 	}
 	unsuited, kept := diskFaults(v, next)
 	broken, unchecked := Declared(v).Review(next.Spec)
 	stranded, unenforced := volumeFaults(v, next)
 	kept = append(kept, unenforced...)
-	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next, proposal.sight()), routeFaults(v, next, proposal.sight()), hiddenBinds(v, old.Spec, next), networkFaults(v, next.Spec, proposal.sight()), partitionFaults(v, next.Spec), secretFaults(v, next)); len(faults) > 0 {
+	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next, proposal.sight()), routeFaults(v, next, proposal.sight()), hiddenBinds(v, old.Spec, next), networkFaults(v, next.Spec, proposal.sight()), partitionFaults(v, next.Spec), secretFaults(v, next), ticketFaults(v, old, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
 	warnings := slices.Concat(proposal.Warnings, portWarnings(old.Spec, next.Spec), kept, unchecked, idleRules(v, next.Spec))

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -15,8 +16,11 @@ import (
 func (c *Controller) StartRun(ctx context.Context, tenant string, run api.RunRequest, image link.Image) (id string, err error) {
 	err = c.store.Update(ctx, func(tx *store.Tx) error {
 		template, err := runTemplate(tx.View, tenant, run.Template, image)
-		if err != nil {
+		if err = cmp.Or(CheckRun(tx.View, tenant, run), err); err != nil {
 			return err
+		}
+		if fault := TicketFault(tx.View, tenant, run.Ticket); fault != "" {
+			return api.Problemf(http.StatusUnprocessableEntity, "%s", fault)
 		}
 		id = newInstanceID(tx.View)
 		workload := link.Workload{Tenant: tenant, Blueprint: "run-" + id, Workload: api.RunWorkload}

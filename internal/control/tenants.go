@@ -63,6 +63,9 @@ func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*st
 		if faults := next.ValidateWhole(); len(faults) > 0 {
 			return api.Invalid("the change of tenants", faults)
 		}
+		if err := refuseMirrored(tx.View, old, next); err != nil {
+			return err
+		}
 		if result.Changes, result.Warnings = blueprint.DiffTenancy(old, next), c.overbooked(tx.View, next); !dry && len(result.Changes) > 0 {
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: next})
 			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: result.Changes[0] + because(len(result.Changes) > 1, fmt.Sprint("the first of ", len(result.Changes), " changes"))})
@@ -126,6 +129,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "volumes"
 		case len(tenantSecrets(v, name)) > 0:
 			owned = "secrets"
+		case state.TicketsByTenant.Count(v, name) > 0:
+			owned = "tickets"
 		case slices.Contains(state.ForgesOf(v).Tenants(), name):
 			owned = "rules for CI jobs, which `hostler sign-in show forge` lists"
 		case state.MembershipsByTenant.Count(v, name) > 0:
@@ -136,8 +141,10 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			err := state.CheckTenant(v, name)
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)
 			delete(tenancy.Tenants, name)
+			state.Grants.Delete(tx, name)
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
 			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the tenant " + name})
+			forgetMirrored(tx)
 			return err
 		}
 		return api.Problemf(http.StatusConflict, "the tenant %s still has %s; remove those first", name, owned)
@@ -170,6 +177,7 @@ func (c *Controller) RemovePartition(ctx context.Context, name string) error {
 		}
 		state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
 		c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the partition " + name})
+		forgetMirrored(tx)
 		return err
 	})
 }

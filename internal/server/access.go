@@ -70,6 +70,17 @@ var rules = map[string]rule{
 	"set-forges":           admin,
 	"remove-forges":        admin,
 
+	"sign-in-ldap":     public,
+	"get-ldap":         admin,
+	"set-ldap":         admin,
+	"remove-ldap":      admin,
+	"sign-in-kerberos": public,
+	"get-kerberos":     admin,
+	"set-kerberos":     admin,
+	"remove-kerberos":  admin,
+	"get-directory":    admin,
+	"sync-directory":   admin,
+
 	"list-tokens":   anyone,
 	"revoke-token":  anyone,
 	"create-token":  owns,
@@ -84,6 +95,9 @@ var rules = map[string]rule{
 	"change-share":  anywhere(api.RoleOwner),
 	"remove-tenant": anywhere(api.RoleOwner),
 	"apply-tenancy": admin.bulky(),
+
+	"list-grants":   anywhere(api.RoleViewer),
+	"change-grants": admin,
 
 	"list-partitions":  anywhere(api.RoleViewer),
 	"create-partition": admin,
@@ -135,6 +149,19 @@ var rules = map[string]rule{
 	"list-secrets":  views,
 	"set-secret":    deploys.bulky(),
 	"remove-secret": deploys,
+
+	"list-tickets":        views,
+	"add-ticket":          deploys,
+	"remove-ticket":       deploys,
+	"list-ticket-realms":  anywhere(api.RoleViewer),
+	"set-ticket-realm":    admin,
+	"remove-ticket-realm": admin,
+
+	"get-issuer-discovery": public,
+	"get-issuer-keys":      public,
+	"get-issuer":           anywhere(api.RoleViewer),
+	"set-issuer":           admin,
+	"rotate-signing-key":   admin,
 
 	"list-volumes":  views,
 	"get-volume":    views,

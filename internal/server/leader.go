@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/store"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 const descriptionPath = "/v1/openapi"
@@ -55,6 +56,7 @@ type Leader struct {
 
 	visits   visits
 	refusals refusals
+	syncs    syncs
 
 	mu    sync.Mutex
 	links map[string]*nodeLink
@@ -64,6 +66,10 @@ type Leader struct {
 	// copyMu lets one image be copied at a time, and copying says which to where.
 	copyMu  sync.Mutex
 	copying atomic.Pointer[spare]
+
+	// founding is held while the first signing keys are made.
+	founding           sync.Mutex
+	credentialsChanged wake.Broadcast
 
 	keys keyKeeper
 }
@@ -75,8 +81,10 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	l.takeUpKeys()
 	go l.keepCopies()
 	go l.tendMembers()
+	go l.followDirectory()
 	go l.bindImages()
 	go l.keepCertificates()
+	go l.keepTickets()
 	return l
 }
 
@@ -96,12 +104,15 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addRotationRoutes()
 	l.addSignInRoutes()
 	l.addTenantRoutes()
+	l.addGrantRoutes()
 	l.addScenarioRoute()
 	l.addRebalanceRoutes()
 	l.addNetworkRoutes()
 	l.addIngressRoutes()
 	l.addBlueprintRoutes()
 	l.addSecretRoutes()
+	l.addTicketRoutes()
+	l.addIssuerRoutes()
 	l.addInstanceRoutes()
 	l.addVMRoutes()
 	l.addVolumeRoutes()
