@@ -48,9 +48,18 @@ func (r *running) mustJoin() (bool, error) {
 		return false, nil
 	case !enrolled || id.Removed:
 		return true, nil
-	case r.Join.Fingerprint != r.credentials.Fingerprint():
-		return false, fmt.Errorf("%s belongs to another cluster than the token's; choose another --data-dir, or run `hostler down` and delete it", r.dir.path)
-	case r.Join.Server && !id.Server:
+	case r.hasOutgrownToken():
+	default:
+		ours, missed := r.meetTokensCluster()
+		if !ours {
+			return false, fmt.Errorf("%s belongs to another cluster than the token's; choose another --data-dir, or run `hostler down` and delete it", r.dir.path)
+		}
+		if missed && id.Server && len(r.Etcd) == 0 {
+			return false, fmt.Errorf("this server was removed before `hostler rotate ca`, or restored from before that; run `hostler down`, delete %s, and join again", r.dir.path)
+		}
+		expired = expired || missed && !id.Server
+	}
+	if r.Join.Server && !id.Server {
 		return true, nil
 	}
 	return expired || id.Server && r.Join.Server && len(r.Etcd) == 0 && !store.HasMember(r.dir.file(etcdDir)), nil
@@ -77,11 +86,16 @@ func (r *running) join(ctx context.Context) ([]link.Member, error) {
 			return nil, err
 		}
 	}
-	r.identity = identity{Name: r.Name, Server: r.identity.Server, Servers: response.Servers, JoinedWith: auth.JoinTokenID(r.Join.Secret)}
+	if response.SecretKeys != nil {
+		if err := r.keyring.keep(response.SecretKeys); err != nil {
+			return nil, err
+		}
+	}
+	r.identity = identity{Name: r.Name, Server: r.identity.Server, Servers: response.Servers, JoinedWith: auth.JoinTokenID(r.Join.Secret), Authorities: r.identity.Authorities}
 	if err := r.dir.saveIdentity(r.identity); err != nil {
 		return nil, err
 	}
-	return response.Members, r.credentials.Install(response.Certificate)
+	return response.Members, r.install(response.Certificate)
 }
 
 // askToJoin outlasts a change of leader. Joining twice with one key is the same as joining once.
@@ -146,7 +160,7 @@ func leave(ctx context.Context, dir *dataDir, config Config) error {
 	if err != nil {
 		return fmt.Errorf("this node has been removed from the cluster, and cannot stop its workloads: %w", err)
 	}
-	for _, name := range []string{etcdDir, authorityFile, secretKeyFile, client.AdminFile} {
+	for _, name := range []string{etcdDir, authorityFile, secretKeyFile, nextSecretKeyFile, client.AdminFile} {
 		_ = os.RemoveAll(dir.file(name))
 	}
 	return errRemoved

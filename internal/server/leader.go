@@ -35,9 +35,9 @@ type Config struct {
 	Log             *slog.Logger
 	// CheckDisk returns an error if the state's disk is too full to take on more work.
 	CheckDisk func() error
-	// Sealer encrypts what etcd must not be able to tell. TakeSecretKey gives it the key, if it lacks that.
-	Sealer        *auth.Sealer
-	TakeSecretKey func(auth.SealingKey) error
+	// Sealer encrypts what etcd must not be able to tell. KeepSecretKeys stores its keys, and gives them to it.
+	Sealer         *auth.Sealer
+	KeepSecretKeys func([]auth.SealingKey) error
 
 	Etcd    *store.Etcd
 	Term    *store.Term
@@ -70,12 +70,15 @@ type Leader struct {
 	// founding is held while the first signing keys are made.
 	founding           sync.Mutex
 	credentialsChanged wake.Broadcast
+
+	keys keyKeeper
 }
 
 // NewLeader returns the leader of a term that lasts as long as ctx.
 func NewLeader(ctx context.Context, config Config) *Leader {
 	l := newLeader(ctx, config)
 	l.watchCredentials()
+	l.takeUpKeys()
 	go l.keepCopies()
 	go l.tendMembers()
 	go l.followDirectory()
@@ -98,6 +101,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addAuditRoutes()
 	l.addNodeRoutes()
 	l.addJoinRoutes()
+	l.addRotationRoutes()
 	l.addSignInRoutes()
 	l.addTenantRoutes()
 	l.addGrantRoutes()
