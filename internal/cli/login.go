@@ -99,7 +99,7 @@ func (l *login) run(ctx context.Context, address string, setsTenant bool) error 
 	if err := client.UpdateConfigFile(own.Path, func(*client.ConfigFile) error { return errUnchanged }); !errors.Is(err, errUnchanged) {
 		return err
 	}
-	if config.Token, config.SignIn, err = l.obtain(ctx, config); err != nil {
+	if err := l.obtain(ctx, &config); err != nil {
 		return err
 	}
 	if setsTenant {
@@ -181,35 +181,43 @@ func freeName(own client.ConfigFile, address string) string {
 	return name
 }
 
-// obtain gets a token, and asks the cluster whose it is.
-func (l *login) obtain(ctx context.Context, config client.Config) (token string, signIn client.SignIn, err error) {
+// obtain gives the context a token, and asks the cluster whose it is.
+func (l *login) obtain(ctx context.Context, kept *client.Config) error {
+	config := *kept
 	config.Token, config.Tenant, config.Memory = "", "", client.UserMemory()
 	anonymous, err := client.New(config)
 	if err != nil {
-		return "", signIn, err
+		return err
 	}
 	defer anonymous.Close()
 	offers, err := anonymous.SignInMethods(ctx)
 	if err != nil {
-		return "", signIn, err
+		return err
 	}
 	offer, err := l.choose(offers, config.SignIn.Method)
 	if err != nil {
-		return "", signIn, err
+		return err
 	}
 	if config.Token, err = l.methods[offer.Name](ctx, anonymous, offer); err != nil {
-		return "", signIn, err
+		return err
 	}
 	signedIn, err := client.New(config)
 	if err != nil {
-		return "", signIn, err
+		return err
 	}
 	defer signedIn.Close()
 	caller, err := signedIn.WhoAmI(ctx)
-	if err == nil && l.tenant != "" && !caller.Sees(l.tenant) {
+	if err != nil {
+		return err
+	}
+	if l.tenant != "" && !caller.Sees(l.tenant) {
 		note("warning: %s has no role on %s; `hostler whoami` lists those that it has", caller.Name, l.tenant)
 	}
-	return config.Token, client.SignIn{Method: offer.Name, Name: caller.Name, Expires: caller.Expires}, err
+	kept.Token, kept.SignIn = config.Token, client.SignIn{Method: offer.Name, Name: caller.Name, Expires: caller.Expires}
+	if kept.CA != "" {
+		kept.CA = signedIn.CA() // the authority may have been rotated since the last time
+	}
+	return nil
 }
 
 func (l *login) choose(offers []api.SignInMethod, last string) (api.SignInMethod, error) {
