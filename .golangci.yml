@@ -95,7 +95,7 @@ linters:
             - {pkg: github.com/hostler/hostler/internal/state, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/store, desc: the leader is reached only through the link or the API}
         no-server:
-          files: ["**/internal/cli/**", "**/internal/ci/**", "**/internal/blueprint/**"]
+          files: ["**/internal/web/*.go", "**/internal/cli/**", "**/internal/ci/**", "**/internal/blueprint/**"]
           deny: *server-packages
         no-node:
           files: ["**/internal/cli/**", "**/internal/ci/**", "**/internal/blueprint/**"]

@@ -48,7 +48,11 @@ lint:
 	env go mod tidy -diff
 	env golangci-lint run
 	env go run -trimpath ./cmd/hostler types >examples/scripts/hostler.d.ts
-	tsc -p examples/scripts
+	cd internal/web && npm ci --silent --ignore-scripts
+	internal/web/node_modules/.bin/tsc -p examples/scripts
+	env go run -trimpath ./internal/web/openapi | (cd internal/web && npx openapi-typescript --default-non-nullable=false >schema.d.ts)
+	cd internal/web && npx tsc && npx biome ci --error-on-warnings
+	scripts/vendor-web && git diff --exit-code --stat internal/web/third_party
 
 dist: build
 	@scripts/dist '$(VERSION)'

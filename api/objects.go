@@ -175,5 +175,6 @@ type Version struct {
 // A Page is part of a list.
 type Page[T any] struct {
 	Items []T    `json:"items"`
+	Total int    `json:"total" doc:"How many there are on all pages."`
 	Next  string `json:"next,omitempty" doc:"Pass as after to get the next page. Absent on the last."`
 }

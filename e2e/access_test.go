@@ -23,13 +23,13 @@ const nobody, anybody api.Role = "nobody", "anybody"
 // whoMay lists each route's operation under the roles that are enough for it, with those that include them.
 // It is written apart from the server's table, and a route that is missing here fails the walk.
 var whoMay = map[api.Role]string{
-	nobody:  `list-sign-in-methods sign-in-oidc sign-in-forge sign-in-ldap sign-in-kerberos get-issuer-discovery get-issuer-keys`,
-	anybody: `get-version whoami list-tokens revoke-token`,
+	nobody:  `sign-browser-in list-sign-in-methods sign-in-oidc sign-in-forge sign-in-ldap sign-in-kerberos get-issuer-discovery get-issuer-keys`,
+	anybody: `get-version whoami list-tokens revoke-token link-browser sign-browser-out follow-news`,
 	api.RoleLeaser: `lease list-pools list-leases get-lease release renew hold get-instance read-logs exec forward download read-file upload write-file
 		exec-whole start-command list-commands get-command follow-command feed-command signal-command remove-command power console display`,
 	api.RoleViewer: `list-tenants list-partitions list-nodes list-blueprints get-blueprint history list-operations get-operation follow-operation
 		list-events follow-events list-networks reach graph list-routes list-secrets list-volumes get-volume list-images list-pools list-leases get-lease
-		list-instances why get-instance read-logs list-grants list-tickets list-ticket-realms get-issuer`,
+		summarize list-instances why get-instance read-logs list-grants list-tickets list-ticket-realms get-issuer`,
 	api.RoleDeployer: `plan apply destroy scale restart rollback promote create-network remove-network set-secret remove-secret remove-volume move-volume
 		export-volume import-volume remove-image pull-image tag-image export-image import-image start-run attach end-run migrate remove-vm snapshot
 		add-ticket remove-ticket`,

@@ -128,6 +128,10 @@ func hasBrowser() bool {
 func openInBrowser(page string) {
 	note("To sign in, open this page in a browser on this machine, unless one opens it for you")
 	note("  %s", page)
+	launchBrowser(page)
+}
+
+func launchBrowser(page string) {
 	if !hasBrowser() {
 		return
 	}

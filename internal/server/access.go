@@ -70,6 +70,12 @@ var rules = map[string]rule{
 	"set-forges":           admin,
 	"remove-forges":        admin,
 
+	"link-browser":     anyone,
+	"sign-browser-in":  public,
+	"sign-browser-out": anyone,
+	"follow-news":      anyone,
+	"summarize":        views,
+
 	"sign-in-ldap":     public,
 	"get-ldap":         admin,
 	"set-ldap":         admin,

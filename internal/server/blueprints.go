@@ -101,9 +101,9 @@ func (l *Leader) addBlueprintRoutes() {
 		})
 }
 
-func (l *Leader) listBlueprints(_ context.Context, in *listRequest) (api.Page[api.AppliedBlueprint], error) {
+func (l *Leader) listBlueprints(ctx context.Context, in *coveringRequest) (api.Page[api.AppliedBlueprint], error) {
 	return read(l, func(v *store.View) (api.Page[api.AppliedBlueprint], error) {
-		return page(in.Paging, owned(in.Scope, state.Blueprints.All(v), func(b *state.Blueprint) string { return b.Spec.Tenant }), (*state.Blueprint).Key, func(b *state.Blueprint) api.AppliedBlueprint { return blueprintOf(v, b) })
+		return page(in.Paging, covered(ctx, in.Coverage, state.Blueprints.All(v), func(b *state.Blueprint) string { return b.Spec.Tenant }), (*state.Blueprint).Key, func(b *state.Blueprint) api.AppliedBlueprint { return blueprintOf(v, b) })
 	})
 }
 

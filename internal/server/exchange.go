@@ -19,6 +19,8 @@ type exchange struct {
 	visit   *visit
 	// whole says that the body has one deadline for all of it.
 	whole bool
+	// patience is for each write.
+	patience time.Duration
 
 	mu                          sync.Mutex
 	answered, unread, cut, over bool
@@ -26,7 +28,7 @@ type exchange struct {
 
 // watch takes over a request's body too.
 func watch(w http.ResponseWriter, r *http.Request) *exchange {
-	e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), unread: r.Body != http.NoBody}
+	e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), patience: stallPatience, unread: r.Body != http.NoBody}
 	if e.unread {
 		r.Body = &patientBody{ReadCloser: r.Body, exchange: e}
 		e.allow(e.control.SetReadDeadline, time.Now().Add(stallPatience))
@@ -63,7 +65,7 @@ func (e *exchange) allow(set func(time.Time) error, until time.Time) {
 }
 
 func (e *exchange) finish() {
-	e.allow(e.control.SetWriteDeadline, time.Now().Add(stallPatience))
+	e.allow(e.control.SetWriteDeadline, time.Now().Add(e.patience))
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.unread && !e.cut { // the server waits for the rest of the body, also that of a request which it has refused
@@ -98,13 +100,13 @@ func (e *exchange) WriteHeader(status int) {
 
 func (e *exchange) Write(p []byte) (int, error) {
 	e.answer(http.StatusOK)
-	e.allow(e.control.SetWriteDeadline, time.Now().Add(stallPatience))
+	e.allow(e.control.SetWriteDeadline, time.Now().Add(e.patience))
 	return e.ResponseWriter.Write(p)
 }
 
 func (e *exchange) Flush() {
 	e.answer(http.StatusOK)
-	e.allow(e.control.SetWriteDeadline, time.Now().Add(stallPatience))
+	e.allow(e.control.SetWriteDeadline, time.Now().Add(e.patience))
 	_ = e.control.Flush()
 }
 

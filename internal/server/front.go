@@ -17,6 +17,7 @@ import (
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
+	"github.com/hostler/hostler/internal/web"
 )
 
 // How long a request waits for a server that is starting, and for an election.
@@ -106,7 +107,10 @@ func (f *Front) serveRequest(w http.ResponseWriter, r *http.Request) {
 	}
 	watched := watch(w, r)
 	defer watched.finish()
-	w = watched
+	if w = watched; web.Handles(r) {
+		web.Serve(w, r)
+		return
+	}
 	for began, patience := time.Now(), electionWait; r.Context().Err() == nil; {
 		local, remote := f.await(r.Context(), began.Add(patience), true)
 		switch etcd := f.etcd.Load(); {

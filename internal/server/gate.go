@@ -95,6 +95,9 @@ func (l *Leader) guard(w http.ResponseWriter, r *http.Request, action string, ru
 	visit.ctx, visit.cancel, r = ctx, cancel, r.WithContext(ctx)
 	defer w.(*exchange).serve(ctx, visit)()
 
+	// An answer may be a file of an instance, which must not run as a page of the dashboard's origin.
+	w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
 	leave, err := visit.enter(r)
 	defer leave()
 	if err != nil {
@@ -115,15 +118,15 @@ func (l *Leader) guard(w http.ResponseWriter, r *http.Request, action string, ru
 
 // enter authenticates a request, counts it against its limits and decides it. It fills in the caller's tenant where none is named.
 func (v *visit) enter(r *http.Request) (leave func(), err error) {
-	if err := checkHeaders(r); err != nil {
+	if err := cmp.Or(checkHeaders(r), checkOrigin(r)); err != nil {
 		return func() {}, err
 	}
 	if v.rule.over == overNothing {
 		return v.leader.visits.enter(v, "from "+v.entry.From, strangerQuota)
 	}
-	v.hash = auth.HashToken(bearer(r))
+	v.hash = auth.HashToken(credentialOf(r))
 	v.caller, err = read(v.leader, func(view *store.View) (api.Caller, error) { return state.CallerOf(view, v.hash) })
-	if v.entry.Who, v.entry.TokenID, v.entry.Tenant = v.caller.Name, v.caller.TokenID, v.caller.Tenant; bearer(r) == "" {
+	if v.entry.Who, v.entry.TokenID, v.entry.Tenant = v.caller.Name, v.caller.TokenID, v.caller.Tenant; credentialOf(r) == "" {
 		err = api.Problemf(http.StatusUnauthorized, "the request has no token; send one, such as that in the server's admin.json, as `Authorization: Bearer TOKEN`")
 	}
 	if err != nil {
@@ -206,6 +209,13 @@ func (l *Leader) watchCredentials() {
 				l.visits.review(v, "") // a rotation changes the ID under which its requests began
 			} else if before != nil {
 				l.visits.review(v, before.ID)
+			}
+		}
+		for before := range state.Browsers.Changed(changes) {
+			if before != nil && before.OpenBy.IsZero() {
+				for _, token := range state.TokensByHash.Find(v, before.Token) {
+					l.visits.review(v, token.ID)
+				}
 			}
 		}
 		for before := range state.Memberships.Changed(changes) {

@@ -69,10 +69,10 @@ func imageOf(v *store.View, image *state.Image, users map[string][]string) api.I
 	}
 }
 
-func (l *Leader) listImages(_ context.Context, in *listRequest) (api.Page[api.Image], error) {
+func (l *Leader) listImages(ctx context.Context, in *coveringRequest) (api.Page[api.Image], error) {
 	return read(l, func(v *store.View) (api.Page[api.Image], error) {
 		users := control.ImageUsers(v)
-		return page(in.Paging, owned(in.Scope, state.Images.All(v), func(i *state.Image) string { return i.Tenant }), (*state.Image).Key, func(image *state.Image) api.Image { return imageOf(v, image, users) })
+		return page(in.Paging, covered(ctx, in.Coverage, state.Images.All(v), func(i *state.Image) string { return i.Tenant }), (*state.Image).Key, func(image *state.Image) api.Image { return imageOf(v, image, users) })
 	})
 }
 

@@ -26,9 +26,12 @@ type ByID struct {
 
 type (
 	instancesRequest struct {
-		Scope
+		Coverage
 		Paging
-		Ref string `query:"ref" doc:"Only those of a blueprint, a service or an instance: shop, shop/web, shop/web-0 or an ID."`
+		Node  string `query:"node" doc:"Only those on this node."`
+		State string `query:"state" enum:"pending,starting,running,paused,stopping,stopped,succeeded,failed,lost,troubled" doc:"Only those in this state. Troubled are those that the summary counts as such."`
+		Match string `query:"match" maxLength:"300" doc:"Only those with this in their name, ID, tenant or node."`
+		Ref   string `query:"ref" doc:"Only those of a blueprint, a service or an instance: shop, shop/web, shop/web-0 or an ID."`
 	}
 	whyRequest struct {
 		Scope
@@ -46,25 +49,24 @@ func (in *whyRequest) named() (string, string)       { return in.Tenant, in.Ref 
 func (l *Leader) addInstanceRoutes() {
 	answer(l, route("GET /v1/instances", "list-instances", "List instances"), l.listInstances)
 	answer(l, route("GET /v1/instances/{id}", "get-instance", "An instance, with its template"), l.getInstance)
+	answer(l, route("GET /v1/summary", "summarize", "Count the instances, and name the workloads that need attention"), l.summarize)
 	answer(l, route("GET /v1/why", "why", "Why a blueprint, a service or an instance is in its present state"), l.why)
 	answer(l, withStatus(http.StatusCreated, route("POST /v1/runs", "start-run", "Queue one instance, which starts when a client attaches")), l.startRun)
 	perform(l, route("DELETE /v1/runs/{id}", "end-run", "Remove the instance of a run, and wait until it is gone"), l.endRun)
 }
 
 func (l *Leader) listInstances(ctx context.Context, in *instancesRequest) (api.Page[api.Instance], error) {
-	caller := callerOf(ctx)
+	caller, covers := callerOf(ctx), in.covers(ctx)
 	shown, err := read(l, func(v *store.View) (api.Page[api.Instance], error) {
 		var instances []*state.Instance
 		if in.Ref == "" {
-			instances = state.ByName(slices.DeleteFunc(state.Instances.All(v), func(i *state.Instance) bool { return i.Tenant != in.Tenant && i.Holder != in.Tenant }))
+			instances = state.ByName(slices.DeleteFunc(state.Instances.All(v), func(i *state.Instance) bool { return !covers(i.Tenant) && !covers(i.Holder) }))
 		} else if target, err := state.Resolve(v, in.Tenant, in.Ref); err == nil {
 			instances = target.Instances(v)
 		} else {
 			return api.Page[api.Instance]{}, err
 		}
-		instances = slices.DeleteFunc(instances, func(i *state.Instance) bool {
-			return in.Ref != i.ID && (i.Lost && state.Services.Get(v, i.WorkloadKey()) == nil || i.Stop && !i.Ended.IsZero())
-		})
+		instances = slices.DeleteFunc(instances, func(i *state.Instance) bool { return in.Ref != i.ID && !listed(v, i) || !in.picks(v, caller, i) })
 		// A space sorts before every character of a name, as the end of one does.
 		key := func(i *state.Instance) string {
 			return fmt.Sprintf("%s %s %s %06d %d %019d %s", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index, i.Rank(), math.MaxInt64-i.Created.UnixMilli(), i.ID)
@@ -72,6 +74,22 @@ func (l *Leader) listInstances(ctx context.Context, in *instancesRequest) (api.P
 		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceFor(v, caller, i) })
 	})
 	return shown, cmp.Or(err, l.addReasons(shown.Items, sightOf(ctx)))
+}
+
+// listed reports whether an instance is more than a record that waits to be cleared away.
+func listed(v *store.View, i *state.Instance) bool {
+	return (!i.Lost || state.Services.Get(v, i.WorkloadKey()) != nil) && (!i.Stop || i.Ended.IsZero())
+}
+
+func (in *instancesRequest) picks(v *store.View, caller api.Caller, i *state.Instance) bool {
+	if in.Node != "" && i.Node != in.Node || in.Match != "" && !strings.Contains(i.Tenant+":"+i.Name()+" "+i.ID+" "+i.Node, strings.ToLower(in.Match)) {
+		return false
+	}
+	if in.State == "" {
+		return true
+	}
+	shown := instanceFor(v, caller, i)
+	return string(shown.State) == in.State || in.State == "troubled" && gravity(shown) > 0
 }
 
 // addReasons says why the pending instances wait. That changes too often to be stored.

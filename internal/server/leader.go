@@ -2,7 +2,9 @@ package server
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"reflect"
@@ -56,6 +58,7 @@ type Leader struct {
 
 	visits   visits
 	refusals refusals
+	news     newsroom
 	syncs    syncs
 
 	mu    sync.Mutex
@@ -78,6 +81,7 @@ type Leader struct {
 func NewLeader(ctx context.Context, config Config) *Leader {
 	l := newLeader(ctx, config)
 	l.watchCredentials()
+	context.AfterFunc(ctx, l.Store.Watch(l.news.observe))
 	l.takeUpKeys()
 	go l.keepCopies()
 	go l.tendMembers()
@@ -90,6 +94,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 
 func newLeader(ctx context.Context, config Config) *Leader {
 	l := &Leader{Config: config, term: ctx, links: map[string]*nodeLink{}, visits: visits{accounts: map[string]*account{}}}
+	l.news.readers = map[*newsReader]bool{}
 	l.gate = gate{http.NewServeMux(), l, map[string]string{}}
 	description := huma.DefaultConfig("Hostler", buildinfo.Get().Version)
 	description.OpenAPIPath, description.DocsPath, description.SchemasPath, description.CreateHooks = descriptionPath, "", "", nil
@@ -99,6 +104,8 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.api = humago.New(l.gate, description)
 	l.addTokenRoutes()
 	l.addAuditRoutes()
+	l.addBrowserRoutes()
+	l.addNewsRoute()
 	l.addNodeRoutes()
 	l.addJoinRoutes()
 	l.addRotationRoutes()
@@ -123,6 +130,11 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addHistoryRoutes()
 	l.addImageRoutes()
 	return l
+}
+
+// Describe writes the OpenAPI document.
+func Describe(w io.Writer) error {
+	return json.NewEncoder(w).Encode(newLeader(context.Background(), Config{}).api.OpenAPI())
 }
 
 func (l *Leader) serveRequest(w http.ResponseWriter, r *http.Request) {

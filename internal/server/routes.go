@@ -160,6 +160,34 @@ func owned[Row any](scope Scope, rows []*Row, owner func(*Row) string) []*Row {
 	return slices.DeleteFunc(rows, func(row *Row) bool { return owner(row) != scope.Tenant })
 }
 
+// Coverage is the parameters that pick the tenants of a list.
+type Coverage struct {
+	Scope
+	Within string `query:"within" doc:"In place of tenant: this one and all below it, or * for all, as far as the caller is their viewer."`
+}
+
+// A coveringRequest asks for a page of what one tenant or several have.
+type coveringRequest struct {
+	Coverage
+	Paging
+}
+
+func (c Coverage) covers(ctx context.Context) func(tenant string) bool {
+	caller := callerOf(ctx)
+	return func(tenant string) bool {
+		if c.Within == "" {
+			return tenant == c.Tenant
+		}
+		return tenant != "" && (c.Within == "*" || api.Within(tenant, c.Within)) && caller.Has(api.RoleViewer, tenant)
+	}
+}
+
+// covered is owned for a Coverage.
+func covered[Row any](ctx context.Context, c Coverage, rows []*Row, owner func(*Row) string) []*Row {
+	covers := c.covers(ctx)
+	return slices.DeleteFunc(rows, func(row *Row) bool { return !covers(owner(row)) })
+}
+
 // Paging is the parameters of a list.
 type Paging struct {
 	Limit int    `query:"limit" default:"1000" minimum:"1" maximum:"5000"`
@@ -172,8 +200,8 @@ func page[Row, Item any](paging Paging, rows []*Row, key func(*Row) string, item
 	if err != nil {
 		return api.Page[Item]{}, api.Problemf(http.StatusUnprocessableEntity, "%.80q is not the next of a page", paging.After)
 	}
+	result := api.Page[Item]{Items: []Item{}, Total: len(rows)}
 	rows = rows[sort.Search(len(rows), func(i int) bool { return key(rows[i]) > string(after) }):]
-	result := api.Page[Item]{Items: []Item{}}
 	if len(rows) > paging.Limit {
 		rows = rows[:paging.Limit]
 		result.Next = base64.RawURLEncoding.EncodeToString([]byte(key(rows[len(rows)-1])))

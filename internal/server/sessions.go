@@ -102,10 +102,13 @@ func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values, u
 		Transport: node.Transport, FlushInterval: -1, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL = &url.URL{Scheme: "http", Host: "node", Path: "/instances/" + instance.ID + "/" + verb, RawQuery: passed.Encode()}
-			r.Out.Header.Del("Authorization")            // a node must not learn a user's token
+			r.Out.Header.Del("Authorization") // a node must not learn a user's token
+			r.Out.Header.Del("Cookie")
+			r.Out.Header.Del(keyHeader)
 			r.Out.Header.Del("Sec-WebSocket-Extensions") // the audit reads a session's first message
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.NoAnswer(err)) },
+		ModifyResponse: func(answer *http.Response) error { answer.Header.Del("Set-Cookie"); return nil },
+		ErrorHandler:   func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.NoAnswer(err)) },
 	}
 	return proxy.ServeHTTP, nil
 }

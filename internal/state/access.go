@@ -79,6 +79,13 @@ func prefixed(prefix string, names []string) (all []string) {
 // CallerOf returns whom the token with a hash stands for, or the problem for one that is not good.
 // An expired one still has its name returned.
 func CallerOf(v *store.View, hash string) (api.Caller, error) {
+	if browser := Browsers.Get(v, hash); browser != nil && browser.OpenBy.IsZero() && !browser.Over() {
+		caller, err := CallerOf(v, browser.Token)
+		if caller.Expires.IsZero() || browser.Expires.Before(caller.Expires) {
+			caller.Expires = browser.Expires
+		}
+		return caller, err
+	}
 	found := TokensByHash.Find(v, hash)
 	if len(found) == 0 {
 		return api.Caller{}, api.Problemf(http.StatusUnauthorized, "the token is not one of this cluster's, or has been revoked; sign in with `hostler login`, or ask for a new one")

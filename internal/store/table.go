@@ -104,6 +104,17 @@ func (t Table[T]) Get(v *View, key string) *T { return unbox[T](v.tables[t.slot]
 // All returns every row, in the order of their keys.
 func (t Table[T]) All(v *View) []*T { return inOrder[T](v.tables[t.slot].rows) }
 
+// Each yields every row, in no order.
+func (t Table[T]) Each(v *View) iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		for _, row := range v.tables[t.slot].rows {
+			if !yield(unbox[T](row)) {
+				return
+			}
+		}
+	}
+}
+
 // Len returns the number of rows.
 func (t Table[T]) Len(v *View) int { return len(v.tables[t.slot].rows) }
 

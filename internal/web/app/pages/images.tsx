@@ -1,0 +1,5 @@
+import { Page } from "../ui/layout";
+
+export function Images(_: { path: string[] }) {
+	return <Page title="Images" />;
+}

@@ -1,0 +1,5 @@
+import { Page } from "../ui/layout";
+
+export function Pools(_: { path: string[] }) {
+	return <Page title="Pools" />;
+}

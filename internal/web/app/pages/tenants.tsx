@@ -1,0 +1,5 @@
+import { Page } from "../ui/layout";
+
+export function Tenants(_: { path: string[] }) {
+	return <Page title="Tenants" />;
+}
