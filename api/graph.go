@@ -19,3 +19,11 @@ type GraphEdge struct {
 	Ports []string `json:"ports" doc:"Those of the target."`
 	By    string   `json:"by,omitempty" doc:"What lets it through, if that is not a plain rule."`
 }
+
+// A Drop counts the packets of new connections that no rule has allowed. It is forgotten an hour after the last.
+type Drop struct {
+	From    string `json:"from" doc:"A workload, like shop/web."`
+	To      string `json:"to" doc:"A workload as a rule spells it, or an address."`
+	Port    string `json:"port" doc:"Such as 5432 or 53/udp."`
+	Packets uint64 `json:"packets"`
+}

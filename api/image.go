@@ -5,6 +5,7 @@ import "time"
 // An Image is a name that the cluster has bound to a digest.
 type Image struct {
 	Name     string    `json:"name"`
+	Tenant   string    `json:"tenant"`
 	Digest   string    `json:"digest"`
 	Size     int64     `json:"size" doc:"Bytes of its layers as they are transferred, and of its disks without their holes."`
 	Form     string    `json:"form" enum:"layers,disk,iso,mixed" doc:"What it is made of. All but layers need a VM."`

@@ -49,7 +49,15 @@ func (a *Agent) routes(ctx context.Context) http.Handler {
 	handle("POST /blobs", a.serveBlob)
 	handle("POST /survey", a.survey)
 	handle("POST /drops", func(w http.ResponseWriter, r *http.Request) error {
-		return json.NewEncoder(w).Encode(a.host.Drops(r.URL.Query().Get("workload")))
+		var workloads []string
+		if err := json.NewDecoder(r.Body).Decode(&workloads); err != nil {
+			return err
+		}
+		all := map[string]link.Drops{}
+		for _, workload := range workloads {
+			all[workload] = a.host.Drops(workload)
+		}
+		return json.NewEncoder(w).Encode(all)
 	})
 	handle("POST /ports/probe", a.probePorts)
 	handle("GET /instances/{id}/logs", a.logs)

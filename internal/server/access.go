@@ -150,6 +150,7 @@ var rules = map[string]rule{
 	"remove-network": deploys,
 	"reach":          views,
 	"graph":          views,
+	"list-drops":     views,
 	"list-routes":    views,
 
 	"list-secrets":  views,

@@ -101,9 +101,22 @@ func (l *Leader) addBlueprintRoutes() {
 		})
 }
 
-func (l *Leader) listBlueprints(ctx context.Context, in *coveringRequest) (api.Page[api.AppliedBlueprint], error) {
+type blueprintsRequest struct {
+	Coverage
+	Paging
+	Brief bool `query:"brief" doc:"Of each spec, only the name and the tenant."`
+}
+
+func (l *Leader) listBlueprints(ctx context.Context, in *blueprintsRequest) (api.Page[api.AppliedBlueprint], error) {
 	return read(l, func(v *store.View) (api.Page[api.AppliedBlueprint], error) {
-		return page(in.Paging, covered(ctx, in.Coverage, state.Blueprints.All(v), func(b *state.Blueprint) string { return b.Spec.Tenant }), (*state.Blueprint).Key, func(b *state.Blueprint) api.AppliedBlueprint { return blueprintOf(v, b) })
+		blueprints := covered(ctx, in.Coverage, state.Blueprints.All(v), func(b *state.Blueprint) string { return b.Spec.Tenant })
+		return page(in.Paging, blueprints, (*state.Blueprint).Key, func(b *state.Blueprint) api.AppliedBlueprint {
+			shown := blueprintOf(v, b)
+			if in.Brief {
+				shown.Spec = api.Blueprint{Name: shown.Name, Tenant: shown.Tenant}
+			}
+			return shown
+		})
 	})
 }
 

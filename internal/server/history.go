@@ -35,13 +35,13 @@ func (l *Leader) addHistoryRoutes() {
 	answer(l, route("GET /v1/events", "list-events", "List events, oldest first"), l.listEvents)
 	stream(l, streaming[api.Event](l, eventStreamType, route("GET /v1/events/stream", "follow-events", "Stream events as they happen")), l.followEvents)
 	answer(l, route("GET /v1/operations", "list-operations", "List operations, oldest first"),
-		func(ctx context.Context, in *coveringRequest) (api.Page[api.Operation], error) {
+		func(ctx context.Context, in *operationsRequest) (api.Page[api.Operation], error) {
 			caller, covers := callerOf(ctx), in.covers(ctx)
 			return read(l, func(v *store.View) (api.Page[api.Operation], error) {
 				operations := slices.DeleteFunc(state.Operations.All(v), func(o *state.Operation) bool {
 					return !covers(cmp.Or(o.Holder, o.Tenant)) || !caller.Has(api.RoleViewer, o.Owner())
 				})
-				return page(in.Paging, operations, (*state.Operation).Key, func(o *state.Operation) api.Operation { return o.Operation })
+				return page(in.Paging, in.pick(operations), (*state.Operation).Key, func(o *state.Operation) api.Operation { return o.Operation })
 			})
 		})
 	answer(l, route("GET /v1/operations/{id}", "get-operation", "An operation"), func(_ context.Context, in *ByID) (api.Operation, error) {

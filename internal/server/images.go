@@ -65,7 +65,7 @@ func imageOf(v *store.View, image *state.Image, users map[string][]string) api.I
 	}
 	return api.Image{
 		Nodes: holders, Form: cmp.Or(string(image.Form), "layers"), Disk: image.Disk, Version: image.Version,
-		Name: image.Name, Digest: image.Digest, Size: image.Size, Imported: image.Repository == "", UsedBy: users[image.Key()], Updated: image.Updated,
+		Name: image.Name, Tenant: image.Tenant, Digest: image.Digest, Size: image.Size, Imported: image.Repository == "", UsedBy: users[image.Key()], Updated: image.Updated,
 	}
 }
 

@@ -40,10 +40,10 @@ func (l *Leader) addIngressRoutes() {
 	})
 }
 
-func (l *Leader) listRoutes(_ context.Context, in *listRequest) (api.Page[api.RouteStatus], error) {
+func (l *Leader) listRoutes(ctx context.Context, in *coveringRequest) (api.Page[api.RouteStatus], error) {
 	return read(l, func(v *store.View) (api.Page[api.RouteStatus], error) {
 		var routes []*api.RouteStatus
-		for _, service := range owned(in.Scope, state.Services.All(v), func(s *state.Service) string { return s.Tenant }) {
+		for _, service := range covered(ctx, in.Coverage, state.Services.All(v), func(s *state.Service) string { return s.Tenant }) {
 			for _, route := range service.Routes {
 				routes = append(routes, &api.RouteStatus{Route: route, Tenant: service.Tenant, Blueprint: service.Blueprint, Workload: service.Workload.Workload})
 			}

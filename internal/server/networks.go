@@ -47,11 +47,13 @@ func (l *Leader) addNetworkRoutes() {
 		})
 	answer(l, route("GET /v1/reach", "reach", "Whether a connection would be let through, and by which rule"), l.reach)
 	answer(l, route("GET /v1/graph", "graph", "The connections that are allowed"), l.graph)
+	answer(l, route("GET /v1/blueprints/{name}/drops", "list-drops", "Where a blueprint's workloads have lately failed to connect for want of a rule"), l.listDrops)
 }
 
-func (l *Leader) listNetworks(ctx context.Context, in *listRequest) (api.Page[api.Network], error) {
+func (l *Leader) listNetworks(ctx context.Context, in *coveringRequest) (api.Page[api.Network], error) {
+	covers := in.covers(ctx)
 	return read(l, func(v *store.View) (api.Page[api.Network], error) {
-		networks := slices.DeleteFunc(state.Networks.All(v), func(n *state.Network) bool { return n.Tenant != "" && n.Tenant != in.Tenant })
+		networks := slices.DeleteFunc(state.Networks.All(v), func(n *state.Network) bool { return n.Tenant != "" && !covers(n.Tenant) })
 		return page(in.Paging, networks, (*state.Network).Key, func(n *state.Network) api.Network {
 			return api.Network{
 				Name: n.Name, Tenant: n.Tenant, NetworkSpec: api.NetworkSpec{Range: n.Range.String(), Floating: n.Floating}, UsedBy: control.NetworkUsers(v, n.Key(), in.Tenant, sightOf(ctx)),

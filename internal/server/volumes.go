@@ -103,10 +103,12 @@ func (l *Leader) showVolume(scope Scope, by ByVolume) (api.Volume, error) {
 	})
 }
 
-func (l *Leader) listVolumes(ctx context.Context, in *listRequest) (api.Page[api.Volume], error) {
+func (l *Leader) listVolumes(ctx context.Context, in *coveringRequest) (api.Page[api.Volume], error) {
 	shown, err := read(l, func(v *store.View) (api.Page[api.Volume], error) {
-		volumes := state.Live(owned(in.Scope, state.Volumes.All(v), func(c *state.Volume) string { return c.Tenant }))
-		return page(in.Paging, volumes, func(c *state.Volume) string { return c.Name }, func(c *state.Volume) api.Volume { return volumeOf(v, c) })
+		volumes := state.Live(covered(ctx, in.Coverage, state.Volumes.All(v), func(c *state.Volume) string { return c.Tenant }))
+		key := func(c *state.Volume) string { return c.Tenant + " " + c.Name }
+		slices.SortFunc(volumes, func(a, b *state.Volume) int { return cmp.Compare(key(a), key(b)) })
+		return page(in.Paging, volumes, key, func(c *state.Volume) api.Volume { return volumeOf(v, c) })
 	})
 	answers, _ := askAll[map[string]int64](ctx, slices.DeleteFunc(l.linked(), func(node *nodeLink) bool {
 		return !slices.ContainsFunc(shown.Items, func(volume api.Volume) bool { return volume.Node == node.peer.Name })

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -32,7 +30,7 @@ func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, erro
 		return l.whyLease(in.Ref)
 	}
 	var instances []api.Instance
-	hosts, caller, sees := map[string]bool{}, callerOf(ctx), sightOf(ctx)
+	caller, sees := callerOf(ctx), sightOf(ctx)
 	target, err := read(l, func(v *store.View) (state.Target, error) {
 		target, err := state.Resolve(v, in.Tenant, in.Ref)
 		if err == nil && target.Instance == nil { // the ID of a leased instance may also be a blueprint's name
@@ -41,9 +39,6 @@ func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, erro
 		if err == nil {
 			for _, instance := range target.Instances(v) {
 				instances = append(instances, instanceFor(v, caller, instance))
-			}
-			for _, instance := range state.InstancesByWorkload.Find(v, target.WorkloadKey()) {
-				hosts[instance.Node] = true
 			}
 		}
 		return target, err
@@ -63,9 +58,9 @@ func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, erro
 	if !sees(target.Tenant) { // it is asked by the holder of a lease, and the drops are those of all holders
 		return explanation, err
 	}
-	nodes := slices.DeleteFunc(l.linked(), func(node *nodeLink) bool { return !hosts[node.peer.Name] })
-	counts, _ := askAll[link.Drops](ctx, nodes, "/drops?workload="+url.QueryEscape(target.WorkloadKey()), nil)
-	explanation.Details = append(explanation.Details, describeDrops(target.Workload, counts, sees)...)
+	if target.Workload.Workload != "" {
+		explanation.Details = append(explanation.Details, l.describeDrops(ctx, target.Workload)...)
+	}
 	return explanation, err
 }
 
@@ -105,30 +100,6 @@ func describeWait(name string, wait api.Wait) (lines []string) {
 	}
 	for i, remedy := range wait.Remedies {
 		lines = append(lines, map[bool]string{true: "what would let it run: ", false: "or: "}[i == 0]+remedy)
-	}
-	return lines
-}
-
-// describeDrops adds up what the nodes have dropped of a workload's connections.
-func describeDrops(workload link.Workload, counts []link.Drops, sees api.Sight) (lines []string) {
-	total, byTarget := uint64(0), map[string]uint64{}
-	for _, drops := range counts {
-		total += drops.Packets
-		for _, dropped := range drops.Targets {
-			name := strings.TrimPrefix(dropped.Target, workload.Tenant+":")
-			if tenant, rest := link.SplitKey(dropped.Target); rest != "" && !sees(tenant) {
-				name = "a workload of " + api.AnotherTenant
-			}
-			byTarget[name+" on "+dropped.Port] += dropped.Packets
-		}
-	}
-	if total == 0 {
-		return nil
-	}
-	targets := slices.SortedFunc(maps.Keys(byTarget), func(a, b string) int { return cmp.Or(cmp.Compare(byTarget[b], byTarget[a]), cmp.Compare(a, b)) })
-	lines = []string{fmt.Sprintf("packets from %s that were dropped, because no rule allows them: %d", workload.Workload, total)}
-	for _, target := range targets[:min(len(targets), explainedInstances)] {
-		lines = append(lines, fmt.Sprintf("  refused: %s (%d)", target, byTarget[target]))
 	}
 	return lines
 }

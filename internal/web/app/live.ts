@@ -8,6 +8,10 @@ export type Topic = Schemas["News"]["topics"][number];
 /** When the connection was lost, or undefined while it is there. */
 export const lostAt = new Cell<Date | undefined>(undefined);
 
+/** A browser has only six connections to a server, for all its tabs, so a page that cannot be seen holds no stream. */
+export const visible = new Cell(!document.hidden);
+document.addEventListener("visibilitychange", () => visible.set(!document.hidden));
+
 const news = new Cell<Topic[] | "all">([]);
 
 /** The server says something every five seconds. */
@@ -38,13 +42,13 @@ function readAllAgain() {
 	news.set([]);
 }
 
-/** Follows the news while the page can be seen. A browser has only six connections to a server, for all its tabs. */
+/** Follows the news while the page can be seen. */
 export function followNews(): () => void {
 	let current = new AbortController();
 	const restart = async () => {
 		current.abort();
 		current = new AbortController();
-		for (const { signal } = current; !signal.aborted && !document.hidden; await pause(1000)) {
+		for (const { signal } = current; !signal.aborted && visible.value; await pause(1000)) {
 			// A stream that has ended is opened again. Only a failure is worth a notice.
 			await listen(signal).catch((error: unknown) => {
 				if (signal.aborted) return;
@@ -54,9 +58,9 @@ export function followNews(): () => void {
 		}
 	};
 	void restart();
-	document.addEventListener("visibilitychange", restart);
+	const stop = visible.follow(restart);
 	return () => {
-		document.removeEventListener("visibilitychange", restart);
+		stop();
 		current.abort();
 	};
 }

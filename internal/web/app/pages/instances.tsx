@@ -1,5 +1,14 @@
+import { InstancePage } from "../instance/page";
+import { useWithin } from "../place";
+import { InstanceList } from "../ui/instances";
 import { Page } from "../ui/layout";
 
-export function Instances(_: { path: string[] }) {
-	return <Page title="Instances" />;
+export function Instances({ path: [id, tab] }: { path: string[] }) {
+	const within = useWithin();
+	if (id) return <InstancePage id={id} tab={tab ?? ""} />;
+	return (
+		<Page title="Instances">
+			<InstanceList within={within} />
+		</Page>
+	);
 }

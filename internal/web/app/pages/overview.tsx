@@ -20,7 +20,9 @@ export function Overview() {
 	const [within, may] = [useWithin(), useMay()];
 	const nodes = useLive(["nodes", "instances", "usage"], [], () => every((after) => api.GET("/v1/nodes", { params: { query: { after } } })));
 	const summary = useLive(["instances", "nodes", "usage"], [within], () => body(api.GET("/v1/summary", { params: { query: { within } } })));
-	const operations = useLive(["operations"], [within], () => every((after) => api.GET("/v1/operations", { params: { query: { within, after } } })));
+	const operations = useLive(["operations"], [within], () =>
+		every((after) => api.GET("/v1/operations", { params: { query: { within, after, ended: 5 } } })),
+	);
 	const both = { data: nodes.data && summary.data && { nodes: nodes.data, summary: summary.data }, error: nodes.error ?? summary.error };
 	return (
 		<Page title="Overview">

@@ -8,9 +8,9 @@ export type Tone = "good" | "busy" | "warn" | "bad" | "plain";
 
 const tones: Record<string, Tone> = {
 	...Object.fromEntries(["up", "running", "succeeded", "active", "done", "ready"].map((state) => [state, "good"])),
-	...Object.fromEntries(["starting", "stopping", "draining", "held"].map((state) => [state, "busy"])),
-	...Object.fromEntries(["pending", "waiting", "suspect", "frozen", "paused", "warning", "refused", "not ready"].map((state) => [state, "warn"])),
-	...Object.fromEntries(["failed", "lost", "down", "error"].map((state) => [state, "bad"])),
+	...Object.fromEntries(["starting", "stopping", "draining", "held", "creating", "moving", "importing"].map((state) => [state, "busy"])),
+	...Object.fromEntries(["pending", "waiting", "suspect", "frozen", "paused", "warning", "not ready"].map((state) => [state, "warn"])),
+	...Object.fromEntries(["failed", "lost", "down", "error", "refused", "unreachable"].map((state) => [state, "bad"])),
 };
 
 export const toneOf = (state: string): Tone => tones[state] ?? "plain";

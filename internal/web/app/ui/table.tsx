@@ -37,7 +37,7 @@ export function Table<Row>(props: { rows: Row[]; columns: (Column<Row> | false)[
 				</tbody>
 			</table>
 			{props.rows.length > drawn && (
-				<footer>
+				<footer class="pager">
 					<button type="button" onClick={() => draw(drawn + batch)}>
 						Show more
 					</button>
