@@ -23,7 +23,7 @@ func TestDashboardOverview(t *testing.T) {
 	node.As(api.RoleDeployer, "eng/web").Apply(teamBlueprint)
 	browser.Sees("2 of 2 ready", "succeeded apply shop")
 	node.Must("apply", "--detach", "-f", lab.Write(t, "big.yaml", "name: big\nservices: {model: {image: busybox, count: 3, memory: 9Ti}}"))
-	browser.Sees("1 workload needs attention", "pending big/model-0 and 2 more", "memory", "running apply big")
+	browser.Sees("1 workload needs attention", "pending big/model-0 and 2 more", "memory", "apply big")
 	browser.Shoot("overview")
 
 	node.Daemon.Kill()

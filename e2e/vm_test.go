@@ -233,6 +233,23 @@ func TestAnISOBootsWithADisplay(t *testing.T) {
 	equal(t, "the display's greeting", greeting, "RFB 003.008\n")
 	viewer.Signal(syscall.SIGINT)
 	viewer.Wait().Want(0)
+
+	browser := node.Browse()
+	browser.Visit("/ui/instances/" + node.Instances()["shop/vm-0"].ID)
+	browser.Click("Screen")
+	lab.Eventually(t, func() error {
+		return lab.Unless(lab.Eval[bool](browser, `[...document.querySelectorAll(".remote canvas")].some((canvas) =>
+			canvas.width >= 640 && canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.some((value, at) => at % 4 < 3 && value > 0))`),
+			"the screen is dark: %s", browser.Text())
+	})
+	browser.Shoot("screen")
+	browser.Click("Serial console")
+	browser.Type(".xterm textarea", "typed-on-the-port")
+	browser.Sees("typed-on-the-port")
+	lab.Eventually(t, func() error {
+		return lab.Unless(strings.Contains(node.Must("logs", "shop/vm"), "typed-on-the-port"), "the guest has not echoed it")
+	})
+	browser.Shoot("console")
 }
 
 func TestAVMThatCannotWorkSaysWhy(t *testing.T) {

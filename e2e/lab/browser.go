@@ -54,11 +54,18 @@ func (n *Node) Browse() *Browser {
 			}
 		}
 	})
+	b.Do(chromedp.EmulateViewport(1360, 860))
+	b.SignIn(n)
+	return b
+}
+
+// SignIn opens a link that is made with a node's credential.
+func (b *Browser) SignIn(n *Node) {
+	b.t.Helper()
 	link := strings.TrimSpace(n.Must("dashboard", "--print"))
 	b.Origin, _, _ = strings.Cut(link, "/ui/")
-	b.Do(chromedp.EmulateViewport(1360, 860), chromedp.Navigate(link))
+	b.Do(chromedp.Navigate("about:blank"), chromedp.Navigate(link))
 	b.Sees("Sign out")
-	return b
 }
 
 // act runs an action, which must succeed.

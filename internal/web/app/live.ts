@@ -3,7 +3,8 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { api, lines, Refusal, type Schemas } from "./api";
 import { Cell } from "./cell";
 
-export type Topic = Schemas["News"]["topics"][number];
+/** What is costly to measure is read at "minute", and not at every "usage". */
+export type Topic = Schemas["News"]["topics"][number] | "minute";
 
 /** When the connection was lost, or undefined while it is there. */
 export const lostAt = new Cell<Date | undefined>(undefined);
@@ -13,6 +14,8 @@ export const visible = new Cell(!document.hidden);
 document.addEventListener("visibilitychange", () => visible.set(!document.hidden));
 
 const news = new Cell<Topic[] | "all">([]);
+
+setInterval(() => visible.value && news.set(["minute"]), 60_000);
 
 /** The server says something every five seconds. */
 const longestSilence = 12_000;

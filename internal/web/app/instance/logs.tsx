@@ -44,10 +44,12 @@ async function read(id: string, previous: boolean, signal: AbortSignal, show: (l
 	});
 	await answer;
 	let all: Line[] = [];
-	let drawing: number | undefined;
+	let due = false;
 	const draw = () => {
-		drawing ??= setTimeout(() => {
-			drawing = undefined;
+		if (due) return;
+		due = true;
+		setTimeout(() => {
+			due = false;
 			if (!signal.aborted) show({ lines: all });
 		}, 150);
 	};

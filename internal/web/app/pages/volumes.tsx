@@ -47,7 +47,7 @@ function Use({ volume: { name, used, size } }: { volume: Volume }) {
 
 export function Volumes() {
 	const [within, [match, setMatch]] = [useWithin(), useParameter("match")];
-	const volumes = useLive(["volumes", "instances", "nodes", "usage"], [within], () =>
+	const volumes = useLive(["volumes", "blueprints", "operations", "nodes", "minute"], [within], () =>
 		every((after) => api.GET("/v1/volumes", { params: { query: { within, after } } })),
 	);
 	return (
