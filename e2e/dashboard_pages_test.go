@@ -54,7 +54,7 @@ func TestDashboardPages(t *testing.T) {
 	browser.Click("shop")
 	browser.Sees("version 1", "2 of 2 ready", "✕ 5432", "refused worker db 5432")
 	server.Apply(strings.Replace(watchedShop, "GATE", "/not-yet", 1), "--detach")
-	browser.Sees("version 2", "In progress", "running apply shop", "0/2")
+	browser.Sees("version 2", "In progress", "running apply shop", "0 of 2 · ")
 	browser.Shoot("blueprint")
 	lab.Eventually(t, func() error {
 		for _, instance := range lab.JSON[[]api.Instance](server, "ps", "shop/web") {

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 )
 
@@ -140,7 +141,17 @@ func (b *Browser) Click(text string) {
 // Type presses keys in the element that a selector finds. A \r is Enter.
 func (b *Browser) Type(selector, keys string) {
 	b.t.Helper()
-	b.Do(chromedp.Focus(chromedp.CSS(selector)), chromedp.KeyEvent(keys))
+	b.Do(chromedp.Focus(chromedp.CSS(selector)))
+	for _, key := range keys { // chromedp's own KeyEvent sends a character even if the page has taken the key, which types it twice in a terminal
+		press := input.DispatchKeyEventParams{Key: string(key), Text: string(key)}
+		if key == '\r' {
+			press.Key, press.WindowsVirtualKeyCode = "Enter", 13
+		}
+		for _, press.Type = range []input.DispatchKeyEventType{"keyDown", "keyUp"} {
+			_, err := chromedp.Call(b.ctx, input.DispatchKeyEvent, press)
+			Check(b.t, err)
+		}
+	}
 }
 
 // Shoot checks that the page fits a phone's width. If HOSTLER_SCREENSHOTS names a directory, it also saves it there in light, in dark, and as on a phone.
@@ -161,6 +172,7 @@ func (b *Browser) Shoot(name string) {
 			return Unless(excess <= 0, "%s is %d pixels too wide for a window of %d", name, excess, look.width)
 		})
 		if dir != "" {
+			b.Do(chromedp.EmulateViewport(look.width, Eval[int64](b, "document.documentElement.scrollHeight")))
 			Check(b.t, os.WriteFile(filepath.Join(dir, name+"-"+look.name+".png"), act(b, chromedp.FullScreenshot(100)), 0o644))
 		}
 	}

@@ -7,7 +7,7 @@ type Point = { x: number; y: number };
 export type Drawing = {
 	width: number;
 	height: number;
-	boxes: (Point & { name: string; width: number; height: number })[];
+	boxes: (Point & { key: string; name: string; width: number; height: number })[];
 	lines: (Point & { path: string; label: string; refused: boolean })[];
 };
 
@@ -31,21 +31,23 @@ export async function layOut(names: string[], arrows: Arrow[]): Promise<Drawing>
 		marginx: 20,
 		marginy: 20,
 	});
-	// The library keeps names as an object's keys, where one like "constructor" would be taken already.
-	const all = [...new Set([...names, ...arrows.flatMap(({ from, to }) => [from, to])])];
-	const keyOf = (name: string) => `n${all.indexOf(name)}`;
-	for (const name of all) graph.setNode(keyOf(name), { width: Math.max(8 * name.length + 32, 84), height: 38 });
+	// An end that is not one of the names gets a box as a source and another as a target, for no traffic leads through it.
+	const sourceOf = (name: string) => (names.includes(name) ? `own ${name}` : `from ${name}`);
+	const targetOf = (name: string) => (names.includes(name) ? `own ${name}` : `to ${name}`);
+	const boxes = new Map(names.map((name) => [sourceOf(name), name]));
+	for (const { from, to } of arrows) boxes.set(sourceOf(from), from).set(targetOf(to), to);
+	for (const [key, name] of boxes) graph.setNode(key, { width: Math.max(8 * name.length + 32, 84), height: 38 });
 	const labels = arrows.map(({ ports, refused }) => (refused ? "✕ " : "") + ports.slice(0, 3).join(", ") + (ports.length > 3 ? ", …" : ""));
 	for (const [at, { from, to }] of arrows.entries()) {
-		graph.setEdge(keyOf(from), keyOf(to), { width: 7 * (labels[at]?.length ?? 0), height: 16, labelpos: "c" }, `e${at}`);
+		graph.setEdge(sourceOf(from), targetOf(to), { width: 7 * (labels[at]?.length ?? 0), height: 16, labelpos: "c" }, `e${at}`);
 	}
 	dagre.layout(graph);
 	return {
 		width: graph.graph().width ?? 0,
 		height: graph.graph().height ?? 0,
-		boxes: all.map((name) => ({ ...graph.node(keyOf(name)), name })),
+		boxes: [...boxes].map(([key, name]) => ({ ...graph.node(key), key, name })),
 		lines: arrows.map(({ from, to, refused }, at) => {
-			const { points, x, y } = graph.edge(keyOf(from), keyOf(to), `e${at}`);
+			const { points, x, y } = graph.edge(sourceOf(from), targetOf(to), `e${at}`);
 			return { path: curve(points), label: labels[at] ?? "", x, y, refused };
 		}),
 	};

@@ -28,14 +28,20 @@ function isAllowedNow(graph: Graph, drop: Drop): boolean {
 	);
 }
 
+/** One arrow for all the ports between two ends. */
+function joined(flows: { from: string; to: string; ports: string[] | null }[], refused: boolean): Arrow[] {
+	return [...Map.groupBy(flows, ({ from, to }) => JSON.stringify([from, to])).values()].flatMap((same) =>
+		same.slice(0, 1).map(({ from, to }) => ({ from, to, refused, ports: [...new Set(same.flatMap((flow) => flow.ports ?? []))].sort() })),
+	);
+}
+
 function arrowsOf(graph: Graph, drops: Drop[]): Arrow[] {
-	const refused = [...Map.groupBy(drops, ({ from, to }) => JSON.stringify([from, to])).values()].slice(0, mostRefusedArrows);
-	return [
-		...(graph.edges ?? []).map(({ from, to, ports }) => ({ from, to, ports: ports ?? [], refused: false })),
-		...refused
-			.flatMap((same) => same.slice(0, 1).map(({ from, to }) => ({ from, to, ports: same.map((drop) => drop.port).sort(), refused: true })))
-			.sort((a, b) => `${a.from} ${a.to}`.localeCompare(`${b.from} ${b.to}`)),
-	];
+	const refused = joined(
+		drops.map((drop) => ({ ...drop, ports: [drop.port] })),
+		true,
+	).slice(0, mostRefusedArrows);
+	// By name, so that the drawing stays as it is while the counts change.
+	return [...joined(graph.edges ?? [], false), ...refused.sort((a, b) => `${a.from} ${a.to}`.localeCompare(`${b.from} ${b.to}`))];
 }
 
 export function Traffic({ blueprint }: { blueprint: Blueprint }) {
@@ -117,8 +123,8 @@ function Picture({ blueprint, own, arrows }: { blueprint: Blueprint; own: string
 						</text>
 					</g>
 				))}
-				{drawing.boxes.map(({ name, x, y, width, height }) => (
-					<g key={name} class={`box ${look(name)}`} transform={`translate(${x} ${y})`}>
+				{drawing.boxes.map(({ key, name, x, y, width, height }) => (
+					<g key={key} class={`box ${look(name)}`} transform={`translate(${x} ${y})`}>
 						<rect x={-width / 2} y={-height / 2} width={width} height={height} rx={own.includes(name) ? 8 : height / 2} />
 						<text>{name}</text>
 					</g>

@@ -8,13 +8,10 @@ const shell = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
 /** Output that the terminal has not drawn yet cannot be left with the sender, so past this much the session ends. */
 const mostUndrawn = 32 << 20;
 
-/** The terminal makes style elements, which the page's policy takes only with its nonce. */
-const withNonce = new Proxy(document, {
-	get(target, name: keyof Document) {
-		if (name !== "createElement") return target[name] instanceof Function ? (target[name] as () => void).bind(target) : target[name];
-		return (tag: string) => Object.assign(target.createElement(tag), tag === "style" ? { nonce: target.getElementById("main")?.nonce } : {});
-	},
-});
+/** The terminal makes style elements, which the page's policy takes only with its nonce. It has no option for that. */
+const create = document.createElement.bind(document);
+document.createElement = (tag: string, options?: ElementCreationOptions) =>
+	Object.assign(create(tag, options), tag === "style" ? { nonce: document.getElementById("main")?.nonce } : {});
 
 export function Terminal({ id, route }: { id: string; route: "exec" | "console" }) {
 	const connect: Connect = async (element, signal, ended) => {
@@ -22,7 +19,6 @@ export function Terminal({ id, route }: { id: string; route: "exec" | "console" 
 		if (signal.aborted) return;
 		const { fontFamily, color, backgroundColor } = getComputedStyle(element);
 		const terminal = new xterm.Terminal({
-			documentOverride: withNonce,
 			fontFamily,
 			fontSize: 14,
 			scrollback: 5000,

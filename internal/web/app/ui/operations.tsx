@@ -36,7 +36,7 @@ export function Operations(props: { of: Operation[] }) {
 									<span>{step.workload}</span>
 									<Meter name={step.workload} part={step.ready} whole={step.count} tone="busy" />
 									<span class="muted">
-										{step.ready}/{step.count} <Prose text={step.waiting ?? ""} />
+										{step.ready} of {step.count} <Prose text={step.waiting ? `· ${step.waiting}` : ""} />
 									</span>
 								</div>
 							))}
