@@ -14,6 +14,9 @@ const (
 	maxClaimValues = 64
 )
 
+// JobPrefix starts the name of a CI job as a Caller, which goes on with RULE/JOB.
+const JobPrefix = "job:"
+
 // Forges says which CI jobs may trade their forge's ID token for a leaser's token.
 type Forges struct {
 	Forges []Forge `json:"forges"`

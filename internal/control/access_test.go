@@ -23,12 +23,16 @@ func TestAFloodOfAuditEntriesPushesOutOnlyItsOwn(t *testing.T) {
 		}
 		for range 10 {
 			record(api.AuditEntry{Who: "admin"})
-			record(api.AuditEntry{Who: "colleague", Tenant: "eng", TokenID: "a"})
+			record(api.AuditEntry{Who: "user:colleague", Tenant: "eng", TokenID: "a"})
+			record(api.AuditEntry{Who: "token:ci:deploy", Tenant: "ci", TokenID: "a"})
 		}
 		w.elect()
 		w.trail.kept = 200
-		for i := range 500 {
-			record(api.AuditEntry{Who: "flooder", Tenant: "eng", TokenID: "b"})
+		for i := range 300 {
+			record(api.AuditEntry{Who: "user:flooder", Tenant: "eng", TokenID: "b"})
+			record(api.AuditEntry{Who: fmt.Sprint("token:eng:t", i), Tenant: "eng", TokenID: "c"})
+			record(api.AuditEntry{Who: "user:owner", Tenant: fmt.Sprint("ops/t", i), TokenID: "d"})
+			record(api.AuditEntry{Who: fmt.Sprint("job:tests/", i), Tenant: "ci", TokenID: "e"})
 			record(api.AuditEntry{Who: fmt.Sprint("stranger-", i), Refused: true})
 		}
 		w.store.Read(func(v *store.View) {
@@ -36,7 +40,8 @@ func TestAFloodOfAuditEntriesPushesOutOnlyItsOwn(t *testing.T) {
 			for _, entry := range all {
 				counts[entry.Who]++
 			}
-			if counts["admin"] != 10 || counts["colleague"] != 10 || len(all) > 200+pruneSurplus || all[len(all)-1].Sequence != 1020 {
+			if counts["admin"] != 10 || counts["user:colleague"] != 10 || counts["token:ci:deploy"] != 10 || counts["job:tests/0"] != 0 || counts["token:eng:t0"] != 0 ||
+				len(all) > 200+pruneSurplus || all[len(all)-1].Sequence != 1530 {
 				t.Errorf("%d entries are left, the last is %d: %v", len(all), all[len(all)-1].Sequence, counts)
 			}
 		})

@@ -1,8 +1,7 @@
 package control
 
 import (
-	"maps"
-	"slices"
+	"strings"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/state"
@@ -16,53 +15,74 @@ const keptAuditEntries = 50_000
 type trail struct {
 	kept int
 	last uint64
-	// sequences is by tenant and then by who, oldest first. sizes is by tenant.
-	sequences map[string]map[string][]uint64
-	sizes     map[string]int
+	all  branch
+}
+
+// A branch counts the entries of a tenant, of one kind of caller in it, or of one caller. It is a tree,
+// because an owner can make any number of tenants and tokens, and together they must weigh as one.
+type branch struct {
+	size  int
+	forks map[string]*branch
+	// sequences is a caller's, oldest first.
+	sequences []uint64
 }
 
 func newTrail(v *store.View, kept int) *trail {
-	t := &trail{kept: kept, sequences: map[string]map[string][]uint64{}, sizes: map[string]int{}}
+	t := &trail{kept: kept}
 	for _, entry := range state.Audit.All(v) {
 		t.note(entry.AuditEntry)
 	}
 	return t
 }
 
-func (t *trail) note(entry api.AuditEntry) {
-	tenant, who := entry.Tenant, entry.Who
+// branchesOf returns the way to an entry's caller.
+func branchesOf(entry api.AuditEntry) []string {
 	if entry.Refused && entry.TokenID == "" { // a stranger can claim any number of names
-		tenant, who = "?", ""
+		return []string{"stranger"}
 	}
-	if t.sequences[tenant] == nil {
-		t.sequences[tenant] = map[string][]uint64{}
+	kind, name, _ := strings.Cut(entry.Who, ":")
+	if kind+":" == api.JobPrefix { // each job has a name of its own, and its rule is what lasts
+		name, _, _ = strings.Cut(name, "/")
 	}
-	t.sequences[tenant][who], t.last = append(t.sequences[tenant][who], entry.Sequence), entry.Sequence
-	t.sizes[tenant]++
+	return append(strings.SplitAfter(entry.Tenant+"/", "/"), kind, name) // the empty name after the last slash parts callers from tenants
 }
 
-// prune deletes the oldest entries of the caller that has most, in the tenant that has most. The newest of all stays, for its number.
+func (t *trail) note(entry api.AuditEntry) {
+	b := &t.all
+	for _, name := range branchesOf(entry) {
+		if b.forks == nil {
+			b.forks = map[string]*branch{}
+		}
+		if b.forks[name] == nil {
+			b.forks[name] = &branch{}
+		}
+		b = b.forks[name]
+		b.size++
+	}
+	b.sequences, t.last = append(b.sequences, entry.Sequence), entry.Sequence
+}
+
+// take removes the oldest entry of the caller that is reached by always following the fork with most, and returns its number.
+func (b *branch) take() (sequence uint64) {
+	if b.forks == nil {
+		sequence, b.sequences = b.sequences[0], b.sequences[1:]
+		return sequence
+	}
+	most, busiest := &branch{}, ""
+	for name, fork := range b.forks {
+		if fork.size > most.size || fork.size == most.size && fork.sequences != nil && most.sequences != nil && fork.sequences[0] < most.sequences[0] {
+			most, busiest = fork, name
+		}
+	}
+	if most.size--; most.size == 0 {
+		delete(b.forks, busiest)
+	}
+	return most.take()
+}
+
 func (t *trail) prune(tx *store.Tx) {
 	for state.Audit.Len(tx.View) > t.kept {
-		tenant := slices.MaxFunc(slices.Collect(maps.Keys(t.sizes)), func(a, b string) int { return t.sizes[a] - t.sizes[b] })
-		callers := t.sequences[tenant]
-		who := slices.MaxFunc(slices.Collect(maps.Keys(callers)), func(a, b string) int {
-			if more := len(callers[a]) - len(callers[b]); more != 0 {
-				return more
-			}
-			return int(callers[b][0]) - int(callers[a][0])
-		})
-		count := min(len(callers[who]), state.Audit.Len(tx.View)-t.kept)
-		for _, sequence := range callers[who][:count] {
-			state.Audit.Delete(tx, state.EventKey(sequence))
-		}
-		if callers[who] = callers[who][count:]; len(callers[who]) == 0 {
-			delete(callers, who)
-		}
-		if t.sizes[tenant] -= count; t.sizes[tenant] == 0 {
-			delete(t.sizes, tenant)
-			delete(t.sequences, tenant)
-		}
+		state.Audit.Delete(tx, state.EventKey(t.all.take()))
 	}
 }
 

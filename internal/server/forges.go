@@ -87,7 +87,7 @@ func (l *Leader) signInJob(ctx context.Context, verifier *openid.Verifier, raw s
 	rule := forge.Rules[at]
 	// A leaser reaches the leases that were taken under its name, so no two jobs may share one.
 	job, unique := token.Job()
-	name := "job:" + rule.Name + "/" + job
+	name := api.JobPrefix + rule.Name + "/" + job
 	entryOf(ctx).Who, entryOf(ctx).Tenant = name, rule.Tenant
 	if unique {
 		if err := l.Control.SpendIDToken(ctx, state.SpentIDToken{Digest: token.Digest, Expires: token.Expires}); err != nil {
