@@ -56,6 +56,11 @@ func TestAudit(t *testing.T) {
 	sheet, err := csv.NewReader(strings.NewReader(owner.Must("audit", "--csv", "--action", "destroy"))).ReadAll()
 	lab.Check(t, err)
 	equal(t, "a formula in the export", sheet[1][slices.Index(sheet[0], "object")], "'=1+1")
+	call[api.Problem](apiOf(t, owner), http.StatusUnprocessableEntity, "DELETE /v1/secrets/key?tenant=eng/"+strings.Repeat("a", 50_000), "")
+	lab.Eventually(t, func() error {
+		got := lines(owner, "--action", "remove-secret")
+		return lab.Unless(slices.Equal(got, []string{"remove-secret|eng|key|failed"}), "a tenant that is no name leaves %.100q", got)
+	})
 
 	node.Daemon.Kill()
 	node.Up()

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/hostler/hostler/api"
-	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
 
@@ -50,9 +49,7 @@ func (l *Leader) audit(entry api.AuditEntry) {
 
 // auditNode records what a node has been given.
 func (l *Leader) auditNode(name string, entry api.AuditEntry) {
-	l.Store.Read(func(v *store.View) {
-		entry.Who, entry.From = "node:"+name, cmp.Or(state.Nodes.Get(v, name), &state.Node{}).Machine.Address.String()
-	})
+	entry.Who, entry.From = "node:"+name, l.addressOfNode(name)
 	l.audit(entry)
 }
 

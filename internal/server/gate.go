@@ -155,8 +155,8 @@ func (v *visit) require(check condition) (err error) {
 		}
 		var found finding
 		found, err = check(view, caller)
-		// An owner reads its tenant's entries, so those of strangers stay with their own.
-		if caller.Sees(found.tenant) || found.tenant == "" && err == nil {
+		// An owner reads its tenant's entries, so those of strangers stay with their own. What is no name may be of any length.
+		if caller.Sees(found.tenant) && api.CheckTenantName(found.tenant) == nil || found.tenant == "" && err == nil {
 			v.entry.Tenant = found.tenant
 		}
 		v.caller, v.conditions, v.entry.Object = caller, append(v.conditions, check), cmp.Or(found.object, v.entry.Object)
