@@ -186,6 +186,8 @@ func TestPeopleSignInWithKerberos(t *testing.T) {
 	equal(t, "the groups from the directory", alice.whoami().Groups, []string{"engineers", "oncall"})
 	kdc.Add("alice/admin")
 	at(kdc.Env(kdc.Kinit("alice/admin"))...).login("--method", "kerberos").Wait().Want(1, "no person named alice/admin")
+	kdc.Add("ALICE")
+	at(kdc.Env(kdc.Kinit("ALICE"))...).login("--method", "kerberos").Wait().Want(1, "whom the directory spells alice")
 	slapd.Kill()
 	alice.login().Wait().Want(1, "cannot ask the directory")
 	alice.Must("ps")

@@ -106,10 +106,18 @@ func (l *Leader) signInByTicket(ctx context.Context, settings state.Kerberos, he
 			return api.Token{}, directoryDown(err)
 		} else if person.Name == "" { // a ticket outlasts the account that it was given to
 			return api.Token{}, api.Problemf(http.StatusForbidden, "the ticket is good, but the directory has no person named %s, or has disabled them", proof.User)
+		} else if !isPrincipalOf(proof.User, person, ldap.LDAP) {
+			return api.Token{}, api.Problemf(http.StatusForbidden, "the ticket is that of %s, whom the directory spells %s; run `kinit %[2]s`", proof.User, person.Name)
 		}
 	}
 	entryOf(ctx).Who = api.UserPrefix + person.Name
 	return l.Control.SignIn(ctx, control.Person{User: person.Name, Groups: person.Groups, Via: api.MethodKerberos}, settings.TTL.Std())
+}
+
+// isPrincipalOf reports whether a principal is the person whom the directory has found by its name. LDAP ignores case
+// and knows aliases, whereas to any KDC but Active Directory, ALICE is somebody else than alice.
+func isPrincipalOf(principal string, person directory.Person, settings api.LDAP) bool {
+	return principal == person.Name || principal == strings.ToLower(person.Name) || settings.Kind == api.ActiveDirectory
 }
 
 func (l *Leader) checkTicket(ctx context.Context, settings state.Kerberos, header string) (proof negotiate.Proof, err error) {
