@@ -213,6 +213,18 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	return fmt.Errorf("%w at %s: %w; check that `hostler up` runs there", ErrUnreachable, where, err)
 }
 
+// brokenOff is unreachable for a stream. The server cuts one off without a word when its token ends, so it is asked whether that is why.
+func (c *Client) brokenOff(ctx context.Context, err error) error {
+	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	token := c.currentToken()
+	_, _, refusal := c.sendOnce(brief, request{method: http.MethodGet, path: "/v1/whoami", whole: true})
+	if problem, ok := errors.AsType[*api.Problem](refusal); ok && problem.Status == http.StatusUnauthorized && token == c.currentToken() {
+		return problem
+	}
+	return c.unreachable(ctx, err)
+}
+
 // call returns the answer that is one JSON value.
 func call[T any](ctx context.Context, c *Client, r request) (value T, err error) {
 	r.whole = true
@@ -258,7 +270,7 @@ func messages[T any](ctx context.Context, c *Client, r request, prefix string) i
 			line, err := lines.ReadBytes('\n')
 			if err != nil {
 				if !errors.Is(err, io.EOF) {
-					yield(none, c.unreachable(ctx, io.ErrUnexpectedEOF))
+					yield(none, c.brokenOff(ctx, io.ErrUnexpectedEOF))
 				}
 				return
 			}

@@ -84,7 +84,7 @@ func (s *Session) Run(ctx context.Context, stdin io.Reader, stdout, stderr io.Wr
 	for {
 		_, message, err := s.conn.Read(ctx)
 		if err != nil {
-			return end, s.client.unreachable(ctx, err)
+			return end, s.client.brokenOff(ctx, err)
 		}
 		if len(message) == 0 {
 			continue

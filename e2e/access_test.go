@@ -220,6 +220,8 @@ func TestRolesConfine(t *testing.T) {
 		equal(t, "the leases that another leaser sees", lab.JSON[[]api.Lease](other, "lease", "ls"), []api.Lease{})
 		call[api.Problem](apiOf(t, one), 403, "POST /v1/tokens?ref="+id, `{"name": "up", "role": "owner"}`)
 		one.Run("exec", instance.ID, "--", "true").Want(1, "needs the role")
+		node.As(api.RoleLeaser, "ops").Run("exec", id, "--", "true").Want(1, "there is no lease")
+		one.Run("exec", id[:len(id)-6]+"000000", "--", "true").Want(1, "there is no lease")
 		one.Must("release", id)
 	})
 
@@ -231,7 +233,7 @@ func TestRolesConfine(t *testing.T) {
 		}
 		owner.Must("token", "rm", lab.JSON[api.Caller](user, "whoami").Name)
 		for _, stream := range streams {
-			stream.Wait().Want(1)
+			stream.Wait().Want(1, "has been revoked")
 		}
 		brief := node.With(strings.TrimSpace(node.Must("token", "create", "brief", "--role", "viewer", "--tenant", "eng/web", "--ttl", "1s")))
 		brief.Run("events", "-f").Want(1, "expired at")

@@ -68,8 +68,15 @@ func (r rule) decide(v *store.View, caller api.Caller, q question) (finding, err
 		if r.narrowed && caller.Has(api.RoleLeaser, q.tenant) {
 			return finding{tenant: q.tenant}, nil
 		}
-		if lease := leaseNamed(v, q.ref); r.leased && lease != nil && isLeaser(caller, lease) {
+		switch lease := leaseNamed(v, q.ref); {
+		case !r.leased:
+		case lease != nil && isLeaser(caller, lease):
 			return finding{lease.Tenant, lease.ID}, nil
+		case !api.IsLeaseID(q.ref) || caller.Has(r.role, q.tenant):
+		case lease == nil: // a leaser that has mistyped an ID lacks no role
+			return finding{tenant: q.tenant}, state.NoLease(q.ref)
+		case !caller.Sees(lease.Tenant):
+			return finding{tenant: q.tenant}, hidden{state.NoLease(q.ref)}
 		}
 		return finding{tenant: q.tenant}, demand(caller, r.role, q.tenant)
 	case overInstance:
