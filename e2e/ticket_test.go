@@ -80,7 +80,9 @@ func TestWorkloadsUseTheirTicketsAndSeeThemRenewed(t *testing.T) {
 	eng.Run("ticket", "add", "--cache", lab.Write(t, "cache", relabelled)).Want(2, "the KDC refuses the ticket of "+alice)
 	eng.TryApply(blueprint).Want(2, "services.user.ticket: the tenant eng has no ticket of "+alice)
 
-	eng.Run("ticket", "add", "--cache", cache).Want(0, "it is renewed until")
+	configured := *eng
+	configured.Env = []string{"KRB5CCNAME=", "KRB5_CONFIG=" + lab.Write(t, "krb5.conf", "[libdefaults]\ndefault_ccache_name = FILE:"+cache+"\n")}
+	configured.Run("ticket", "add").Want(0, "it is renewed until")
 	eng.Must("ticket", "add", "--keytab", keytab)
 	server.Must("node", "freeze", "n1")
 	eng.Apply(blueprint)

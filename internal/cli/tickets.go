@@ -16,6 +16,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
+	"github.com/hostler/hostler/internal/negotiate"
 	"github.com/hostler/hostler/internal/ticket"
 )
 
@@ -50,7 +51,7 @@ func (a *app) addTicket() *cobra.Command {
 		Use: "add [PRINCIPAL] [--cache FILE | --keytab FILE]", Short: "Deposit your forwardable ticket, or a keytab, in place of any earlier one", Args: arity(0, 1),
 		Example: "  kinit -f -r 7d && hostler ticket add\n  hostler ticket add etl@EXAMPLE.COM --keytab etl.keytab",
 	}
-	cache := command.Flags().String("cache", "", "a ticket cache (default: that of KRB5CCNAME, or else /tmp/krb5cc_UID)")
+	cache := command.Flags().String("cache", "", "a ticket cache (default: the one that KRB5CCNAME or krb5.conf names)")
 	keytab := command.Flags().String("keytab", "", "a keytab, with which tickets are obtained for as long as its key is valid")
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		var principal string
@@ -67,7 +68,7 @@ func (a *app) addTicket() *cobra.Command {
 		case changed("keytab"):
 			principal, deposit.Keytab, err = readKeytabDeposit(*keytab, principal)
 		default:
-			principal, deposit.Cache, err = readCacheDeposit(cmp.Or(*cache, os.Getenv("KRB5CCNAME"), fmt.Sprint("/tmp/krb5cc_", os.Getuid())), principal)
+			principal, deposit.Cache, err = readCacheDeposit(cmp.Or(*cache, negotiate.UserCache()), principal)
 		}
 		if err = cmp.Or(err, api.CheckPrincipal(principal)); err != nil {
 			return badInput(err)

@@ -30,18 +30,22 @@ type credential struct {
 	key    types.EncryptionKey
 }
 
+// UserCache returns the name of the ticket cache that kinit fills.
+func UserCache() string {
+	uid := strconv.Itoa(os.Getuid())
+	return cmp.Or(os.Getenv("KRB5CCNAME"), strings.NewReplacer("%{uid}", uid, "%{euid}", uid, "%{USERID}", uid, "%{TEMP}", os.TempDir()).
+		Replace(cmp.Or(readProfile().setting("default_ccache_name"), "/tmp/krb5cc_%{uid}")))
+}
+
 // Offer returns a token for a service such as HTTP/hostler.example.com@EXAMPLE.COM, from the user's ticket cache. It is good for one request.
 func Offer(ctx context.Context, principal string) (string, error) {
-	profile, uid := readProfile(), strconv.Itoa(os.Getuid())
-	usual := strings.NewReplacer("%{uid}", uid, "%{euid}", uid, "%{USERID}", uid, "%{TEMP}", os.TempDir()).
-		Replace(cmp.Or(profile.setting("default_ccache_name"), "/tmp/krb5cc_%{uid}"))
 	var held credential
 	var err error
-	cache := strings.TrimPrefix(cmp.Or(os.Getenv("KRB5CCNAME"), usual), "FILE:")
+	cache := strings.TrimPrefix(UserCache(), "FILE:")
 	if kind, _, typed := strings.Cut(cache, ":"); typed && len(kind) > 1 && !strings.Contains(kind, "/") { // one letter is a drive
 		held, err = askKvno(ctx, cache, principal)
 	} else {
-		held, err = askKDC(profile, cache, principal)
+		held, err = askKDC(readProfile(), cache, principal)
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot get a ticket for %s: %w", principal, err)
