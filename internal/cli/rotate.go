@@ -102,7 +102,7 @@ func replaceIn(path, old, replacement string) error {
 
 func rotationOutcome(operation api.Operation) string {
 	return fmt.Sprintf("rotated %s in %s; %s", operation.Target, took(operation.Ended.Sub(operation.Started)), map[api.RotationKind]string{
-		api.RotateCA:      "the old authority is no longer trusted, and all join tokens are revoked",
+		api.RotateCA:      "the old authority is no longer trusted, all join tokens are revoked, and `login --fingerprint` needs the new one from `hostler context ls`",
 		api.RotateSecrets: "back up the new secret.key from a server's data directory",
 		api.RotateAdmin:   "each server has a new admin.json, and other copies must be made again",
 	}[api.RotationKind(operation.Target)])

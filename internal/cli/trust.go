@@ -78,5 +78,6 @@ func pinnedAuthority(ctx context.Context, address, typed string) (string, error)
 			return authority, nil
 		}
 	}
-	return "", fmt.Errorf("the server at %s shows the fingerprint %s, so it is not the cluster that you mean; nothing was sent to it", address, client.Fingerprints(claimed[0])[0])
+	return "", fmt.Errorf("the server at %s shows the fingerprint %s, so it is not the cluster that you mean, or its authority has been rotated; "+
+		"nothing was sent to it, and its operator knows the present fingerprint", address, client.Fingerprints(claimed[0])[0])
 }
