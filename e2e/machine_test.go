@@ -56,7 +56,7 @@ func TestOnlyTheAPIListensAndItsFileIsPrivate(t *testing.T) {
 	lab.Check(t, os.Remove(node.ConfigPath()))
 	node.Up().Must("ps")
 	node.Env = []string{"HOSTLER_CONFIG=" + old}
-	node.Run("ps").Want(1, "no valid token")
+	node.Run("ps").Want(1, "not one of this cluster's")
 }
 
 func TestAFullDisk(t *testing.T) {
