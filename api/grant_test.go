@@ -11,7 +11,7 @@ import (
 
 func TestParsePrivileges(t *testing.T) {
 	for text, want := range map[string]string{
-		" process ": "process", "HOST_NETWORK": "host-network", "capability=cap_net_admin": "capability=NET_ADMIN", "host-path=/srv//data/:ro": "host-path=/srv/data:ro",
+		"  process  ": "process", "HOST_NETWORK": "host-network", "capability=cap_net_admin": "capability=NET_ADMIN", "host-path=/srv//data/:ro": "host-path=/srv/data:ro",
 		"device=/dev/dri/": "device=/dev/dri", "device=example.com/fpga": "device=example.com/fpga", "port=25-25": "port=25", "ingress=*.Example.com.": "ingress=*.example.com",
 		"floating=192.0.2.7": "floating=192.0.2.7/32", "registry=Localhost:5000": "registry=localhost:5000",
 	} {
@@ -20,7 +20,7 @@ func TestParsePrivileges(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		"proces": `did you mean "process"`, "shared-kernel": "no such grant", "process=yes": "takes no value", "port": "needs a value", "port=53/udp": "TCP and UDP", "port=all": "port=25",
+		"processe": `did you mean "process"`, "shared-kernel": "no such grant", "process=yes": "takes no value", "port": "needs a value", "port=53/udp": "TCP and UDP", "port=all": "port=25",
 		"capability=NET_ADMN": `did you mean "NET_ADMIN"`, "host-path=srv": "absolute", "host-path=/srv/../etc": "absolute", "host-path=/srv:rw": "absolute", "host-path=/a\nb": "control",
 		"device=/dev/../etc": "/dev/fuse", "ingress=https://a.test": "name a host", "floating=192.0.2.7/24": "host bits", "registry=http://a.test": "no scheme", "": "no such grant",
 	} {

@@ -41,7 +41,7 @@ func (b Blueprint) Needs(site Site) (needs []Need) {
 	workloads := b.Workloads()
 	for _, name := range slices.Sorted(maps.Keys(workloads)) {
 		w := workloads[name]
-		own := w.Template.GrantNeeds()
+		own := w.GrantNeeds()
 		for i, publish := range w.Publish {
 			own = append(own, under(publish.Needs(site), "publish", strconv.Itoa(i))...)
 		}
@@ -58,7 +58,7 @@ func (b Blueprint) Needs(site Site) (needs []Need) {
 
 // Needs returns the privileges that a valid run with its defaults asks for.
 func (r RunRequest) Needs(site Site) []Need {
-	return append(r.Template.GrantNeeds(), RuleNeeds(r.Rules(), site)...)
+	return append(r.GrantNeeds(), RuleNeeds(r.Rules(), site)...)
 }
 
 func under(needs []Need, keys ...string) []Need {

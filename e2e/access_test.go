@@ -84,7 +84,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 	}
 	users[api.RoleDeployer].Apply(teamBlueprint)
 	lease := lab.JSON[api.Lease](users[api.RoleLeaser], "lease", "shop/box")
-	real := map[string]string{
+	existing := map[string]string{
 		"/v1/leases/": lease.ID, "/v1/instances/": lease.Instances[0].ID, "/v1/runs/": users[api.RoleViewer].Instances()["shop/web-0"].ID,
 		"/v1/operations/": lab.JSON[[]api.Operation](users[api.RoleViewer], "operation", "ls")[0].ID,
 	}
@@ -126,7 +126,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 			line := func(object string) string {
 				return strings.ToUpper(method) + " " + strings.NewReplacer("{id}", cmp.Or(object, "0123456789ab"), "{name}", "absent", "{blueprint}", "absent").Replace(path)
 			}
-			absent, present := line(""), line(real[base])
+			absent, present := line(""), line(existing[base])
 			for _, outsider := range []caller{none, machine} {
 				if status, answer := outsider.try(present); strings.Contains(answer, "has no token") == (enough[0] == nobody) || enough[0] != nobody && status != 401 {
 					t.Errorf("%s without a token: %d %s", present, status, answer)
@@ -148,7 +148,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 			if status, answer := stranger.try(present + "?tenant=eng"); enough[0] != anybody && status != 403 {
 				t.Errorf("%s as the owner of another tenant: %d %s", present, status, answer)
 			}
-			if status, answer := stranger.try(present + "?port=80&path=/a"); real[base] != "" && (status != 404 || strings.Contains(answer, "eng") || strings.Contains(answer, "shop")) {
+			if status, answer := stranger.try(present + "?port=80&path=/a"); existing[base] != "" && (status != 404 || strings.Contains(answer, "eng") || strings.Contains(answer, "shop")) {
 				t.Errorf("%s tells the owner of another tenant of it: %d %s", present, status, answer)
 			}
 		}

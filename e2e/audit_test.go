@@ -66,7 +66,7 @@ func TestAudit(t *testing.T) {
 	node.Up()
 	equal(t, "the entries after a restart", lines(owner, "--who", name), want)
 	secret := apiOf(t, team).Token
-	lab.Check(t, filepath.WalkDir(filepath.Join(node.Dir, "etcd"), func(path string, entry fs.DirEntry, err error) error {
+	lab.Check(t, filepath.WalkDir(filepath.Join(node.Dir, "etcd"), func(path string, _ fs.DirEntry, err error) error {
 		if content, _ := os.ReadFile(path); strings.Contains(string(content), secret) {
 			t.Errorf("%s holds a token", path)
 		}

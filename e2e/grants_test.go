@@ -28,7 +28,7 @@ func TestGrants(t *testing.T) {
 		team.TryApply(greedy).Want(1, "`hostler tenant grant eng/web 'ingress=*.a.test' nodes port=25 port=7460 privileged`", "services.web.privileged: needs the grant privileged")
 		team.Run("run", "--kind", "process", "--", "true").Want(1, "kind: needs the grant process")
 		owner.Run("tenant", "grant", "eng/web", "process").Want(1, "needs the role admin")
-		admin.Run("tenant", "grant", "eng", "proces").Want(2, `did you mean "process"`)
+		admin.Run("tenant", "grant", "eng", "processe").Want(2, `did you mean "process"`)
 		admin.Must("tenant", "grant", "eng", "port=25")
 		admin.Must("tenant", "grant", "ops", "process")
 		equal(t, "what a team sees", strings.Fields(team.Must("tenant", "grants")), []string{"TENANT", "GRANT", "eng", "port=25"})

@@ -221,11 +221,11 @@ func findPool(v *store.View, tenant, ref string) (*state.Service, error) {
 	}
 	var known []string
 	for _, pool := range state.Pools.Find(v, state.Yes) {
-		if !slices.Contains(owners, pool.Tenant) && !slices.Contains(state.Lineage(tenant), pool.Tenant) && !api.Within(pool.Tenant, tenant) {
-			continue
-		} else if pool.Name() == name || pool.Workload.Workload == name || pool.Blueprint == name {
+		switch {
+		case !slices.Contains(owners, pool.Tenant) && !slices.Contains(state.Lineage(tenant), pool.Tenant) && !api.Within(pool.Tenant, tenant):
+		case pool.Name() == name || pool.Workload.Workload == name || pool.Blueprint == name:
 			return nil, api.Problemf(http.StatusUnprocessableEntity, "there is no pool %.80q; did you mean %q?", ref, nameFor(tenant, pool.Workload))
-		} else if slices.Contains(owners, pool.Tenant) {
+		case slices.Contains(owners, pool.Tenant):
 			known = append(known, pool.Name())
 		}
 	}

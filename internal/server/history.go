@@ -73,7 +73,7 @@ func (l *Leader) listEvents(ctx context.Context, in *eventsRequest) (api.Page[ap
 	caller := callerOf(ctx)
 	return read(l, func(v *store.View) (api.Page[api.Event], error) {
 		events := slices.DeleteFunc(eventsAbout(v, in.About), func(event *state.Event) bool { return !caller.Has(api.RoleViewer, event.Tenant) })
-		if len(events) == 0 && in.Ref != "" && !(strings.HasPrefix(in.Ref, "node:") && caller.IsAdmin()) {
+		if len(events) == 0 && in.Ref != "" && (!strings.HasPrefix(in.Ref, "node:") || !caller.IsAdmin()) {
 			_, err := decideRef(v, caller, api.RoleViewer, in.Tenant, in.Ref)
 			if err == nil {
 				_, err = state.Resolve(v, in.Tenant, in.Ref)
