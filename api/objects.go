@@ -100,27 +100,6 @@ type ServiceStatus struct {
 	Count    int      `json:"count"`
 }
 
-// An Event is something that happened to an object.
-type Event struct {
-	Sequence uint64    `json:"sequence"`
-	Time     time.Time `json:"time"`
-	Code     string    `json:"code" doc:"A stable name, such as instance.exited."`
-	Severity Severity  `json:"severity" enum:"info,warning"`
-	Tenant   string    `json:"tenant,omitempty"`
-	Object   string    `json:"object" doc:"Such as shop, shop/web-0 or node:n1."`
-	Instance string    `json:"instance,omitempty" doc:"The instance's ID, if the object is one."`
-	Message  string    `json:"message"`
-}
-
-// Severity grades an event.
-type Severity string
-
-// The severities.
-const (
-	SeverityInfo    Severity = "info"
-	SeverityWarning Severity = "warning"
-)
-
 // An Explanation says why an object is in its present state.
 type Explanation struct {
 	Name    string   `json:"name"`

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -42,29 +41,6 @@ func (c *Client) Wait(ctx context.Context, id string, progress func(api.Operatio
 		return false, nil
 	})
 	return last, err
-}
-
-// Events lists the events about what ref names, or all if it is empty, oldest first.
-func (c *Client) Events(ctx context.Context, ref string) ([]api.Event, error) {
-	return list[api.Event](ctx, c, "/v1/events", url.Values{"ref": {ref}})
-}
-
-// FollowEvents calls handle with each event about ref whose sequence number is above after, until
-// ctx ends or handle fails. It outlasts a restart of the server, and then misses and repeats nothing.
-func (c *Client) FollowEvents(ctx context.Context, ref string, after uint64, handle func(api.Event) error) error {
-	return c.persist(ctx, func() (bool, error) {
-		r := get("/v1/events/stream", url.Values{"ref": {ref}, "after": {strconv.FormatUint(after, 10)}})
-		for event, err := range serverSent[api.Event](ctx, c, r) {
-			if err != nil {
-				return false, err
-			}
-			if err := handle(event); err != nil {
-				return true, err
-			}
-			after = event.Sequence
-		}
-		return false, nil
-	})
 }
 
 // How a broken stream is opened again.

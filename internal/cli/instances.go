@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -159,37 +157,4 @@ func (a *app) why() *cobra.Command {
 			})
 		}),
 	}
-}
-
-func describeEvent(event api.Event) string {
-	return fmt.Sprintf("%s  %-7s  %s: %s", event.Time.Local().Format(time.DateTime), event.Severity, event.Object, event.Message)
-}
-
-func (a *app) events() *cobra.Command {
-	command := &cobra.Command{Use: "events [REF]", Short: "List what has happened, oldest first", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(2)}
-	follow := command.Flags().BoolP("follow", "f", false, "go on with new events; JSON is then one object a line")
-	command.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-		if *follow {
-			if _, err := c.Version(ctx); err != nil { // following would wait for a server that is not there
-				return err
-			}
-			return c.FollowEvents(ctx, optional(args), 0, func(event api.Event) error {
-				if a.format == formatJSON {
-					return jsonEncoder(os.Stdout).Encode(event)
-				}
-				say("%s", describeEvent(event))
-				return nil
-			})
-		}
-		events, err := c.Events(ctx, optional(args))
-		if err != nil {
-			return err
-		}
-		return show(a, events, func() {
-			for _, event := range events {
-				say("%s", describeEvent(event))
-			}
-		})
-	})
-	return command
 }

@@ -167,7 +167,7 @@ func (f *runFlags) carryOut(ctx context.Context, c *client.Client, request api.R
 	}
 	if err = f.join(ctx, session); err != nil {
 		events, _ := c.Events(ctx, instance.ID)
-		if at := slices.IndexFunc(events, func(event api.Event) bool { return event.Code == "instance.evicted" }); at >= 0 {
+		if at := slices.IndexFunc(events, func(event api.Event) bool { return event.Code == api.EventInstanceEvicted.Code() }); at >= 0 {
 			note("hostler: it was %s", events[at].Message)
 		}
 	}

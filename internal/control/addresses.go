@@ -58,7 +58,7 @@ func (c *Controller) ensureNetwork(tx *store.Tx) {
 	if chosen != network.Range {
 		network.Range = chosen
 		state.Networks.Put(tx, network)
-		c.event(tx, api.Event{Code: "network.ranged", Object: "network:default", Message: "uses " + chosen.String()})
+		c.event(tx, api.EventNetworkRanged, "", "network:default", "uses "+chosen.String())
 	}
 }
 

@@ -97,8 +97,6 @@ func (p *pass) autoscale(instances []*state.Instance) {
 	if service.Count = next.to; next.to > next.from {
 		service.Arrival = now()
 	}
-	p.c.event(p.tx, api.Event{
-		Code: "service.scaled", Tenant: service.Tenant, Object: service.Name(),
-		Message: fmt.Sprintf("goes from %d to %d instances, which use %.0f%% of their CPU", next.from, next.to, 100*shares/float64(measured)),
-	})
+	p.c.event(p.tx, api.EventServiceScaled, service.Tenant, service.Name(),
+		fmt.Sprintf("goes from %d to %d instances, which use %.0f%% of their CPU", next.from, next.to, 100*shares/float64(measured)))
 }

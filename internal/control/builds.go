@@ -49,11 +49,11 @@ func (p *jobPass) keepYield(instance *state.Instance) {
 		return
 	}
 	if made.Digest == "" {
-		p.c.instanceEvent(p.tx, instance, api.SeverityWarning, "image.failed", "has left no image")
+		p.c.instanceEvent(p.tx, instance, api.EventImageFailed, "has left no image")
 		return
 	}
 	if _, err := p.c.PutVersion(p.tx, ImageVersion{Tenant: instance.Tenant, Name: name, Image: made, Keep: p.blueprint.Spec.Images[name].Keep}); err != nil {
-		p.c.instanceEvent(p.tx, instance, api.SeverityWarning, "image.failed", err.Error())
+		p.c.instanceEvent(p.tx, instance, api.EventImageFailed, err.Error())
 		return
 	}
 	changeBlueprint(p.tx, p.blueprint.Key(), func(b *state.Blueprint) {
@@ -154,11 +154,11 @@ func (p *poolPass) endTrial(trial *state.Instance, image link.Image) {
 			b.Images[name] = image
 		}
 	})
-	event := api.Event{Code: "pool.image", Tenant: p.pool.Tenant, Object: p.pool.Name(), Message: "moves to the new build " + image.Digest + ", which has booted healthy"}
+	kind, message := api.EventPoolImage, "moves to the new build "+image.Digest+", which has booted healthy"
 	if !trial.Served {
-		event.Code, event.Severity, event.Message = "pool.image_refused", api.SeverityWarning, "stays on its build, because "+trial.Name()+" has failed on the new one: "+trial.Status.Reason
+		kind, message = api.EventPoolImageRefused, "stays on its build, because "+trial.Name()+" has failed on the new one: "+trial.Status.Reason
 	}
-	p.c.event(p.tx, event)
+	p.c.event(p.tx, kind, p.pool.Tenant, p.pool.Name(), message)
 	retire(p.tx, trial)
 }
 

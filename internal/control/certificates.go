@@ -65,7 +65,7 @@ func (c *Controller) PresentChallenge(ctx context.Context, host string, challeng
 func (c *Controller) CertificateIssued(ctx context.Context, host string, issued state.Issued) error {
 	return c.changeCertificate(ctx, host, func(tx *store.Tx, certificate *state.Certificate) {
 		*certificate = state.Certificate{Host: host, Issued: issued}
-		c.hostEvent(tx, host, api.SeverityInfo, "certificate.issued", fmt.Sprintf("%s has a certificate until %s", host, issued.Expires.Format(time.RFC3339)))
+		c.hostEvent(tx, host, api.EventCertificateIssued, fmt.Sprintf("%s has a certificate until %s", host, issued.Expires.Format(time.RFC3339)))
 	})
 }
 
@@ -79,15 +79,15 @@ func (c *Controller) CertificateRefused(ctx context.Context, host string, serial
 		pause := min(firstReorder<<min(count, 10), longestReorder)
 		certificate.Challenge = link.Challenge{}
 		certificate.Setback = state.Setback{Error: fmt.Sprintf("%.1000v", cause), Count: count + 1, Retry: now().Add(pause), Serial: serial}
-		c.hostEvent(tx, host, api.SeverityWarning, "certificate.failed",
+		c.hostEvent(tx, host, api.EventCertificateFailed,
 			fmt.Sprintf("cannot get a certificate for %s, and tries again in %s: %s", host, api.Duration(pause), certificate.Setback.Error))
 	})
 }
 
 // hostEvent records an event under a service that has a route for the host.
-func (c *Controller) hostEvent(tx *store.Tx, host string, severity api.Severity, code, message string) {
+func (c *Controller) hostEvent(tx *store.Tx, host string, kind api.EventKind, message string) {
 	if services := state.ServicesByHost.Find(tx.View, host); len(services) > 0 {
-		c.event(tx, api.Event{Code: code, Severity: severity, Tenant: services[0].Tenant, Object: services[0].Name(), Message: message})
+		c.event(tx, kind, services[0].Tenant, services[0].Name(), message)
 	}
 }
 

@@ -96,11 +96,12 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c.reboots = newLoop("reboots", c.advanceReboots)
 	c.history = newLoop("history", c.pruneHistory)
 	s.Read(func(v *store.View) {
-		for _, event := range state.Events.All(v) {
-			c.lastEvent = event.Sequence
+		for event := range state.Events.Each(v) {
+			c.lastEvent = max(c.lastEvent, event.Sequence)
 		}
 		c.trail = newTrail(v, keptAuditEntries)
 	})
+	c.history.queue.Add(everything)
 	s.Shadow(c.shadow)
 	if err := c.inSteps(ctx, c.unlinkAllNodes); err != nil {
 		return nil, err

@@ -39,14 +39,6 @@ func (c *Controller) SetKerberos(ctx context.Context, settings *state.Kerberos) 
 	})
 }
 
-// DirectoryEvent records how reading the directory has gone.
-func (c *Controller) DirectoryEvent(ctx context.Context, severity api.Severity, code, message string) error {
-	return c.store.Update(ctx, func(tx *store.Tx) error {
-		c.event(tx, api.Event{Code: code, Severity: severity, Object: "directory", Message: message})
-		return nil
-	})
-}
-
 // A MirrorChange is something that following the directory has done. Its tenant may be empty.
 type MirrorChange struct{ Tenant, Text string }
 

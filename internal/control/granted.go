@@ -228,7 +228,7 @@ func (c *Controller) halt(tx *store.Tx, instance state.Instance, why, root strin
 		instance.Power, instance.Force = link.PowerStopped, true
 		state.Instances.Put(tx, instance)
 	}
-	c.instanceEvent(tx, &instance, api.SeverityWarning, "grants.stopped", "is stopped: "+why)
+	c.instanceEvent(tx, &instance, api.EventGrantsStopped, "is stopped: "+why)
 }
 
 func (c *Controller) routeGrants(changes store.Changes) {

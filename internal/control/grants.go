@@ -48,7 +48,7 @@ func (c *Controller) ChangeGrants(ctx context.Context, tenant string, change api
 			}
 			return problem
 		}
-		c.event(tx, api.Event{Code: "grants.changed", Tenant: tenant, Object: "grants", Message: listed(result.Changes)})
+		c.event(tx, api.EventGrantsChanged, tenant, "grants", listed(result.Changes))
 		return nil
 	})
 	return result, err

@@ -29,7 +29,7 @@ func (c *Controller) SetIssuer(ctx context.Context, url string) error {
 		if issuer := *state.IssuerOf(tx.View); issuer.URL != url {
 			issuer.URL = url
 			state.Issuers.Put(tx, issuer)
-			c.event(tx, api.Event{Code: "identity.changed", Object: "identity", Message: "the issuer is " + url})
+			c.event(tx, api.EventIdentityChanged, "", "identity", "the issuer is "+url)
 		}
 		return nil
 	})
@@ -47,7 +47,7 @@ func (c *Controller) RotateSigningKey(ctx context.Context, next state.SigningKey
 		}
 		issuer.Signing, issuer.Next = issuer.Next, next
 		state.Issuers.Put(tx, issuer)
-		c.event(tx, api.Event{Code: "identity.rotated", Object: "identity", Message: "the key " + issuer.Signing.Public.ID + " signs from now on"})
+		c.event(tx, api.EventIdentityRotated, "", "identity", "the key "+issuer.Signing.Public.ID+" signs from now on")
 		return nil
 	})
 }
@@ -56,7 +56,7 @@ func (c *Controller) RotateSigningKey(ctx context.Context, next state.SigningKey
 func (c *Controller) ReplaceSigningKeys(ctx context.Context, signing, next state.SigningKey) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		state.Issuers.Put(tx, state.Issuer{URL: state.IssuerOf(tx.View).URL, Signing: signing, Next: next})
-		c.event(tx, api.Event{Code: "identity.rotated", Object: "identity", Message: "the key " + signing.Public.ID + " signs from now on, and all earlier ones are revoked"})
+		c.event(tx, api.EventIdentityRotated, "", "identity", "the key "+signing.Public.ID+" signs from now on, and all earlier ones are revoked")
 		return nil
 	})
 }

@@ -29,7 +29,7 @@ func (c *Controller) putImage(tx *store.Tx, image state.Image) state.Image {
 	if old := state.Images.Get(tx.View, image.Key()); old != nil && old.Image == image.Image {
 		image.Updated, image.Version = old.Updated, old.Version
 	} else {
-		c.event(tx, api.Event{Code: "image.named", Tenant: image.Tenant, Object: "image:" + image.Name, Message: "is now " + image.Digest})
+		c.event(tx, api.EventImageNamed, image.Tenant, "image:"+image.Name, "is now "+image.Digest)
 	}
 	state.Images.Put(tx, image)
 	return image
@@ -108,7 +108,7 @@ func (c *Controller) pruneVersions(tx *store.Tx, newest state.Image, keep int) {
 	for _, image := range versions[:max(len(versions)-keep, 0)] {
 		if !needed[image.Digest] && len(users[image.Key()]) == 0 && !tx.Full() {
 			state.Images.Delete(tx, image.Key())
-			c.event(tx, api.Event{Code: "image.removed", Tenant: image.Tenant, Object: "image:" + image.Name, Message: fmt.Sprintf("pruned, to keep the last %d", keep)})
+			c.event(tx, api.EventImageRemoved, image.Tenant, "image:"+image.Name, fmt.Sprintf("pruned, to keep the last %d", keep))
 		}
 	}
 }
@@ -143,7 +143,7 @@ func (c *Controller) RemoveImage(ctx context.Context, tenant, name string) error
 			return api.Problemf(http.StatusConflict, "image %s is used by %s; destroy or change that first", image.Name, strings.Join(users, ", "))
 		}
 		state.Images.Delete(tx, image.Key())
-		c.event(tx, api.Event{Code: "image.removed", Tenant: tenant, Object: "image:" + image.Name, Message: "removed"})
+		c.event(tx, api.EventImageRemoved, tenant, "image:"+image.Name, "removed")
 		return nil
 	})
 }

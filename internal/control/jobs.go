@@ -138,11 +138,11 @@ func retryAt(failedTry int) time.Time {
 }
 
 func (p *jobPass) announce(status api.JobStatus) {
-	event := api.Event{Code: "job." + string(status.State), Tenant: p.service.Tenant, Object: p.service.Name(), Message: fmt.Sprintf("%d of %d succeeded", status.Succeeded, status.Count)}
+	kind := api.EventJobSucceeded
 	if status.State == api.StateFailed {
-		event.Severity = api.SeverityWarning
+		kind = api.EventJobFailed
 	}
-	p.c.event(p.tx, event)
+	p.c.event(p.tx, kind, p.service.Tenant, p.service.Name(), fmt.Sprintf("%d of %d succeeded", status.Succeeded, status.Count))
 }
 
 // isBrokenGang reports whether a gang that has started has lost a member, to a failure, an eviction or its node.

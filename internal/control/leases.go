@@ -93,26 +93,34 @@ func (c *Controller) endLease(tx *store.Tx, lease state.Lease, end api.LeaseStat
 		}
 	}
 	lease.State, lease.Reason, lease.Ended = end, cause, now()
-	severity := api.SeverityWarning
+	kind := api.EventLeaseFailed
 	switch end {
 	case api.LeaseExpired:
-		lease.Ended = lease.Expires
+		kind, lease.Ended = api.EventLeaseExpired, lease.Expires
 	case api.LeaseReleased:
-		severity = api.SeverityInfo
+		kind = api.EventLeaseReleased
 	}
 	state.Leases.Put(tx, lease)
-	c.leaseEvent(tx, &lease, severity, "lease."+string(end), string(end)+because(true, cause))
+	c.leaseEvent(tx, &lease, kind, string(end)+because(true, cause))
 	return lease
 }
 
 // withdraw takes a lease out of the queue. It leaves no record, so that its key can be used again.
 func (c *Controller) withdraw(tx *store.Tx, lease state.Lease, cause string) {
 	state.Leases.Delete(tx, lease.ID)
-	c.leaseEvent(tx, &lease, api.SeverityInfo, "lease.withdrawn", "waits for "+lease.Pools[0].Pool+" no more: "+cause)
+	c.leaseEvent(tx, &lease, api.EventLeaseWithdrawn, "waits for "+lease.Pools[0].Pool+" no more: "+cause)
 }
 
-func (c *Controller) leaseEvent(tx *store.Tx, lease *state.Lease, severity api.Severity, code, message string) {
-	c.event(tx, api.Event{Code: code, Severity: severity, Tenant: lease.Tenant, Object: lease.ID, Message: message})
+// leaseEvent takes the leases of one pool as alike, and one that fails on a lost node as an echo of that.
+func (c *Controller) leaseEvent(tx *store.Tx, lease *state.Lease, kind api.EventKind, message string) {
+	event := api.Event{Tenant: lease.Tenant, Object: lease.ID, Message: message}
+	for _, leased := range lease.Instances {
+		if kind == api.EventLeaseFailed && event.Cause == 0 {
+			event.Cause = outageFor(tx.View, leased.Node, lease.Tenant)
+		}
+	}
+	event.Echo = event.Cause != 0
+	c.record(tx, kind, lease.Pools[0].Pool, event)
 }
 
 // Release ends a lease, unless it has ended already or, with unlessHeld, is held.
@@ -148,7 +156,7 @@ func (c *Controller) Hold(ctx context.Context, id string, hold api.HoldRequest) 
 		length := cmp.Or(hold.For, min(api.DefaultHold, lease.MaxTTL))
 		lease.State, lease.Reason = api.LeaseHeld, cmp.Or(strings.TrimSpace(hold.Reason), "held for debugging")
 		lease.Expires, err = untilAfter(tx.View, lease, length, false)
-		c.leaseEvent(tx, lease, api.SeverityInfo, "lease.held", "held for "+length.String()+": "+lease.Reason)
+		c.leaseEvent(tx, lease, api.EventLeaseHeld, "held for "+length.String()+": "+lease.Reason)
 		return err
 	})
 }

@@ -121,7 +121,7 @@ func (c *Controller) Restrict(ctx context.Context, name string, frozen bool) err
 		word := map[bool]string{true: "frozen", false: "resumed"}[frozen]
 		node.Frozen, node.Draining, node.Cold = frozen, false, false
 		state.Nodes.Put(tx, node)
-		c.nodeEvent(tx, name, api.SeverityInfo, "node."+word, word)
+		c.nodeEvent(tx, name, map[bool]api.EventKind{true: api.EventNodeFrozen, false: api.EventNodeResumed}[frozen], word)
 		for _, operation := range state.OperationsRunning.Find(tx.View, state.DrainKey(name)) {
 			if !tx.Full() {
 				c.endOperation(tx, *operation, api.OperationSuperseded, "the node was "+word)
@@ -167,6 +167,7 @@ func (c *Controller) Drain(ctx context.Context, request Request, name string) (a
 		if err == nil {
 			operation.Target, operation.Node, node.Draining = "node:"+name, name, true
 			node.Reboot.Resume, node.Cold = false, request.Cold
+			c.nodeEvent(tx, name, api.EventNodeDraining, "is being drained")
 			state.Nodes.Put(tx, node)
 			for _, instance := range state.InstancesByNode.Find(tx.View, name) {
 				if hasFailedToMove(instance) && !tx.HalfFull() {
@@ -190,10 +191,10 @@ func (c *Controller) RemoveNode(ctx context.Context, name string, poweredOff boo
 		}
 		node := *known
 		node.Removed, node.PoweredOff, node.Linked, node.State = true, poweredOff, false, api.NodeDown
+		node.Outage = cmp.Or(node.Outage, c.record(tx, api.EventNodeRemoved, "", api.Event{Object: "node:" + name, Message: "removed"}))
 		state.Nodes.Put(tx, node)
 		state.RemovedKeys.Put(tx, state.RemovedKey{Hash: node.KeyHash})
 		revokeAdminTokens(tx, name)
-		c.nodeEvent(tx, name, api.SeverityInfo, "node.removed", "removed")
 		return nil
 	})
 }

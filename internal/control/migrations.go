@@ -49,7 +49,7 @@ func (c *Controller) beginMigration(tx *store.Tx, instance *state.Instance, id s
 	moving.Migration = link.Migration{ID: id, From: instance.Node, To: to, Cold: migrate.Cold}
 	state.Instances.Put(tx, moving)
 	c.scheduling(tx.View, func(m *mirror) { m.put(tx.View, &moving) }) // for the next of this transaction
-	c.instanceEvent(tx, instance, api.SeverityInfo, "vm.migrating", "moves from "+instance.Node+" to "+to)
+	c.instanceEvent(tx, instance, api.EventVMMigrating, "moves from "+instance.Node+" to "+to)
 	return ""
 }
 
@@ -111,7 +111,7 @@ func (c *Controller) observeTransit(tx *store.Tx, instance *state.Instance, node
 		moved.Node, moved.Placed, moved.Migration, moved.NetworkGeneration = m.To, now(), link.Migration{}, nextGeneration(tx)
 		moved.Moved = state.Move{ID: m.ID, At: now(), Cold: m.Cold, Landing: true}
 		state.Instances.Put(tx, moved)
-		c.instanceEvent(tx, instance, api.SeverityInfo, "vm.migrated", "has moved from "+m.From+" to "+m.To)
+		c.instanceEvent(tx, instance, api.EventVMMigrated, "has moved from "+m.From+" to "+m.To)
 	}
 }
 
@@ -120,7 +120,7 @@ func (c *Controller) abortMigration(tx *store.Tx, instance *state.Instance, caus
 	staying := *instance
 	staying.Migration, staying.Moved = link.Migration{}, state.Move{ID: instance.Migration.ID, At: at, Error: cause}
 	state.Instances.Put(tx, staying)
-	c.instanceEvent(tx, instance, api.SeverityWarning, "vm.migration_failed", "stays on "+instance.Node+": "+cause)
+	c.instanceEvent(tx, instance, api.EventVMMigrationFailed, "stays on "+instance.Node+": "+cause)
 }
 
 // callOffMigrations ends a migration with the operation that asked for it, and those of a drain when its node is no longer to be drained.

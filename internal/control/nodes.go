@@ -58,7 +58,9 @@ func (c *Controller) NodeConnected(ctx context.Context, who Credential, machine 
 				return &link.Refusal{Fatal: true, Reason: "--partition: " + err.Error()}
 			}
 			node.Partition = cmp.Or(node.Partition, machine.Partition)
-			c.nodeEvent(tx, node.Name, api.SeverityInfo, "node.joined", "joined at "+machine.Address.String())
+			c.nodeEvent(tx, node.Name, api.EventNodeJoined, "joined at "+machine.Address.String())
+		} else {
+			c.observeStart(tx, node, machine)
 		}
 		node.Machine, node.Linked = machine, false
 		state.Nodes.Put(tx, node)
@@ -67,6 +69,16 @@ func (c *Controller) NodeConnected(ctx context.Context, who Credential, machine 
 		c.abortUnlinked(tx) // it may be linked again before the loop looks
 		return nil
 	})
+}
+
+// observeStart tells what has become of a node while it had no link.
+func (c *Controller) observeStart(tx *store.Tx, node state.Node, machine link.Machine) {
+	if was := node.Machine.Boot; was != "" && was != machine.Boot && !node.Reboot.InTurn() {
+		c.record(tx, api.EventNodeRebooted, "", api.Event{Object: "node:" + node.Name, Echo: node.Outage != 0, Cause: node.Outage, Message: "has rebooted by itself or by hand"})
+	}
+	if was := node.Machine.Version; was != machine.Version {
+		c.record(tx, api.EventNodeUpgraded, machine.Version, api.Event{Object: "node:" + node.Name, Message: "runs " + machine.Version + " in place of " + was})
+	}
 }
 
 // NodeDisconnected records that a node has no link any more, and when it was last heard.
@@ -120,8 +132,8 @@ func (c *Controller) NodeReported(ctx context.Context, name string, report link.
 
 func (c *Controller) observeNode(tx *store.Tx, node state.Node, report link.Report) {
 	if report.Complete {
-		if node.State != api.NodeUp && node.Network.Generation > 0 {
-			c.nodeEvent(tx, node.Name, api.SeverityInfo, "node.up", "is back")
+		if node.Outage != 0 || node.State != api.NodeUp && node.Network.Generation > 0 {
+			c.announceReturn(tx, &node)
 		}
 		node.State, node.Linked = api.NodeUp, true
 	}
@@ -140,11 +152,13 @@ func (c *Controller) observeNode(tx *store.Tx, node state.Node, report link.Repo
 	}
 	if network := report.Network; network != nil {
 		if network.Error != "" && network.Error != node.Network.Error {
-			c.nodeEvent(tx, node.Name, api.SeverityWarning, "network.failed", network.Error)
+			c.nodeEvent(tx, node.Name, api.EventNetworkFailed, network.Error)
+		} else if network.Error == "" && node.Network.Error != "" {
+			c.nodeEvent(tx, node.Name, api.EventNetworkRecovered, "has set up the network")
 		}
 		for _, key := range slices.Sorted(maps.Keys(network.Blocked)) {
 			if tenant, name := link.SplitKey(key); node.Network.Blocked[key] == "" && !tx.Full() {
-				c.event(tx, api.Event{Code: "port.blocked", Severity: api.SeverityWarning, Tenant: tenant, Object: name, Message: network.Blocked[key]})
+				c.event(tx, api.EventPortBlocked, tenant, name, network.Blocked[key])
 			}
 		}
 		node.Network = *network
@@ -154,7 +168,7 @@ func (c *Controller) observeNode(tx *store.Tx, node state.Node, report link.Repo
 
 func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, status link.Status) {
 	if status.Gone && instance.Stop {
-		c.instanceEvent(tx, instance, api.SeverityInfo, "instance.removed", "stopped and removed")
+		c.instanceEvent(tx, instance, api.EventInstanceRemoved, "stopped and removed")
 		forget(tx, instance)
 		succeed(tx, instance)
 		c.arrive(tx, instance)
@@ -166,25 +180,27 @@ func (c *Controller) observeInstance(tx *store.Tx, instance *state.Instance, sta
 	was := instance.Status
 	status = judgeEarlyEnd(tx.View, instance, status)
 	if exit := status.LastExit; exit != nil && (was.LastExit == nil || !exit.Time.Equal(was.LastExit.Time)) && !instance.Stop {
-		code, severity := "instance.exited", api.SeverityWarning
+		kind := api.EventInstanceExited
 		if exit.OutOfMemory {
-			code = "instance.out_of_memory"
+			kind = api.EventInstanceOutOfMemory
 		} else if exit.Code == 0 {
-			severity = api.SeverityInfo
+			kind = api.EventInstanceFinished
 		}
-		c.instanceEvent(tx, instance, severity, code, exit.String())
+		c.instanceEvent(tx, instance, kind, exit.String())
 	}
 	if status.PID != 0 && !status.Started.Equal(was.Started) && (!instance.Moved.Landing || instance.Moved.Cold) {
-		c.instanceEvent(tx, instance, api.SeverityInfo, "instance.started", fmt.Sprintf("started as process %d", status.PID))
+		c.instanceEvent(tx, instance, api.EventInstanceStarted, fmt.Sprintf("started as process %d", status.PID))
 	}
 	switch {
+	case status.Ready && !was.Ready && was.Failing:
+		c.instanceEvent(tx, instance, api.EventInstanceRecovered, "ready again")
 	case status.Ready && !was.Ready:
-		c.instanceEvent(tx, instance, api.SeverityInfo, "instance.ready", "ready")
+		c.instanceEvent(tx, instance, api.EventInstanceReady, "ready")
 	case status.Failing && !was.Failing && (status.LastExit == nil || status.Reason != status.LastExit.String()):
-		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.failing", status.Reason)
+		c.instanceEvent(tx, instance, api.EventInstanceFailing, status.Reason)
 	}
 	if status.Refused && !was.Refused && state.Nodes.Len(tx.View) > 1 {
-		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.refused", instance.Node+" cannot start it, so it goes to another node if there is one")
+		c.instanceEvent(tx, instance, api.EventInstanceRefused, instance.Node+" cannot start it, so it goes to another node if there is one")
 	}
 	observed := *instance
 	if status.Ready && !was.Ready && !instance.Withdrawing && !instance.Pooled && state.Nodes.Len(tx.View) > 1 {

@@ -61,15 +61,18 @@ func (c *Controller) endOperation(tx *store.Tx, operation state.Operation, end a
 	}
 	operation.State, operation.Error, operation.Ended = end, cause, now()
 	state.Operations.Put(tx, operation)
-	event := api.Event{Code: "operation." + string(end), Tenant: operation.Owner(), Object: operation.Target, Message: cmp.Or(string(operation.Action), string(operation.Kind)) + " " + string(end)}
-	if end == api.OperationFailed {
-		event.Severity, event.Message = api.SeverityWarning, event.Message+": "+cause
+	kind, object, message := api.EventOperationSucceeded, operation.Target, cmp.Or(string(operation.Action), string(operation.Kind))+" "+string(end)
+	switch end {
+	case api.OperationFailed:
+		kind, message = api.EventOperationFailed, message+": "+cause
+	case api.OperationSuperseded:
+		kind = api.EventOperationSuperseded
 	}
 	if operation.Kind == api.OperationRotate {
-		event.Tenant, event.Object = "", "key:"+operation.Target
+		object = "key:" + operation.Target
 	}
 	if end != api.OperationSucceeded || operation.Kind != api.OperationApply || len(operation.Changes) > 0 {
-		c.event(tx, event)
+		c.event(tx, kind, operation.Owner(), object, message)
 	}
 }
 

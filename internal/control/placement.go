@@ -79,7 +79,7 @@ func (c *Controller) placePending(tx *store.Tx, _ string) error {
 				continue
 			}
 			if why := m.Reason(instance.ID, now(), readersOf(instance)); why.Text != "" {
-				c.instanceEvent(tx, instance, api.SeverityWarning, "instance.pending", why.Text)
+				c.instanceEvent(tx, instance, api.EventInstancePending, why.Text)
 				if instance.Pooled { // it may make room itself, or its leases fall back
 					c.services.queue.Add(instance.WorkloadKey())
 				}
@@ -122,7 +122,7 @@ func (c *Controller) place(tx *store.Tx, m *mirror, task schedule.Task) {
 	instance.Node, instance.Devices, instance.Placed, instance.Saved, instance.Heir = task.Node, task.Devices, task.Since, task.Saved, false
 	instance.Status.State, instance.Status.Reason = api.StateStarting, ""
 	state.Instances.Put(tx, instance)
-	c.instanceEvent(tx, &instance, api.SeverityInfo, "instance.placed", "placed on "+instance.Node+" at "+link.FirstAddress(instance.Interfaces))
+	c.instanceEvent(tx, &instance, api.EventInstancePlaced, "placed on "+instance.Node+" at "+link.FirstAddress(instance.Interfaces))
 }
 
 // evict has an instance stopped, with its grace period. Its index is queued again once it has gone.
@@ -131,7 +131,7 @@ func (c *Controller) evict(tx *store.Tx, id, reason string) {
 		evicted := *instance
 		evicted.Evicted = "evicted from " + instance.Node + " " + reason
 		retire(tx, &evicted)
-		c.instanceEvent(tx, instance, api.SeverityWarning, "instance.evicted", evicted.Evicted)
+		c.instanceEvent(tx, instance, api.EventInstanceEvicted, evicted.Evicted)
 	}
 }
 

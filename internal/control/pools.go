@@ -97,7 +97,7 @@ func (p *poolPass) noteFailure(instance *state.Instance) {
 	if t.Reason = fmt.Sprintf("%s on %s: %s", instance.Name(), instance.Node, instance.Status.Reason); instance.Status.State == api.StateSucceeded {
 		t.Reason += "; give the pool a command that keeps running, like [sleep, infinity]"
 	}
-	p.c.event(p.tx, api.Event{Code: "pool.failing", Severity: api.SeverityWarning, Tenant: p.pool.Tenant, Object: p.pool.Name(), Message: t.Reason})
+	p.c.event(p.tx, api.EventPoolFailing, p.pool.Tenant, p.pool.Name(), t.Reason)
 }
 
 func (p *poolPass) avoid(node string) {
@@ -167,7 +167,7 @@ func (c *Controller) noteReady(tx *store.Tx, instance *state.Instance) {
 		mended := *pool
 		mended.Trouble = state.Trouble{Rounds: pool.Trouble.Rounds, Last: pool.Trouble.Last}
 		state.Services.Put(tx, mended)
-		c.event(tx, api.Event{Code: "pool.recovered", Tenant: pool.Tenant, Object: pool.Name(), Message: instance.Name() + " is ready on " + instance.Node})
+		c.event(tx, api.EventPoolRecovered, pool.Tenant, pool.Name(), instance.Name()+" is ready on "+instance.Node)
 	}
 }
 
@@ -239,7 +239,7 @@ func (c *Controller) BindImage(ctx context.Context, blueprintKey, name string, i
 		}
 		if !maps.Equal(next.Templates, old.Templates) {
 			putBlueprint(tx, next)
-			c.event(tx, api.Event{Code: "pool.image", Tenant: old.Spec.Tenant, Object: old.Spec.Name, Message: "the image " + name + " has come, as " + image.Digest})
+			c.event(tx, api.EventPoolImage, old.Spec.Tenant, old.Spec.Name, "the image "+name+" has come, as "+image.Digest)
 		}
 		return nil
 	})

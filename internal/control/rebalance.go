@@ -161,7 +161,7 @@ func (c *Controller) Rebalance(ctx context.Context, request Request, rebalance a
 		if operation.Target = "node:" + plan.Frees; err == nil && !node.Frozen {
 			node.Frozen, operation.Rebalance.Froze = true, true
 			state.Nodes.Put(tx, node)
-			c.nodeEvent(tx, node.Name, api.SeverityInfo, "node.frozen", "frozen, to be freed")
+			c.nodeEvent(tx, node.Name, api.EventNodeFrozen, "frozen, to be freed")
 		}
 		return err
 	})

@@ -176,7 +176,7 @@ func (p *rebootPass) offerTurn(node state.Node) {
 		r.Phase, r.LastTurn, r.Order = api.RebootDraining, now(), link.Reboot{ID: drain.ID, Boot: node.Machine.Boot, NotAfter: closes}
 		r.Resume, node.Draining = !node.Draining, true
 		p.turns.taken = append(p.turns.taken, &node)
-		p.c.nodeEvent(p.tx, node.Name, api.SeverityInfo, "reboot.draining", "is drained for its reboot")
+		p.c.nodeEvent(p.tx, node.Name, api.EventRebootDraining, "is drained for its reboot")
 	}
 	state.Nodes.Put(p.tx, node)
 }
@@ -185,7 +185,7 @@ func (p *rebootPass) offerTurn(node state.Node) {
 func (p *rebootPass) goOn(node state.Node) {
 	switch r := &node.Reboot; {
 	case node.Linked && node.Machine.Boot != r.Order.Boot:
-		p.c.endTurn(p.tx, node, p.calendars, api.SeverityInfo, "reboot.done", "has rebooted")
+		p.c.endTurn(p.tx, node, p.calendars, api.EventRebootDone, "has rebooted")
 	case r.Ordered.IsZero():
 		p.orderOnceDrained(node)
 	case r.Failure != "":
@@ -196,7 +196,7 @@ func (p *rebootPass) goOn(node state.Node) {
 	case node.State == api.NodeDown && r.Phase != api.RebootOverdue:
 		r.Phase = api.RebootOverdue
 		state.Nodes.Put(p.tx, node)
-		p.c.nodeEvent(p.tx, node.Name, api.SeverityWarning, "reboot.overdue", OverdueProblem(&node))
+		p.c.nodeEvent(p.tx, node.Name, api.EventRebootOverdue, OverdueProblem(&node))
 	}
 }
 
@@ -213,7 +213,7 @@ func (p *rebootPass) orderOnceDrained(node state.Node) {
 	k, r := p.calendars[partitionOf(&node)], &node.Reboot
 	switch drain := state.Operations.Get(p.tx.View, r.Order.ID); {
 	case k.hash != r.Calendar:
-		p.c.endTurn(p.tx, node, p.calendars, api.SeverityInfo, "reboot.cancelled", "its reboot is called off, because its windows have changed")
+		p.c.endTurn(p.tx, node, p.calendars, api.EventRebootCancelled, "its reboot is called off, because its windows have changed")
 	case drain != nil && drain.State == api.OperationRunning: // it ends by the time that the window closes
 	case drain != nil && drain.State != api.OperationSucceeded:
 		p.skip(node, "the drain did not finish: "+drain.Error)
@@ -223,25 +223,25 @@ func (p *rebootPass) orderOnceDrained(node state.Node) {
 		// A server may have failed during the drain.
 		if r.Waiting = p.turns.hindrance(&node); r.Waiting == "" {
 			r.Phase, r.Ordered, r.Order.Command = api.RebootRebooting, now(), k.Command
-			p.c.nodeEvent(p.tx, node.Name, api.SeverityInfo, "reboot.ordered", "is told to reboot")
+			p.c.nodeEvent(p.tx, node.Name, api.EventRebootOrdered, "is told to reboot")
 		}
 		state.Nodes.Put(p.tx, node)
 	}
 }
 
 func (p *rebootPass) skip(node state.Node, why string) {
-	p.c.endTurn(p.tx, node, p.calendars, api.SeverityWarning, "reboot.skipped", "its reboot is skipped, because "+why)
+	p.c.endTurn(p.tx, node, p.calendars, api.EventRebootSkipped, "its reboot is skipped, because "+why)
 }
 
 // endTurn plans a node's next reboot, and leaves it as an admin would have it.
-func (c *Controller) endTurn(tx *store.Tx, node state.Node, calendars map[string]calendar, severity api.Severity, code, message string) {
+func (c *Controller) endTurn(tx *store.Tx, node state.Node, calendars map[string]calendar, kind api.EventKind, message string) {
 	if drain := state.Operations.Get(tx.View, node.Reboot.Order.ID); drain != nil && drain.State == api.OperationRunning {
 		c.endOperation(tx, *drain, api.OperationSuperseded, "the node's turn to reboot is over")
 	}
 	node.Draining = node.Draining && !node.Reboot.Resume
 	node.Reboot = calendars[partitionOf(&node)].next(node.Reboot)
 	state.Nodes.Put(tx, node)
-	c.nodeEvent(tx, node.Name, severity, code, message)
+	c.nodeEvent(tx, node.Name, kind, message)
 }
 
 // overruleReboot takes in an admin's freeze or resume, and reports whether that leaves nothing else to do.
@@ -259,7 +259,7 @@ func (c *Controller) overruleReboot(tx *store.Tx, name string, frozen bool) (don
 		return true, api.Problemf(http.StatusConflict, "%s has been told to reboot, which cannot be called off; wait until it is back, or overdue", name)
 	case node.Reboot.InTurn() || phase == api.RebootWaiting && !frozen:
 		node.Reboot.Resume = false // the caller ends the drain
-		c.endTurn(tx, node, calendarsOf(tx.View), api.SeverityInfo, "reboot.cancelled", "its reboot is called off by an admin")
+		c.endTurn(tx, node, calendarsOf(tx.View), api.EventRebootCancelled, "its reboot is called off by an admin")
 	}
 	return false, nil
 }

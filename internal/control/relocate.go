@@ -114,7 +114,7 @@ func (c *Controller) startMove(tx *store.Tx, move *api.Move, first bool) {
 	switch {
 	case misfit == "":
 		move.State, move.Detail = api.MoveMoving, "is on its way to "+move.To
-		c.instanceEvent(tx, &old, api.SeverityInfo, "instance.moving", "moves to "+move.To+": "+move.Reason)
+		c.instanceEvent(tx, &old, api.EventInstanceMoving, "moves to "+move.To+": "+move.Reason)
 	case first && !nodesAreReturning(tx.View) && !isEmptying(tx.View, move.To):
 		move.State, move.Detail = api.MoveFailed, fmt.Sprintf("stays on %s, because its replacement has no room any more: %s", move.From, misfit)
 	default:
@@ -253,6 +253,6 @@ func (c *Controller) windUpRebalance(tx *store.Tx, operation *state.Operation) {
 	if node, err := state.FindNode(tx.View, operation.Rebalance.Frees); err == nil && operation.Rebalance.Froze && node.Frozen {
 		node.Frozen = false
 		state.Nodes.Put(tx, node)
-		c.nodeEvent(tx, node.Name, api.SeverityInfo, "node.resumed", "resumed, because it could not be freed")
+		c.nodeEvent(tx, node.Name, api.EventNodeResumed, "resumed, because it could not be freed")
 	}
 }

@@ -124,7 +124,7 @@ func (c *Controller) adopt(tx *store.Tx, request Request, operation *state.Opera
 				return err
 			}
 		}
-		c.event(tx, api.Event{Code: "blueprint.applied", Tenant: next.Spec.Tenant, Object: next.Spec.Name, Message: fmt.Sprintf("version %d applied%s", next.Version, because(proposal.Restores != 0, fmt.Sprint("it goes back to version ", operation.Restores)))})
+		c.event(tx, api.EventBlueprintApplied, next.Spec.Tenant, next.Spec.Name, fmt.Sprintf("version %d applied%s", next.Version, because(proposal.Restores != 0, fmt.Sprint("it goes back to version ", operation.Restores))))
 	case !maps.Equal(old.Trials, next.Trials), slices.ContainsFunc(state.InstancesByBlueprint.Find(tx.View, next.Key()), hasFailed),
 		slices.ContainsFunc(state.ServicesByBlueprint.Find(tx.View, next.Key()), func(job *state.Service) bool { return len(job.Progress.Failed) > 0 || job.Trouble.Reason != "" }):
 		putBlueprint(tx, next)

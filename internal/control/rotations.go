@@ -24,7 +24,7 @@ func (c *Controller) Rotate(ctx context.Context, request Request, kind api.Rotat
 		next.Without = slices.Compact(slices.Sorted(slices.Values(slices.Concat(next.Without, wanted.Without))))
 		next.Waiting, next.Stuck, operation.Target = "", false, string(kind)
 		if !was.Running() {
-			c.rotationEvent(tx, kind, "rotation.started", "is being rotated, as "+request.By+" has asked")
+			c.rotationEvent(tx, kind, api.EventRotationStarted, "is being rotated, as "+request.By+" has asked")
 		}
 		if next.Started.IsZero() {
 			next.Started = now()
@@ -54,7 +54,7 @@ func (c *Controller) ChangeRotation(ctx context.Context, kind api.RotationKind, 
 			}
 			if was.Running() && !next.Running() {
 				next.Finished = now()
-				c.rotationEvent(tx, kind, "rotation.done", "has been rotated")
+				c.rotationEvent(tx, kind, api.EventRotationDone, "has been rotated")
 			}
 			state.Rotations.Put(tx, next)
 			return nil
@@ -63,8 +63,8 @@ func (c *Controller) ChangeRotation(ctx context.Context, kind api.RotationKind, 
 	return err
 }
 
-func (c *Controller) rotationEvent(tx *store.Tx, kind api.RotationKind, code, message string) {
-	c.event(tx, api.Event{Code: code, Object: "key:" + string(kind), Message: message})
+func (c *Controller) rotationEvent(tx *store.Tx, key api.RotationKind, kind api.EventKind, message string) {
+	c.event(tx, kind, "", "key:"+string(key), message)
 }
 
 // revokeJoinTokens reports whether the transaction had room for all.

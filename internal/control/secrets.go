@@ -57,7 +57,7 @@ func (c *Controller) putSecret(tx *store.Tx, secret state.Secret, create bool) (
 		}
 	}
 	state.Secrets.Put(tx, secret)
-	c.event(tx, api.Event{Code: "secret.set", Tenant: secret.Tenant, Object: "secret:" + secret.Name, Message: "has a new value"})
+	c.event(tx, api.EventSecretSet, secret.Tenant, "secret:"+secret.Name, "has a new value")
 	return true, nil
 }
 
@@ -121,7 +121,7 @@ func (c *Controller) RemoveSecret(ctx context.Context, tenant, name string) erro
 			return api.Problemf(http.StatusConflict, "the secret %s is used by %s; take it out there first", name, listed(users))
 		}
 		state.Secrets.Delete(tx, secret.Key())
-		c.event(tx, api.Event{Code: "secret.removed", Tenant: tenant, Object: "secret:" + name, Message: "has been removed"})
+		c.event(tx, api.EventSecretRemoved, tenant, "secret:"+name, "has been removed")
 		return nil
 	})
 }

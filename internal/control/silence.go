@@ -2,6 +2,7 @@ package control
 
 import (
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -51,18 +52,25 @@ func (c *Controller) judgeNode(tx *store.Tx, name string) error {
 		return silent >= limit
 	}
 	c.markSilent(tx, *node, passed)
+	// The loss is told before anything that follows from it, even if an instance is less patient than downAfter.
+	told := sync.OnceValue(func() bool { return c.announceOutage(tx, name) })
+	if state.Nodes.Get(tx.View, name).State == api.NodeDown && !told() {
+		return nil
+	}
 	floor := time.Duration(0)
 	if lost, of := c.lostTogether(tx.View, name); 2*lost > of && !node.Removed {
 		if floor = massLossAfter; of > 1 && passed(downAfter) && !c.silences[name].announced {
 			c.silences[name] = silence{since: c.silences[name].since, announced: true}
-			c.nodeEvent(tx, name, api.SeverityWarning, "node.waiting", fmt.Sprintf("%d of %d nodes fell silent together, so its instances stay for %s", lost, of, api.Duration(floor)))
+			c.record(tx, api.EventNodeWaiting, "", api.Event{
+				Object: "node:" + name, Message: fmt.Sprintf("%d of %d nodes fell silent together, so its instances stay for %s", lost, of, api.Duration(floor)),
+			})
 		}
 	}
 	c.scheduling(tx.View, func(m *mirror) {
 		m.Try(now(), func(trial *schedule.Trial) {
 			for _, instance := range state.InstancesByNode.Find(tx.View, name) {
 				if !tx.Full() && (instance.Lost || passed(max(floor, patienceFor(tx.View, instance, node)))) {
-					c.abandon(tx, *instance, node, func() bool {
+					c.abandon(tx, *instance, node, told, func() bool {
 						trial.Stop(instance.ID)
 						elsewhere, _ := trial.Place(m.requestOf(tx.View, instance))
 						return elsewhere != ""
@@ -82,10 +90,9 @@ func (c *Controller) markSilent(tx *store.Tx, node state.Node, passed func(time.
 	case node.Removed, node.State == api.NodeDown:
 	case passed(downAfter):
 		node.State = api.NodeDown
-		c.nodeEvent(tx, node.Name, api.SeverityWarning, "node.down", "silent for "+downAfter.String())
 	case node.State == api.NodeUp && passed(suspectAfter):
 		node.State = api.NodeSuspect
-		c.nodeEvent(tx, node.Name, api.SeverityWarning, "node.suspect", "has gone silent")
+		c.nodeEvent(tx, node.Name, api.EventNodeSuspect, "does not answer")
 	}
 	state.Nodes.Put(tx, node)
 }
@@ -125,10 +132,16 @@ func patienceFor(v *store.View, instance *state.Instance, node *state.Node) time
 }
 
 // abandon frees an instance's index. Its record stays, so that its address is not used again while it may be running.
-func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.Node, hasRoomElsewhere func() bool) {
+func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.Node, told, hasRoomElsewhere func() bool) {
+	inUse := !instance.Stop && !instance.IsIdle() && instance.HoldsRoom() && instance.Status.Generation > 0
 	if node.Removed || instance.Attached {
 		if instance.Precious && !instance.Stop {
-			c.instanceEvent(tx, &instance, api.SeverityWarning, "vm.deleted", "is given up with its disks, because "+node.Name+" was removed")
+			c.instanceEvent(tx, &instance, api.EventVMDeleted, "is given up with its disks, because "+node.Name+" was removed")
+		} else if inUse {
+			if !told() {
+				return
+			}
+			c.announceLoss(tx, &instance, "is given up with "+node.Name)
 		}
 		forget(tx, &instance)
 		return
@@ -141,8 +154,11 @@ func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.
 		if instance.Precious || len(instance.Volumes) > 0 || instance.Leaving || !instance.HoldsRoom() || instance.Heard() && instance.Status.State.Finished() || !instance.Job && !instance.Pooled && !hasRoomElsewhere() {
 			return
 		}
+		if inUse && !told() {
+			return
+		}
 		fate := map[bool]string{false: "is placed elsewhere", true: "is given up"}[instance.Pooled]
-		c.instanceEvent(tx, &instance, api.SeverityWarning, "instance.lost", fate+", because "+node.Name+" is silent")
+		c.announceLoss(tx, &instance, fate+", because "+node.Name+" is silent")
 	}
 	instance.Stop, instance.Leaving, instance.Lost, instance.Withdrawing = true, true, true, false
 	state.Instances.Put(tx, instance)

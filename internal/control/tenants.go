@@ -68,7 +68,7 @@ func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*st
 		}
 		if result.Changes, result.Warnings = blueprint.DiffTenancy(old, next), c.overbooked(tx.View, next); !dry && len(result.Changes) > 0 {
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: next})
-			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: result.Changes[0] + because(len(result.Changes) > 1, fmt.Sprint("the first of ", len(result.Changes), " changes"))})
+			c.event(tx, api.EventTenancyChanged, "", "tenancy", result.Changes[0]+because(len(result.Changes) > 1, fmt.Sprint("the first of ", len(result.Changes), " changes")))
 		} else if len(result.Changes) > 0 {
 			scratch = newMirror(tx.View)
 			scratch.SetTenancy(next)
@@ -143,7 +143,7 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			delete(tenancy.Tenants, name)
 			state.Grants.Delete(tx, name)
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
-			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the tenant " + name})
+			c.event(tx, api.EventTenancyChanged, "", "tenancy", "remove the tenant "+name)
 			forgetMirrored(tx)
 			return err
 		}
@@ -176,7 +176,7 @@ func (c *Controller) RemovePartition(ctx context.Context, name string) error {
 			tenancy.Tenants[tenant] = spec.With(name, api.Share{})
 		}
 		state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
-		c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the partition " + name})
+		c.event(tx, api.EventTenancyChanged, "", "tenancy", "remove the partition "+name)
 		forgetMirrored(tx)
 		return err
 	})

@@ -59,8 +59,8 @@ func (c *Controller) RemoveTicketRealm(ctx context.Context, name string) error {
 	})
 }
 
-func (c *Controller) ticketEvent(tx *store.Tx, ticket *state.Ticket, severity api.Severity, code, message string) {
-	c.event(tx, api.Event{Code: code, Severity: severity, Tenant: ticket.Tenant, Object: "ticket:" + ticket.Principal, Message: message})
+func (c *Controller) ticketEvent(tx *store.Tx, ticket *state.Ticket, kind api.EventKind, message string) {
+	c.event(tx, kind, ticket.Tenant, "ticket:"+ticket.Principal, message)
 }
 
 // AddTicket makes or replaces a deposit.
@@ -70,7 +70,7 @@ func (c *Controller) AddTicket(ctx context.Context, ticket state.Ticket) error {
 			return err
 		}
 		state.Tickets.Put(tx, ticket)
-		c.ticketEvent(tx, &ticket, api.SeverityInfo, "ticket.added", "was deposited by "+ticket.By)
+		c.ticketEvent(tx, &ticket, api.EventTicketAdded, "was deposited by "+ticket.By)
 		return nil
 	})
 }
@@ -86,7 +86,7 @@ func (c *Controller) RemoveTicket(ctx context.Context, tenant, principal string,
 			return api.Problemf(http.StatusConflict, "the ticket of %s is used by %s; take it out there first, or take it from them with --force", principal, listed(users))
 		}
 		state.Tickets.Delete(tx, ticket.Key())
-		c.ticketEvent(tx, ticket, api.SeverityInfo, "ticket.removed", "has been removed")
+		c.ticketEvent(tx, ticket, api.EventTicketRemoved, "has been removed")
 		return nil
 	})
 }
@@ -107,7 +107,7 @@ func (c *Controller) changeTicket(ctx context.Context, read *state.Ticket, chang
 func (c *Controller) TicketRenewed(ctx context.Context, read *state.Ticket, cache state.TicketCache) error {
 	return c.changeTicket(ctx, read, func(tx *store.Tx, t *state.Ticket) {
 		if t.Failures > 0 {
-			c.ticketEvent(tx, t, api.SeverityInfo, "ticket.renewed", "is renewed again, and lasts until "+cache.Expires.Format(time.RFC3339))
+			c.ticketEvent(tx, t, api.EventTicketRenewed, "is renewed again, and lasts until "+cache.Expires.Format(time.RFC3339))
 		}
 		t.TicketCache, t.Retry, t.Failures, t.Problem, t.Lapsed = cache, time.Time{}, 0, "", false
 	})
@@ -123,7 +123,7 @@ func (c *Controller) TicketNotRenewed(ctx context.Context, read *state.Ticket, c
 			pause = min(pause, max(left/4, time.Second))
 		}
 		if t.Retry, t.Failures, t.Problem = now().Add(pause), t.Failures+1, cause.Error(); t.Failures == 1 {
-			c.ticketEvent(tx, t, api.SeverityWarning, "ticket.failed", fmt.Sprintf("cannot be renewed, and expires at %s: %v", t.Expires.Format(time.RFC3339), cause))
+			c.ticketEvent(tx, t, api.EventTicketFailed, fmt.Sprintf("cannot be renewed, and expires at %s: %v", t.Expires.Format(time.RFC3339), cause))
 		}
 	})
 }
@@ -136,11 +136,11 @@ func (c *Controller) AnnounceTicketEnd(ctx context.Context, read *state.Ticket) 
 			advice += " for " + listed(users)
 		}
 		if t.Lapsed = !t.Expires.After(time.Now()); t.Lapsed {
-			c.ticketEvent(tx, t, api.SeverityWarning, "ticket.expired", "has expired"+because(t.Problem != "", t.Problem)+advice)
+			c.ticketEvent(tx, t, api.EventTicketExpired, "has expired"+because(t.Problem != "", t.Problem)+advice)
 			return
 		}
 		t.Warned = true
-		c.ticketEvent(tx, t, api.SeverityWarning, "ticket.expiring", "cannot be renewed beyond "+t.Final.Format(time.RFC3339)+advice)
+		c.ticketEvent(tx, t, api.EventTicketExpiring, "cannot be renewed beyond "+t.Final.Format(time.RFC3339)+advice)
 	})
 }
 

@@ -79,9 +79,9 @@ func (p *jobPass) keepTimetable() bool {
 		return false
 	}
 	if !table.Idle() {
-		p.tell(api.SeverityWarning, "job.replaced", "the run of %s is stopped for that of %s", p.spell(table.Last), p.spell(table.Owed))
+		p.tell(api.EventJobReplaced, "the run of %s is stopped for that of %s", p.spell(table.Last), p.spell(table.Owed))
 	}
-	p.tell(api.SeverityInfo, "job.started", "runs for %s", p.spell(table.Owed))
+	p.tell(api.EventJobStarted, "runs for %s", p.spell(table.Owed))
 	job.Progress, job.Arrival = begun(job.Progress, table.Owed), now()
 	return true
 }
@@ -100,17 +100,17 @@ func (p *jobPass) answerTimes(came []time.Time) {
 	case job.Count == 0:
 		return
 	case !table.Idle() && job.Batch.Overlap == api.OverlapSkip:
-		p.tell(api.SeverityWarning, "job.skipped", "skips %s, because that of %s goes on", times, p.spell(table.Last))
+		p.tell(api.EventJobSkipped, "skips %s, because that of %s goes on", times, p.spell(table.Last))
 		return
 	case !table.Owed.IsZero():
-		p.tell(api.SeverityWarning, "job.skipped", "skips %s, because that of %s is still waiting its turn", times, p.spell(table.Owed))
+		p.tell(api.EventJobSkipped, "skips %s, because that of %s is still waiting its turn", times, p.spell(table.Owed))
 		return
 	case came[0].Before(p.c.elected):
-		p.tell(api.SeverityWarning, "job.missed", "has missed %s while the cluster had no leader; one run makes up for that", times)
+		p.tell(api.EventJobMissed, "has missed %s while the cluster had no leader; one run makes up for that", times)
 	case len(came) > 1:
-		p.tell(api.SeverityWarning, "job.missed", "has missed %s, because the leader was held up or its clock was set; one run makes up for that", times)
+		p.tell(api.EventJobMissed, "has missed %s, because the leader was held up or its clock was set; one run makes up for that", times)
 	case !table.Idle() && job.Batch.Overlap == api.OverlapWait:
-		p.tell(api.SeverityInfo, "job.delayed", "%s waits until that of %s has ended", times, p.spell(table.Last))
+		p.tell(api.EventJobDelayed, "%s waits until that of %s has ended", times, p.spell(table.Last))
 	}
 	table.Owed = latest
 }
@@ -124,8 +124,8 @@ func (p *jobPass) isAwaited() bool {
 
 func (p *jobPass) spell(t time.Time) string { return p.service.Batch.Local(t).Format(time.RFC3339) }
 
-func (p *jobPass) tell(severity api.Severity, code, format string, args ...any) {
-	p.c.event(p.tx, api.Event{Code: code, Severity: severity, Tenant: p.service.Tenant, Object: p.service.Name(), Message: fmt.Sprintf(format, args...)})
+func (p *jobPass) tell(kind api.EventKind, format string, args ...any) {
+	p.c.event(p.tx, kind, p.service.Tenant, p.service.Name(), fmt.Sprintf(format, args...))
 }
 
 // withTimetable adds the times to a job's status. Between runs nothing of it is pending.

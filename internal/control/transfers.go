@@ -122,7 +122,7 @@ func (c *Controller) advanceVolumeMove(tx *store.Tx, id string) {
 		for _, volume := range incoming {
 			switchTo(tx, *volume)
 		}
-		c.event(tx, api.Event{Code: "volume.moved", Tenant: operation.Tenant, Object: operation.Blueprint, Message: "the volume " + operation.Target + " is on " + incoming[0].Node + " now"})
+		c.event(tx, api.EventVolumeMoved, operation.Tenant, operation.Blueprint, "the volume "+operation.Target+" is on "+incoming[0].Node+" now")
 	}
 }
 
@@ -228,7 +228,7 @@ func (c *Controller) ImportVolume(ctx context.Context, tenant, blueprintName, na
 			condemn(tx, *filled)
 		default:
 			switchTo(tx, *filled)
-			c.volumeEvent(tx, filled, api.SeverityInfo, "volume.imported", "has been given the content of an archive, on "+filled.Node)
+			c.volumeEvent(tx, filled, api.EventVolumeImported, "has been given the content of an archive, on "+filled.Node)
 		}
 		return nil
 	})

@@ -78,7 +78,7 @@ func (c *Controller) RemoveVM(ctx context.Context, request Request, id string) (
 		instance, err := findVM(tx.View, operation, id, false)
 		if err == nil {
 			retire(tx, instance)
-			c.instanceEvent(tx, instance, api.SeverityWarning, "vm.deleted", "is deleted with its disks, as was asked")
+			c.instanceEvent(tx, instance, api.EventVMDeleted, "is deleted with its disks, as was asked")
 		}
 		return err
 	})
@@ -137,18 +137,14 @@ func (c *Controller) observeVM(tx *store.Tx, instance *state.Instance, was link.
 	instance.Precious = isPrecious(tx.View, instance)
 	dropVolumesOf(instance, spec)
 	if status.State != was.State && (status.State == api.StatePaused || status.State == api.StateStopped && !instance.Stop) {
-		c.instanceEvent(tx, instance, api.SeverityInfo, "vm."+string(status.State), string(status.State))
+		c.instanceEvent(tx, instance, map[api.State]api.EventKind{api.StatePaused: api.EventVMPaused, api.StateStopped: api.EventVMStopped}[status.State], string(status.State))
 	}
 	if status.Stalled && !was.Stalled {
-		c.instanceEvent(tx, instance, api.SeverityWarning, "vm.stalled", state.StalledReason)
+		c.instanceEvent(tx, instance, api.EventVMStalled, state.StalledReason)
 	}
 	for _, sign := range status.Console {
 		if !tx.Full() && !slices.Contains(was.Console, sign) {
-			severity := api.SeverityInfo
-			if sign.Name == api.SignKernelPanic || sign.Name == api.SignCloudInitFailed {
-				severity = api.SeverityWarning
-			}
-			c.instanceEvent(tx, instance, severity, "console."+sign.Name, sign.Line)
+			c.instanceEvent(tx, instance, api.ConsoleEvent(sign.Name), sign.Line)
 		}
 	}
 }

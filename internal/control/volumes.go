@@ -79,8 +79,8 @@ func condemn(tx *store.Tx, volume state.Volume) {
 	state.Volumes.Put(tx, volume)
 }
 
-func (c *Controller) volumeEvent(tx *store.Tx, volume *state.Volume, severity api.Severity, code, message string) {
-	c.event(tx, api.Event{Code: code, Severity: severity, Tenant: volume.Tenant, Object: volume.Blueprint, Message: "the volume " + volume.Local() + " " + message})
+func (c *Controller) volumeEvent(tx *store.Tx, volume *state.Volume, kind api.EventKind, message string) {
+	c.event(tx, kind, volume.Tenant, volume.Blueprint, "the volume "+volume.Local()+" "+message)
 }
 
 // VolumeProblem says what is wrong with a copy by its node's word, or "".
@@ -119,13 +119,13 @@ func (c *Controller) observeVolume(tx *store.Tx, was *state.Volume, status link.
 		return
 	}
 	if is.IsLive() && is.Status.Made && !was.Status.Made {
-		c.volumeEvent(tx, &is, api.SeverityInfo, "volume.created", "is created on "+is.Node)
+		c.volumeEvent(tx, &is, api.EventVolumeCreated, "is created on "+is.Node)
 		if is.Size > 0 && status.Limit == 0 {
-			c.volumeEvent(tx, &is, api.SeverityWarning, "volume.unenforced", "can outgrow its size, because "+is.Node+" lacks mkfs.ext4 or loop devices")
+			c.volumeEvent(tx, &is, api.EventVolumeUnenforced, "can outgrow its size, because "+is.Node+" lacks mkfs.ext4 or loop devices")
 		}
 	}
 	if problem := VolumeProblem(&is); problem != "" && problem != VolumeProblem(was) {
-		c.volumeEvent(tx, &is, api.SeverityWarning, "volume.problem", problem)
+		c.volumeEvent(tx, &is, api.EventVolumeProblem, problem)
 	}
 }
 
@@ -165,7 +165,7 @@ func (c *Controller) RemoveVolume(ctx context.Context, tenant, blueprint, name s
 
 func (c *Controller) deleteVolume(tx *store.Tx, volume *state.Volume) {
 	condemn(tx, *volume)
-	c.volumeEvent(tx, volume, api.SeverityWarning, "volume.deleted", "is deleted, as was asked")
+	c.volumeEvent(tx, volume, api.EventVolumeDeleted, "is deleted, as was asked")
 }
 
 // isBeingDeleted reports whether a copy, which may be nil, is worth waiting for to go.

@@ -265,7 +265,7 @@ func (r *round) grant(d *deal) bool {
 	lease.Expires = lease.Granted.Add(lease.TTL.Std())
 	state.Leases.Put(r.tx, lease)
 	first := lease.Instances[0]
-	r.c.leaseEvent(r.tx, &lease, api.SeverityInfo, "lease.granted", "has "+first.Name+" on "+first.Node+because(d.total() > 1, fmt.Sprint("the first of ", d.total())))
+	r.c.leaseEvent(r.tx, &lease, api.EventLeaseGranted, "has "+first.Name+" on "+first.Node+because(d.total() > 1, fmt.Sprint("the first of ", d.total())))
 	return true
 }
 

@@ -111,6 +111,8 @@ type Assignment struct {
 	Generation int64 `json:"generation"`
 	// Stop asks for the instance to be stopped and removed.
 	Stop bool `json:"stop,omitempty"`
+	// Replaced says that another takes its index, so that its log is to outlast it.
+	Replaced bool `json:"replaced,omitempty"`
 	// Hurry says that it has lost a grant, and gets no more than the default time to stop.
 	Hurry bool `json:"hurry,omitempty"`
 	// Attached marks an instance that starts when a client attaches, and runs once.
@@ -211,6 +213,8 @@ type Status struct {
 	Started  time.Time  `json:"started,omitzero"`
 	LastExit *api.Exit  `json:"last_exit,omitempty"`
 	Next     Prefetched `json:"next,omitzero"`
+	// RanBefore says that its log has an earlier run.
+	RanBefore bool `json:"ran_before,omitempty"`
 	// Refused says that the node has never been able to start it, so another may do better.
 	Refused bool       `json:"refused,omitempty"`
 	Console []api.Sign `json:"console,omitempty"`

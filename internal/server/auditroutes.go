@@ -17,7 +17,7 @@ import (
 
 // AuditQuery is the parameters that pick audit entries.
 type AuditQuery struct {
-	Within  string    `query:"within" doc:"Only those of this tenant and all below it. Default: all that the caller owns."`
+	Within  string    `query:"within" doc:"Only those of this tenant and all below it. Default, or *: all that the caller owns."`
 	Who     string    `query:"who"`
 	Action  string    `query:"action"`
 	Object  string    `query:"object" doc:"Also what is in it, such as the instances of a blueprint."`
@@ -27,13 +27,13 @@ type AuditQuery struct {
 }
 
 func (q AuditQuery) picks(caller api.Caller, e *state.AuditEntry) bool {
-	return caller.Has(api.RoleOwner, e.Tenant) && (q.Within == "" || api.Within(e.Tenant, q.Within)) &&
+	return caller.Has(api.RoleOwner, e.Tenant) && (q.Within == "" || q.Within == "*" || api.Within(e.Tenant, q.Within)) &&
 		(q.Who == "" || q.Who == e.Who) && (q.Action == "" || q.Action == e.Action) && (e.Refused || !q.Refused) &&
 		(q.Object == "" || api.Within(e.Object, q.Object)) && !e.Time.Before(q.Since) && (q.Until.IsZero() || e.Time.Before(q.Until))
 }
 
 func (q AuditQuery) allowed(ctx context.Context) error {
-	if q.Within == "" {
+	if q.Within == "" || q.Within == "*" {
 		return nil
 	}
 	return need(ctx, api.RoleOwner, q.Within)
@@ -42,7 +42,7 @@ func (q AuditQuery) allowed(ctx context.Context) error {
 func (l *Leader) addAuditRoutes() {
 	type listRequest struct {
 		AuditQuery
-		Paging
+		Chronology
 	}
 	answer(l, route("GET /v1/audit", "list-audit", "List audit entries, oldest first"), func(ctx context.Context, in *listRequest) (api.Page[api.AuditEntry], error) {
 		if err := in.allowed(ctx); err != nil {
@@ -50,8 +50,8 @@ func (l *Leader) addAuditRoutes() {
 		}
 		caller := callerOf(ctx)
 		return read(l, func(v *store.View) (api.Page[api.AuditEntry], error) {
-			entries := slices.DeleteFunc(state.Audit.All(v), func(e *state.AuditEntry) bool { return !in.picks(caller, e) })
-			return page(in.Paging, entries, (*state.AuditEntry).Key, func(e *state.AuditEntry) api.AuditEntry { return e.AuditEntry })
+			return chronicle(in.Chronology, state.Audit.Each(v), func(e *state.AuditEntry) (uint64, bool) { return e.Sequence, in.picks(caller, e) },
+				func(e *state.AuditEntry) api.AuditEntry { return e.AuditEntry })
 		})
 	})
 	stream(l, streaming[api.AuditEntry](l, eventStreamType, route("GET /v1/audit/stream", "follow-audit", "Stream audit entries as they are answered")), l.followAudit)

@@ -111,21 +111,23 @@ func (l *Leader) syncDirectory(force bool) api.DirectoryStatus {
 		l.audit(api.AuditEntry{Who: "directory", From: settings.URLs[0], Action: "mirror", Tenant: change.Tenant, Detail: change.Text})
 		status.Changes = append(status.Changes, change.Text)
 	}
-	event := func(severity api.Severity, code string, lines []string) {
+	event := func(kind api.EventKind, lines []string) {
 		if len(lines) > 1 {
 			lines = []string{fmt.Sprintf("%s (and %d more)", lines[0], len(lines)-1)}
 		}
-		_ = l.Control.DirectoryEvent(l.term, severity, "directory."+code, lines[0]) // it fails only when the term ends
+		_ = l.Control.Announce(l.term, kind, "directory", lines[0]) // it fails only when the term ends
 	}
 	if len(status.Changes) > 0 {
-		event(api.SeverityInfo, "changed", status.Changes)
+		event(api.EventDirectoryChanged, status.Changes)
 	}
 	// A failure's words may differ each time, by a port's number.
 	switch news := status.State != last.State || status.State != api.SyncFailed && !slices.Equal(shortened(status.Problems), last.Problems); {
 	case news && status.State != api.SyncOK:
-		event(api.SeverityWarning, string(status.State), status.Problems)
+		event(map[api.SyncState]api.EventKind{
+			api.SyncIncomplete: api.EventDirectoryIncomplete, api.SyncHeld: api.EventDirectoryHeld, api.SyncFailed: api.EventDirectoryFailed,
+		}[status.State], status.Problems)
 	case news && last.State != api.SyncPending:
-		event(api.SeverityInfo, "recovered", []string{"the directory is followed in full again"})
+		event(api.EventDirectoryRecovered, []string{"the directory is followed in full again"})
 	}
 	status.Changes, status.Problems = shortened(status.Changes), shortened(status.Problems)
 	l.syncs.last.Store(&status)

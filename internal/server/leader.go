@@ -83,6 +83,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	l.watchCredentials()
 	context.AfterFunc(ctx, l.Store.Watch(l.news.observe))
 	l.takeUpKeys()
+	go func() { _ = l.Control.Announce(ctx, api.EventLeaderElected, "node:"+l.Name, "leads the cluster") }() // it fails only when the term ends
 	go l.keepCopies()
 	go l.tendMembers()
 	go l.followDirectory()
@@ -128,6 +129,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addLeaseRoutes()
 	l.addSessionRoutes()
 	l.addHistoryRoutes()
+	l.addEventRoutes()
 	l.addImageRoutes()
 	return l
 }

@@ -185,6 +185,6 @@ func (l *Leader) whyLease(id string) (api.Explanation, error) {
 	for _, leased := range lease.Instances {
 		explanation.Details = append(explanation.Details, fmt.Sprintf("%s on %s, at %s", leased.Name, leased.Node, leased.Address))
 	}
-	l.Store.Read(func(v *store.View) { explanation.Events = latestEvents(v, About{Scope{lease.Tenant}, id}) })
+	l.Store.Read(func(v *store.View) { explanation.Events = latestEvents(v, lease.Tenant, id) })
 	return explanation, nil
 }

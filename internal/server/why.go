@@ -71,7 +71,7 @@ func (l *Leader) why(ctx context.Context, in *whyRequest) (api.Explanation, erro
 
 // whyGone explains an instance that has no record any more, such as an evicted one, by its events. Without any it returns notFound.
 func (l *Leader) whyGone(in *whyRequest, notFound error) (explanation api.Explanation, err error) {
-	l.Store.Read(func(v *store.View) { explanation.Events = latestEvents(v, About{in.Scope, in.Ref}) })
+	l.Store.Read(func(v *store.View) { explanation.Events = latestEvents(v, in.Tenant, in.Ref) })
 	if len(explanation.Events) == 0 || slices.ContainsFunc(explanation.Events, func(event api.Event) bool {
 		return event.Object != explanation.Events[0].Object || event.Instance == ""
 	}) {
@@ -80,19 +80,22 @@ func (l *Leader) whyGone(in *whyRequest, notFound error) (explanation api.Explan
 	explanation.Name = explanation.Events[0].Object
 	explanation.Summary = explanation.Name + " has been removed"
 	for _, event := range explanation.Events {
-		if event.Code == "instance.evicted" {
+		if event.Code == api.EventInstanceEvicted.Code() {
 			explanation.Summary = explanation.Name + " was " + event.Message
 		}
 	}
 	return explanation, nil
 }
 
-func latestEvents(v *store.View, about About) (latest []api.Event) {
-	events := slices.DeleteFunc(eventsAbout(v, about), func(event *state.Event) bool { return event.Tenant == "" }) // the cluster's own
-	for _, event := range events[max(0, len(events)-explainedEvents):] {
-		latest = append(latest, event.Event)
-	}
-	return latest
+// latestEvents leaves out the cluster's own. Its caller has checked the tenant that ref may name.
+func latestEvents(v *store.View, tenant, ref string) []api.Event {
+	sieve := state.EventSieve{Ref: ref, Covers: func(other string) bool { return other == tenant }, Sees: func(other string) bool { return other != "" }}
+	latest, _ := chronicle(Chronology{Paging: Paging{Limit: explainedEvents}, Newest: true}, state.Events.Each(v), func(event *state.Event) (uint64, bool) {
+		concerns, _ := sieve.Concerns(event)
+		return event.Sequence, concerns
+	}, func(event *state.Event) api.Event { return event.Event })
+	slices.Reverse(latest.Items)
+	return latest.Items
 }
 
 // describeWait leaves out the counts of nodes, which the instance's reason has.
@@ -152,7 +155,7 @@ func explain(v *store.View, target state.Target, instances []api.Instance, sees 
 	}
 	explanation.Details = append(details, explanation.Details...)
 	if !sees(target.Tenant) { // only the instance is the holder's, and its name has had other holders
-		explanation.Events = latestEvents(v, About{Scope{target.Instance.Holder}, target.Instance.ID})
+		explanation.Events = latestEvents(v, target.Instance.Holder, target.Instance.ID)
 		return
 	}
 	for _, service := range state.ServicesByBlueprint.Find(v, target.BlueprintKey()) {
@@ -163,7 +166,7 @@ func explain(v *store.View, target state.Target, instances []api.Instance, sees 
 	if target.Workload.Workload != "" && explanation.Waiting == nil {
 		explanation.Details = append(explanation.Details, trafficOf(v, target.Workload, sees)...)
 	}
-	explanation.Events = latestEvents(v, About{Scope{target.Tenant}, target.Name()})
+	explanation.Events = latestEvents(v, target.Tenant, target.Name())
 }
 
 func summaryOf(instance api.Instance) string {

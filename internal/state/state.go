@@ -410,12 +410,3 @@ type Rebalance struct {
 	Frees string `json:"frees,omitempty"`
 	Froze bool   `json:"froze,omitempty"`
 }
-
-// An Event is something that happened. Sequence numbers have no gaps.
-type Event struct{ api.Event }
-
-// Key implements store.Row.
-func (e Event) Key() string { return EventKey(e.Sequence) }
-
-// EventKey returns the key of the event with a sequence number.
-func EventKey(sequence uint64) string { return fmt.Sprintf("%016d", sequence) }

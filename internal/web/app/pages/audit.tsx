@@ -1,5 +1,72 @@
-import { Page } from "../ui/layout";
+// Who has changed, entered or been refused what, newest first.
+import { api, body, type Schemas } from "../api";
+import { counted } from "../format";
+import { useLive } from "../live";
+import { useWithin } from "../place";
+import { Pages, Period, pageSize, sinceOf, TextFilter, Toggle, useBefore, useFilter } from "../ui/chronicle";
+import { Card, Empty, Loaded, Page } from "../ui/layout";
+import { Ago, State } from "../ui/marks";
+import { type Column, Table } from "../ui/table";
+
+type Entry = Schemas["AuditEntry"];
+
+const outcomeOf = (entry: Entry) => (entry.refused ? "refused" : entry.status === 0 ? "unanswered" : entry.status >= 400 ? "failed" : "done");
+
+const columns: Column<Entry>[] = [
+	{ name: "When", cell: (entry) => <Ago time={entry.time} /> },
+	{ name: "Outcome", cell: (entry) => <State is={outcomeOf(entry)} /> },
+	{
+		name: "What",
+		is: "wide",
+		cell: (entry) => (
+			<>
+				<strong>{entry.action}</strong> {entry.object}
+				<p class="muted">
+					{entry.detail} {entry.repeats ? `(and ${counted(entry.repeats, "further refusal")})` : ""}
+				</p>
+			</>
+		),
+	},
+	{ name: "Who", is: "wide", cell: (entry) => entry.who || <span class="muted">no valid credential</span> },
+	{ name: "Tenant", is: "minor", cell: (entry) => entry.tenant },
+	{ name: "From", is: "minor", cell: (entry) => entry.from },
+];
 
 export function Audit(_: { path: string[] }) {
-	return <Page title="Audit" />;
+	const [within, before, [who], [action], [object], [hours], [refused]] = [
+		useWithin(),
+		useBefore(),
+		useFilter("who"),
+		useFilter("action"),
+		useFilter("object"),
+		useFilter("hours"),
+		useFilter("refused"),
+	];
+	const entries = useLive(["audit"], [within, before, who, action, object, hours, refused], () => {
+		const filter = { who, action, object, since: sinceOf(hours), refused: refused === "true" };
+		return body(api.GET("/v1/audit", { params: { query: { ...filter, within, before, newest: true, limit: pageSize } } }));
+	});
+	const empty =
+		who || action || object || hours || refused || before ? "No entry that is kept matches." : "Changes, sessions and refusals are recorded here.";
+	return (
+		<Page title="Audit">
+			<search class="events-filters">
+				<TextFilter name="Who, like user:alice" parameter="who" />
+				<TextFilter name="Action, like exec" parameter="action" />
+				<TextFilter name="Object, like shop" parameter="object" />
+				<Period />
+				<Toggle name="Only refusals" parameter="refused" />
+			</search>
+			<Card flush>
+				<Loaded live={entries}>
+					{(page) => (
+						<>
+							<Table rows={page.items ?? []} columns={columns} keyOf={(entry) => entry.sequence} empty={<Empty>{empty}</Empty>} />
+							<Pages of={page} one="entry" many="entries" />
+						</>
+					)}
+				</Loaded>
+			</Card>
+		</Page>
+	);
 }

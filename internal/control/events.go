@@ -1,0 +1,118 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// latestEvent returns the highest sequence number so far. It steps back over those of a transaction that was undone.
+func (c *Controller) latestEvent(v *store.View) uint64 {
+	gap := state.LastEventGap(v)
+	for c.lastEvent > gap && state.Events.Get(v, state.EventKey(c.lastEvent)) == nil {
+		c.lastEvent--
+	}
+	return max(c.lastEvent, gap)
+}
+
+// record stores an event and returns its number. Events of a folded kind are alike if they have the same tenant and subject.
+func (c *Controller) record(tx *store.Tx, kind api.EventKind, subject string, event api.Event) uint64 {
+	c.lastEvent = c.latestEvent(tx.View) + 1
+	event.Sequence, event.Time, event.Code, event.Severity = c.lastEvent, now(), kind.Code(), kind.Severity()
+	event.Echo, event.Message = event.Echo || kind.Manner() == api.MannerRoutine, clipped(event.Message)
+	row := state.Event{Event: event}
+	if kind.Manner() == api.MannerFolded && (!event.Echo || event.Cause != 0) {
+		story := fmt.Sprintln(event.Code, event.Tenant, event.Cause, subject)
+		if opening := state.OpeningOf(tx.View, story, event.Time); opening != nil {
+			row.Echo, row.Cause, row.Repeat = true, opening.Sequence, true
+		} else {
+			row.Story = story
+		}
+	}
+	state.Events.Put(tx, row)
+	return event.Sequence
+}
+
+func clipped(message string) string {
+	const mark = "…"
+	if message = strings.ToValidUTF8(message, "?"); len(message) <= api.MaxEventMessage {
+		return message
+	}
+	return strings.ToValidUTF8(message[:api.MaxEventMessage-len(mark)], "") + mark
+}
+
+func (c *Controller) event(tx *store.Tx, kind api.EventKind, tenant, object, message string) {
+	c.record(tx, kind, object, api.Event{Tenant: tenant, Object: object, Message: message})
+}
+
+func (c *Controller) nodeEvent(tx *store.Tx, node string, kind api.EventKind, message string) {
+	c.event(tx, kind, "", "node:"+node, message)
+}
+
+func (c *Controller) instanceEvent(tx *store.Tx, instance *state.Instance, kind api.EventKind, message string) {
+	c.recordOf(tx, instance, kind, api.Event{Message: message})
+}
+
+// recordOf is record for an instance. Those of one workload are alike until its blueprint is applied again.
+func (c *Controller) recordOf(tx *store.Tx, instance *state.Instance, kind api.EventKind, event api.Event) {
+	if instance.Pooled && kind.Severity() == api.SeverityInfo {
+		return // a busy pool would write little else, and its leases have events of their own
+	}
+	event.Tenant, event.Object, event.Instance = instance.Tenant, instance.Name(), instance.ID
+	if instance.IsLent() { // the message may quote its console or its check
+		event.Tenant, event.Object, event.Message = instance.Holder, instance.Lease, instance.Name()+": "+event.Message
+	}
+	subject := instance.WorkloadKey()
+	if blueprint := state.Blueprints.Get(tx.View, instance.BlueprintKey()); blueprint != nil {
+		subject = fmt.Sprintln(subject, blueprint.Updated.UnixMilli(), blueprint.Attempt)
+	}
+	c.record(tx, kind, subject, event)
+}
+
+// Announce records an event of the cluster's own that goes with no change of its state.
+func (c *Controller) Announce(ctx context.Context, kind api.EventKind, object, message string) error {
+	return c.store.Update(ctx, func(tx *store.Tx) error {
+		c.event(tx, kind, "", object, message)
+		return nil
+	})
+}
+
+// pruneEvents deletes those that are too old, and then the oldest of the fullest shelf of the tenant that has most.
+func pruneEvents(tx *store.Tx) {
+	gap := state.LastEventGap(tx.View)
+	drop := func(event *state.Event) {
+		state.Events.Delete(tx, event.Key())
+		if event.Sequence > gap {
+			gap = event.Sequence
+			state.EventGaps.Put(tx, state.EventGap{Sequence: gap})
+		}
+	}
+	limit := time.Now().Add(-api.EventLife)
+	for event := range state.Events.Each(tx.View) {
+		if event.Time.Before(limit) && !tx.Full() {
+			drop(event)
+		}
+	}
+	shelves, sizes, oldest := map[string][]string{}, map[string]int{}, map[string][]*state.Event{}
+	size := func(shelf string) int { return state.EventsByShelf.Count(tx.View, shelf) }
+	for _, shelf := range state.EventsByShelf.Values(tx.View) {
+		tenant, _, _ := strings.Cut(shelf, " ")
+		shelves[tenant], sizes[tenant] = append(shelves[tenant], shelf), sizes[tenant]+size(shelf)
+	}
+	for tenants := slices.Sorted(maps.Keys(sizes)); state.Events.Len(tx.View) > api.KeptEvents && !tx.Full(); {
+		tenant := slices.MaxFunc(tenants, func(a, b string) int { return sizes[a] - sizes[b] })
+		shelf := slices.MaxFunc(shelves[tenant], func(a, b string) int { return size(a) - size(b) })
+		if oldest[shelf] == nil {
+			oldest[shelf] = state.EventsByShelf.Find(tx.View, shelf)
+		}
+		drop(oldest[shelf][0])
+		oldest[shelf], sizes[tenant] = oldest[shelf][1:], sizes[tenant]-1
+	}
+}
