@@ -44,11 +44,13 @@ type LogOptions struct {
 	Since time.Time
 	// Follow goes on until the instance has ended.
 	Follow bool
+	// Previous picks the run before the last restart, or else the instance that this one has replaced.
+	Previous bool
 }
 
 // Logs yields an instance's output. An error is the last thing yielded.
 func (c *Client) Logs(ctx context.Context, id string, options LogOptions) iter.Seq2[api.LogLine, error] {
-	query := url.Values{"follow": {strconv.FormatBool(options.Follow)}}
+	query := url.Values{"follow": {strconv.FormatBool(options.Follow)}, "previous": {strconv.FormatBool(options.Previous)}}
 	if options.Tail != nil {
 		query.Set("tail", strconv.Itoa(*options.Tail))
 	}

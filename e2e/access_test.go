@@ -33,7 +33,8 @@ var whoMay = map[api.Role]string{
 	api.RoleDeployer: `plan apply destroy scale restart rollback promote create-network remove-network set-secret remove-secret remove-volume move-volume
 		export-volume import-volume remove-image pull-image tag-image export-image import-image start-run attach end-run migrate remove-vm snapshot
 		add-ticket remove-ticket`,
-	api.RoleOwner: `create-token list-members add-member remove-member list-audit follow-audit create-tenant change-share remove-tenant`,
+	api.RoleOwner: `create-token list-members add-member remove-member list-audit follow-audit create-tenant change-share remove-tenant
+		list-webhooks create-webhook remove-webhook test-webhook`,
 	api.RoleAdmin: `get-ldap set-ldap remove-ldap get-kerberos set-kerberos remove-kerberos get-directory sync-directory
 		change-grants apply-tenancy create-partition change-partition remove-partition check-cluster change-node freeze-node resume-node drain-node remove-node
 		get-oidc set-oidc remove-oidc get-forges set-forges remove-forges set-ticket-realm remove-ticket-realm set-issuer rotate-signing-key

@@ -30,6 +30,7 @@ type luggage struct {
 	Restarts int       `json:"restarts"`
 	LastExit *api.Exit `json:"last_exit"`
 	Finished bool      `json:"finished"`
+	PastRun  pastRun   `json:"past_run,omitzero"`
 	// Log holds the last of its log's files, by name.
 	Log map[string][]byte `json:"log"`
 }
@@ -92,7 +93,7 @@ func (w *worker) depart(ctx context.Context, m link.Migration) error {
 	context.AfterFunc(ctx, func() { _ = peer.Close() })
 	talk, err := peer.Open()
 	if err == nil {
-		err = link.Say(talk, luggage{w.currentBoot(), w.record.Restarts, w.record.LastExit, w.record.Finished, logs.Last(supervisor.LogDir(w.instance.Dir), 16<<20)})
+		err = link.Say(talk, luggage{w.currentBoot(), w.record.Restarts, w.record.LastExit, w.record.Finished, w.record.PastRun, logs.Last(supervisor.LogDir(w.instance.Dir), 16<<20)})
 	}
 	if err == nil {
 		err = w.machine().Depart(ctx, w.instance, process.Running(), peer)
@@ -156,6 +157,7 @@ func (w *worker) receive(ctx context.Context, assignment link.Assignment, spec d
 		_ = os.WriteFile(filepath.Join(supervisor.LogDir(w.instance.Dir), filepath.Base(name)), content, 0o600) // a log is not worth failing for
 	}
 	w.changeBoot(func(b *boot) { *b = brought.Boot })
+	w.record.PastRun = brought.PastRun
 	w.record.Restarts, w.record.LastExit, w.record.Finished = brought.Restarts, brought.LastExit, brought.Finished && brought.LastExit != nil
 	if err := errors.Join(w.awaitLease(ctx), w.save()); err != nil {
 		return err

@@ -155,7 +155,8 @@ func (a *Agent) probePorts(w http.ResponseWriter, r *http.Request) error {
 	return json.NewEncoder(w).Encode(refusals)
 }
 
-func (a *Agent) serveLog(w http.ResponseWriter, r *http.Request, id, dir string) error {
+// serveLog sends only one run, unless that is zero.
+func (a *Agent) serveLog(w http.ResponseWriter, r *http.Request, id, dir string, only pastRun) error {
 	query := r.URL.Query()
 	tail, _ := strconv.Atoi(query.Get("tail"))
 	since, _ := time.Parse(time.RFC3339Nano, query.Get("since"))
@@ -176,14 +177,17 @@ func (a *Agent) serveLog(w http.ResponseWriter, r *http.Request, id, dir string)
 		_ = buffered.Flush()
 		_ = http.NewResponseController(w).Flush()
 	}
-	if query.Get("follow") == "true" {
+	switch {
+	case !only.Until.IsZero():
+		err = logs.Between(dir, only.From, only.Until, tail, emit)
+	case query.Get("follow") == "true":
 		ended := make(chan struct{})
 		go func() {
 			defer close(ended)
 			_ = a.await(r.Context(), func() bool { return a.workers[id] == nil || a.statuses[id].Gone || a.statuses[id].State.Finished() })
 		}()
 		err = reader.Follow(r.Context(), ended, emit, flush)
-	} else {
+	default:
 		err = reader.Drain(emit)
 	}
 	if flush(); err != nil {

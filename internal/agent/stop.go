@@ -109,7 +109,7 @@ func (w *worker) release() error {
 }
 
 // remove stops the instance and deletes it, and tries until it has or ctx ends.
-func (w *worker) remove(ctx context.Context) {
+func (w *worker) remove(ctx context.Context, replaced bool) {
 	w.agent.mu.Lock()
 	orphaned := w.record.Precious && !w.condemned && w.record.Migration == ""
 	status, spec := w.agent.statuses[w.instance.ID], w.template.Load()
@@ -120,7 +120,9 @@ func (w *worker) remove(ctx context.Context) {
 		return
 	}
 	if failed {
-		w.keepLog()
+		w.keepLog(failedLogs)
+	} else if replaced {
+		w.keepLog(replacedLogs)
 	}
 	w.giving.Lock()
 	w.removing = true

@@ -66,6 +66,7 @@ type record struct {
 	Preparation preparation `json:"preparation,omitempty"`
 	Restarts    int         `json:"restarts,omitempty"`
 	LastExit    *api.Exit   `json:"last_exit,omitempty"`
+	PastRun     pastRun     `json:"past_run,omitzero"`
 
 	// Precious says that its disks go only on the leader's explicit word.
 	Precious bool `json:"precious,omitempty"`
@@ -216,7 +217,7 @@ func (w *worker) reassign(next link.Assignment, template *link.Template) {
 	switch {
 	case w.assignment.Stop:
 	case next.Stop:
-		w.assignment.Stop = true
+		w.assignment.Stop, w.assignment.Replaced = true, next.Replaced
 		w.interrupt()
 	case next.Generation > w.assignment.Generation,
 		next.Generation == w.assignment.Generation && (next.Power != w.assignment.Power || next.Migration != w.assignment.Migration || next.Template != w.assignment.Template):
@@ -250,7 +251,7 @@ func (w *worker) run(ctx context.Context) {
 		switch {
 		case assignment.Stop:
 			interrupt()
-			w.remove(ctx)
+			w.remove(ctx, assignment.Replaced)
 			return
 		case assignment.Attached:
 			w.runAttached(generation, assignment)
@@ -278,6 +279,7 @@ func (w *worker) stayStopped(ctx context.Context) {
 func (w *worker) report(status link.Status) {
 	status.Generation, status.Restarts, status.LastExit = w.record.Generation, w.record.Restarts, w.record.LastExit
 	status.Failing, status.Restarts = w.failing, status.Restarts+w.currentBoot().Resets
+	status.RanBefore = !w.record.PastRun.Until.IsZero()
 	w.agent.setStatus(w.instance.ID, status)
 }
 
@@ -394,7 +396,7 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 	if w.record.Finished {
 		return false
 	}
-	if exited {
+	if w.closeRun(process); exited {
 		w.failing = w.failing || w.failures >= failingAfter
 		w.report(link.Status{State: api.StateStarting, Reason: fmt.Sprintf("%s; restarting in %s", w.describeExit(), w.backoff())})
 		return wake.Sleep(ctx, w.backoff())

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"slices"
@@ -20,13 +19,16 @@ import (
 func (a *app) logs() *cobra.Command {
 	command := &cobra.Command{
 		Use: "logs REF", Short: "Print the output of an instance, a service or a blueprint", Args: arity(1, 1), ValidArgsFunction: a.completeRefs(2),
+		Example: "  hostler logs -f --tail 20 shop/web\n  hostler logs --since 10m shop\n  hostler logs --previous shop/web-0",
 	}
 	follow := command.Flags().BoolP("follow", "f", false, "go on with new output; JSON is then one object a line")
 	tail := command.Flags().IntP("tail", "n", -1, "start with only so many of each instance's last lines")
 	since := command.Flags().String("since", "", "start at a time, like 2026-01-31T09:00:00Z, or so long ago, like 10m")
 	timestamps := command.Flags().BoolP("timestamps", "t", false, "put the time before each line")
+	previous := command.Flags().BoolP("previous", "p", false, "the run before the last restart, or else the instance that this one has replaced")
+	command.MarkFlagsMutuallyExclusive("follow", "previous")
 	command.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) (err error) {
-		options := client.LogOptions{Follow: *follow, Tail: new(max(*tail, -1))}
+		options := client.LogOptions{Follow: *follow, Previous: *previous, Tail: new(max(*tail, -1))}
 		if options.Since, err = parseMoment("since", *since); err != nil {
 			return err
 		}
@@ -39,6 +41,9 @@ func (a *app) logs() *cobra.Command {
 			instances, *follow, options.Follow = []api.Instance{{ID: args[0], Name: args[0]}}, false, false
 		}
 		instances = slices.DeleteFunc(instances, func(i api.Instance) bool { return (i.State == api.StateLost || i.Lent) && len(instances) > 1 })
+		if *previous { // one that is leaving comes after its successor, whose previous it is
+			instances = slices.CompactFunc(instances, func(a, b api.Instance) bool { return a.Name == b.Name && a.Tenant == b.Tenant })
+		}
 		p := &logPrinter{out: bufio.NewWriter(os.Stdout), json: a.format == formatJSON, timestamps: *timestamps, named: len(instances) > 1}
 		if *follow {
 			return p.follow(ctx, c, args[0], options)
@@ -69,6 +74,8 @@ type namedLine struct {
 	api.LogLine
 }
 
+func byTime(a, b namedLine) int { return a.Time.Compare(b.Time) }
+
 // A logPrinter prints lines as the instances wrote them, byte for byte.
 type logPrinter struct {
 	json, timestamps, named bool
@@ -77,6 +84,10 @@ type logPrinter struct {
 	out *bufio.Writer
 	// open is the last line, if no newline has ended it.
 	open *namedLine
+	// backlog is not nil while the first lines of several streams are gathered, to be put in order.
+	backlog []namedLine
+	began   time.Time
+	quiet   *time.Timer
 }
 
 func (p *logPrinter) print(line namedLine) {
@@ -107,20 +118,24 @@ func hasStatus(err error, status int) bool {
 
 // dump prints what the instances have written so far, in the order of time.
 func (p *logPrinter) dump(ctx context.Context, c *client.Client, instances []api.Instance, options client.LogOptions) (err error) {
-	lines := []namedLine{}
+	lines, absent := []namedLine{}, 0
 	for _, instance := range instances {
 		for line, failure := range c.Logs(ctx, instance.ID, options) {
 			switch {
 			case failure == nil:
 				lines = append(lines, namedLine{instance.Name, line})
 			case p.named && (instance.Node == "" || hasStatus(failure, http.StatusNotFound)): // it has no log yet, or none any more
+				absent++
 			default:
 				err = errors.Join(err, failure)
 			}
 		}
 	}
+	if options.Previous && absent > 0 && absent == len(instances) {
+		return errors.New("none of these instances has a previous run whose log is kept")
+	}
 	if p.named {
-		slices.SortStableFunc(lines, func(a, b namedLine) int { return a.Time.Compare(b.Time) })
+		slices.SortStableFunc(lines, byTime)
 	}
 	if p.json {
 		return errors.Join(err, jsonEncoder(p.out).Encode(lines), p.out.Flush())
@@ -129,51 +144,4 @@ func (p *logPrinter) dump(ctx context.Context, c *client.Client, instances []api
 		p.print(line)
 	}
 	return errors.Join(err, p.out.Flush())
-}
-
-// follow prints output as it comes, from new instances too, until all that ref names has ended or is gone.
-func (p *logPrinter) follow(ctx context.Context, c *client.Client, ref string, options client.LogOptions) error {
-	followed, active, ended := map[string]bool{}, 0, make(chan error)
-	for ; ; options.Tail = nil {
-		instances, err := c.Instances(ctx, ref)
-		gone := hasStatus(err, http.StatusNotFound)
-		if err != nil && !gone {
-			return err
-		}
-		p.mu.Lock()
-		p.named = p.named || len(instances) > 1
-		p.mu.Unlock()
-		for _, instance := range instances {
-			if instance.Node != "" && instance.State != api.StateLost && (!instance.Lent || len(instances) == 1) && !followed[instance.ID] {
-				followed[instance.ID], active = true, active+1
-				go func(options client.LogOptions) { ended <- p.followOne(ctx, c, instance, options) }(options)
-			}
-		}
-		finished := len(instances) > 0 && !slices.ContainsFunc(instances, func(i api.Instance) bool { return !i.State.Finished() })
-		if active == 0 && (gone || finished) {
-			return nil
-		}
-		select {
-		case err := <-ended:
-			if active--; err != nil && !hasStatus(err, http.StatusNotFound) {
-				return err
-			}
-		case <-time.After(time.Second):
-		}
-	}
-}
-
-func (p *logPrinter) followOne(ctx context.Context, c *client.Client, instance api.Instance, options client.LogOptions) error {
-	for line, err := range c.Logs(ctx, instance.ID, options) {
-		if err != nil {
-			return fmt.Errorf("follow %s: %w", instance.Name, err)
-		}
-		p.mu.Lock()
-		p.print(namedLine{instance.Name, line})
-		err := p.out.Flush()
-		if p.mu.Unlock(); err != nil {
-			return err
-		}
-	}
-	return nil
 }

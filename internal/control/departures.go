@@ -72,6 +72,9 @@ func retire(tx *store.Tx, instance *state.Instance) {
 	}
 	stopping := withdrawn(tx, *instance)
 	stopping.Stop, stopping.Migration = true, link.Migration{}
+	if service := state.Services.Get(tx.View, instance.WorkloadKey()); service != nil {
+		stopping.Replaced = !service.Deleting && service.Keeps(instance)
+	}
 	state.Instances.Put(tx, stopping)
 }
 

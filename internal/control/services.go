@@ -204,6 +204,9 @@ func successor(v *store.View, service *state.Service, index int, last *state.Ins
 	}
 	// It has held its place in the cluster, and does not queue for it again unless it was evicted.
 	instance.Former, instance.WasEvicted, instance.Heir = cmp.Or(last.Node, last.Former), last.Evicted, last.Node != "" && last.Evicted == "" && !instance.Job
+	if instance.Predecessor = last.ID; last.Node == "" {
+		instance.Predecessor = last.Predecessor
+	}
 	ranToItsEnd := last.Status.LastExit != nil && last.Status.LastExit.Code == 0
 	instance.Relieves = !instance.Job && (last.Served && !ranToItsEnd && last.Template != service.Template || !last.Served && last.Relieves)
 	if last.Run == instance.Run {

@@ -160,6 +160,7 @@ func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.
 		fate := map[bool]string{false: "is placed elsewhere", true: "is given up"}[instance.Pooled]
 		c.announceLoss(tx, &instance, fate+", because "+node.Name+" is silent")
 	}
+	instance.Replaced = instance.Replaced || !instance.Stop && !instance.Pooled
 	instance.Stop, instance.Leaving, instance.Lost, instance.Withdrawing = true, true, true, false
 	state.Instances.Put(tx, instance)
 }

@@ -131,6 +131,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "secrets"
 		case state.TicketsByTenant.Count(v, name) > 0:
 			owned = "tickets"
+		case state.WebhooksByTenant.Count(v, name) > 0:
+			owned = "webhooks"
 		case slices.Contains(state.ForgesOf(v).Tenants(), name):
 			owned = "rules for CI jobs, which `hostler sign-in show forge` lists"
 		case state.MembershipsByTenant.Count(v, name) > 0:

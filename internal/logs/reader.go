@@ -189,3 +189,33 @@ func Last(dir string, size int) map[string][]byte {
 	}
 	return files
 }
+
+// Between calls emit for the lines in dir that were written from one time until before another, or for only the last tail of them unless that is negative.
+func Between(dir string, from, until time.Time, tail int, emit func(api.LogLine) error) error {
+	// each numbers the lines, of which one may be in several pieces.
+	each := func(visit func(int, api.LogLine) error) error {
+		number := 0
+		return (&Reader{dir: dir}).Drain(func(line api.LogLine) error {
+			if line.Time.Before(from) || !line.Time.Before(until) {
+				return nil
+			}
+			err := visit(number, line)
+			if !line.Partial {
+				number++
+			}
+			return err
+		})
+	}
+	first := 0
+	if tail >= 0 {
+		if err := each(func(number int, _ api.LogLine) error { first = number + 1 - tail; return nil }); err != nil {
+			return err
+		}
+	}
+	return each(func(number int, line api.LogLine) error {
+		if number < first {
+			return nil
+		}
+		return emit(line)
+	})
+}

@@ -145,6 +145,11 @@ var rules = map[string]rule{
 	"list-events":      views,
 	"follow-events":    views,
 
+	"list-webhooks":  owns,
+	"create-webhook": owns,
+	"remove-webhook": owns,
+	"test-webhook":   owns,
+
 	"list-networks":  views,
 	"create-network": deploys,
 	"remove-network": deploys,

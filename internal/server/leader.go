@@ -84,6 +84,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	context.AfterFunc(ctx, l.Store.Watch(l.news.observe))
 	l.takeUpKeys()
 	go func() { _ = l.Control.Announce(ctx, api.EventLeaderElected, "node:"+l.Name, "leads the cluster") }() // it fails only when the term ends
+	l.serveWebhooks()
 	go l.keepCopies()
 	go l.tendMembers()
 	go l.followDirectory()
@@ -130,6 +131,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addSessionRoutes()
 	l.addHistoryRoutes()
 	l.addEventRoutes()
+	l.addWebhookRoutes()
 	l.addImageRoutes()
 	return l
 }

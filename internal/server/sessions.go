@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -19,18 +18,10 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-type (
-	logsRequest struct {
-		ByID
-		Tail   int       `query:"tail" default:"-1" minimum:"-1" doc:"Only so many of the last lines; -1 for all."`
-		Since  time.Time `query:"since"`
-		Follow bool      `query:"follow" doc:"Go on until the instance has ended."`
-	}
-	forwardRequest struct {
-		ByID
-		Port int `query:"port" required:"true" minimum:"1" maximum:"65535"`
-	}
-)
+type forwardRequest struct {
+	ByID
+	Port int `query:"port" required:"true" minimum:"1" maximum:"65535"`
+}
 
 // ByPath is the parameters that pick a file of an instance.
 type ByPath struct {
@@ -47,12 +38,7 @@ func socket(operation huma.Operation) huma.Operation {
 func (l *Leader) addSessionRoutes() {
 	stream(l, socket(route("GET /v1/runs/{id}/attach", "attach", "Wait until a run has a node, and start its instance, which is removed when the client leaves")), l.attach)
 	for _, s := range []sandbox{{"/v1/instances/{id}", ""}, {"/v1/leases/{id}", inLease}} {
-		stream(l, streaming[api.LogLine](l, "application/x-ndjson", s.route("GET /logs", "read-logs", "An instance's output")),
-			func(ctx context.Context, in *logsRequest) (http.HandlerFunc, error) {
-				return l.relay(ctx, in.ID, "logs", url.Values{
-					"tail": {strconv.Itoa(in.Tail)}, "since": {in.Since.Format(time.RFC3339Nano)}, "follow": {strconv.FormatBool(in.Follow)},
-				}, looks)
-			})
+		stream(l, streaming[api.LogLine](l, "application/x-ndjson", s.route("GET /logs", "read-logs", "An instance's output")), l.readLogs)
 		stream(l, socket(s.route("GET /exec", "exec", "Run a command in an instance")),
 			func(ctx context.Context, in *ByID) (http.HandlerFunc, error) {
 				return l.relay(ctx, in.ID, "exec", nil, touches)
@@ -98,10 +84,14 @@ func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values, u
 	entry.Detail = cmp.Or(entry.Detail, query.Get("path"), query.Get("port"), query.Get("signal"))
 	passed := url.Values{"env": env}
 	maps.Copy(passed, query)
+	return relayTo(node, instance.ID, verb, passed), nil
+}
+
+func relayTo(node *nodeLink, id, verb string, query url.Values) http.HandlerFunc {
 	proxy := &httputil.ReverseProxy{
 		Transport: node.Transport, FlushInterval: -1, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL = &url.URL{Scheme: "http", Host: "node", Path: "/instances/" + instance.ID + "/" + verb, RawQuery: passed.Encode()}
+			r.Out.URL = &url.URL{Scheme: "http", Host: "node", Path: "/instances/" + id + "/" + verb, RawQuery: query.Encode()}
 			r.Out.Header.Del("Authorization") // a node must not learn a user's token
 			r.Out.Header.Del("Cookie")
 			r.Out.Header.Del(keyHeader)
@@ -110,7 +100,7 @@ func (l *Leader) relay(ctx context.Context, id, verb string, query url.Values, u
 		ModifyResponse: func(answer *http.Response) error { answer.Header.Del("Set-Cookie"); return nil },
 		ErrorHandler:   func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.NoAnswer(err)) },
 	}
-	return proxy.ServeHTTP, nil
+	return proxy.ServeHTTP
 }
 
 // locate is findUsable, and returns the instance's node too.

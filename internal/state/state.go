@@ -276,6 +276,8 @@ type Instance struct {
 	// Pinned is the only node that it may have, and Former that of the last holder of its index.
 	Pinned string `json:"pinned,omitempty"`
 	Former string `json:"former,omitempty"`
+	// Predecessor is the ID of the instance that was on Former.
+	Predecessor string `json:"predecessor,omitempty"`
 	// MoveTo is the node on which a rebalance is replacing it.
 	MoveTo string `json:"move_to,omitempty"`
 	// Placement is that of a run, which has no service to say it.
