@@ -117,7 +117,7 @@ func TestABadFileChangesNothing(t *testing.T) {
 	t.Parallel()
 	node := lab.StartNode(t)
 	node.Apply("name: shop\nservices: {web: *idle}")
-	before, events := node.Instances(), node.Must("events")
+	before, events := node.Instances(), node.Must("events", "--echoes")
 	result := node.TryApply(`
 		name: shop
 		services:
@@ -125,7 +125,7 @@ func TestABadFileChangesNothing(t *testing.T) {
 		allow: [{from: web, to: dbb, ports: 80}]`).Want(2, `blueprint.yaml:6:20: services.web: unknown key "replicas"; did you mean "count"?`, `"many"`, `"dbb"`)
 	equal(t, "standard output", result.Stdout, "")
 	equal(t, "instances", node.Instances(), before)
-	equal(t, "events", node.Must("events"), events)
+	equal(t, "events", node.Must("events", "--echoes"), events)
 }
 
 func TestAfterWaitsForHealth(t *testing.T) {

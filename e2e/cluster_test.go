@@ -269,7 +269,7 @@ func TestAFrozenLeaderAndOneThatRemovesItself(t *testing.T) {
 	leader, follower := c.Roles()
 	c.Pin(follower, "name: shop\nservices: {db: {<<: *idle, exclusive: true}}")
 	before := follower.Instances()
-	events := leader.Begin("events", "-f")
+	events := leader.Begin("events", "-f", "--echoes")
 	events.Stdout.Await(t, "shop/db-0: ready")
 	leader.Daemon.Signal(syscall.SIGSTOP)
 	leader.Apply("name: more\nservices: {web: *idle}") // its client goes to another server

@@ -159,6 +159,29 @@ func TestLogs(t *testing.T) {
 	follow.Stdout.Await(t, "shop/talk-0 | later\n")
 	node.Must("scale", "shop/talk", "3")
 	follow.Stdout.Await(t, "shop/talk-2 | \xff 2\n")
+	node.Sh("shop/talk-1", "echo last >/proc/1/fd/1")
+	node.Sh("shop/talk-0", "echo least >/proc/1/fd/1")
+	const merged = "shop/talk-2 | \xff 2\nshop/talk-1 | last\nshop/talk-0 | least\n"
+	follow.Stdout.Await(t, "least")
+	equal(t, "the merged tails", node.Must("logs", "--tail", "1", "shop/talk"), merged)
+	late := node.Begin("logs", "-f", "--tail", "1", "shop/talk")
+	late.Stdout.Await(t, merged)
+
+	node.Run("logs", "--previous", "shop/talk-0").Want(1, "has no previous run")
+	node.Run("logs", "--previous", "shop/talk").Want(1, "none of these")
+	node.Must("restart", "shop/talk-0")
+	equal(t, "the run before a restart", node.Must("logs", "--previous", "shop/talk-0"), "\xff 0\nlater\nleast\n")
+	equal(t, "its tail", node.Must("logs", "--previous", "--tail", "2", "shop/talk"), "shop/talk-0 | later\nshop/talk-0 | least\n")
+	node.Apply(`
+		name: shop
+		services:
+			talk: {<<: *idle, count: 2, command: [sh, -c, 'echo >>/runs; echo "run $(wc -l </runs)"; sleep infinity']}`)
+	follow.Stdout.Await(t, "shop/talk-1 | run 1\n")
+	equal(t, "the instance before a rollout", node.Must("logs", "--previous", "shop/talk-1"), "\xff 1\nlast\n")
+	node.Must("restart", "shop/talk-1")
+	node.Must("restart", "shop/talk-1")
+	equal(t, "the last but one of three runs", node.Must("logs", "--previous", "shop/talk-1"), "run 2\n")
 	node.Must("destroy", "shop")
 	follow.Wait().Want(0)
+	late.Wait().Want(0)
 }

@@ -196,7 +196,7 @@ func TestImagesTravelBetweenNodes(t *testing.T) {
 	admin.StartRegistry().Push("app:1", v1.Config{}, lab.BusyboxTar())
 	admin.Must("node", "freeze", cramped.Name)
 	admin.Apply("name: shop\nservices: {imported: {<<: *idle, count: 3}, pulled: {<<: *idle, count: 3, image: '" + lab.RegistryAddress + "/app:1'}}")
-	if events := admin.Must("events", "shop"); strings.Contains(events, "cannot start") || len(holders()) != 3 {
+	if events := admin.Must("events", "shop", "--echoes"); strings.Contains(events, "cannot start") || len(holders()) != 3 {
 		t.Fatalf("the import is on %v, after:\n%s", holders(), events)
 	}
 }

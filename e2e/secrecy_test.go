@@ -149,7 +149,7 @@ func TestATenantLearnsNothingOfAnother(t *testing.T) {
 	t.Parallel()
 	w := buildTown(t)
 	first := w.others[0]
-	streams := []*lab.Process{first.Begin("events", "-f"), first.Begin("audit", "-f")}
+	streams := []*lab.Process{first.Begin("events", "-f", "--echoes", "--within", "*"), first.Begin("audit", "-f")}
 
 	// These come in order, since each leaves traces that the later ones look through.
 	t.Run("twins share nothing", w.checkTwins)
@@ -225,7 +225,7 @@ func (w *town) checkLending(t *testing.T) {
 func (w *town) checkCommands(t *testing.T) {
 	for i, user := range w.others {
 		lines := []string{
-			"ps", "events", "audit", "graph", "whoami", "why shop", "why shop/web", "inspect shop", "history shop", "logs shop", "reach outside shop/web 80",
+			"ps", "events", "events --echoes --within *", "webhook ls", "audit", "graph", "whoami", "why shop", "why shop/web", "inspect shop", "history shop", "logs shop", "reach outside shop/web 80",
 			"node ls", "tenant ls", "tenant grants", "partition ls", "pool ls", "lease ls --all", "operation ls", "network ls", "volume ls", "secret ls", "image ls", "route ls", "token ls", "member ls",
 		}
 		if i == 0 {

@@ -101,7 +101,7 @@ jobs:
 	node.Env = []string{"OWN_SECRET=" + first}
 	shown := node.Must("plan", "-f", file)
 	lab.Contains(t, shown, "replace shop/host (secret own: changed)")
-	for _, command := range []string{"render -f " + file, "inspect shop", "inspect shop/web-0", "events", "secret ls", "operation ls", "why shop"} {
+	for _, command := range []string{"render -f " + file, "inspect shop", "inspect shop/web-0", "events --echoes", "secret ls", "operation ls", "why shop"} {
 		shown += node.Must(append(strings.Fields(command), "-o", "json")...)
 	}
 	lab.Contains(t, node.Must("secret", "ls"), "shop/own", "shop/host,shop/once,shop/web")

@@ -24,7 +24,7 @@ func needGuests(t *testing.T) {
 func awaitEvent(t *testing.T, node *lab.Node, ref, code string) (message string) {
 	t.Helper()
 	lab.Eventually(t, func() error {
-		events := lab.JSON[[]api.Event](node, "events", ref)
+		events := lab.JSON[[]api.Event](node, "events", ref, "--echoes")
 		at := slices.IndexFunc(events, func(e api.Event) bool { return e.Code == code })
 		if at >= 0 {
 			message = events[at].Message
@@ -199,7 +199,7 @@ func TestADiskImageBoots(t *testing.T) {
 	equal(t, "the process", node.Await("shop/vm-0", lab.IsReady).PID, vm.PID)
 	node.Must("vm", "stop", "shop/vm")
 	awaitLog(t, node, "shop/vm", "the button was pressed")
-	equal(t, "the events of its prompt", strings.Count(node.Must("events", "shop"), "vm-0 login:"), 1)
+	equal(t, "the events of its prompt", strings.Count(node.Must("events", "shop", "--echoes"), "vm-0 login:"), 1)
 }
 
 func TestAGuestMayRebootItself(t *testing.T) {
@@ -212,7 +212,7 @@ func TestAGuestMayRebootItself(t *testing.T) {
 	node.Run("exec", "shop/vm", "--", "reboot", "-f").Want(1, "the connection to the VM was lost")
 	node.Await("shop/vm-0", func(i api.Instance) bool { return i.Ready && i.Restarts == 1 })
 	equal(t, "whether it is the same boot", node.Sh("shop/vm", "cat /proc/sys/kernel/random/boot_id") == boot, false)
-	equal(t, "the events of its prompt", strings.Count(node.Must("events", "shop"), "vm-0 login:"), 2)
+	equal(t, "the events of its prompt", strings.Count(node.Must("events", "shop", "--echoes"), "vm-0 login:"), 2)
 
 	node.Run("exec", "shop/vm", "--", "poweroff", "-f")
 	node.Await("shop/vm-0", func(i api.Instance) bool { return i.State == api.StateSucceeded })

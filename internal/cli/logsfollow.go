@@ -61,7 +61,7 @@ func (p *logPrinter) follow(ctx context.Context, c *client.Client, ref string, o
 		case end := <-ended:
 			switch active--; {
 			case end.err == nil || hasStatus(end.err, http.StatusNotFound):
-			case p.named && !finished && (errors.Is(end.err, client.ErrUnreachable) || hasStatus(end.err, http.StatusBadGateway)): // one silent node must not end the others' output
+			case p.named && !finished && mayPass(end.err): // one silent node must not end the others' output
 				last, told := broken[end.id]
 				if !told {
 					note("%v; trying again", end.err)
@@ -77,6 +77,10 @@ func (p *logPrinter) follow(ctx context.Context, c *client.Client, ref string, o
 		case <-time.After(time.Second):
 		}
 	}
+}
+
+func mayPass(err error) bool {
+	return errors.Is(err, client.ErrUnreachable) || hasStatus(err, http.StatusBadGateway) || hasStatus(err, http.StatusServiceUnavailable)
 }
 
 func (p *logPrinter) followOne(ctx context.Context, c *client.Client, instance api.Instance, options client.LogOptions) streamEnd {
