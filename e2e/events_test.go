@@ -116,7 +116,7 @@ func TestWebhooksOutlastTheLeader(t *testing.T) {
 
 	eng.Must("webhook", "create", "stall", base+"/stall")
 	own := eng.Must("webhook", "create", "own", base+"/own?token=hush", "--code", "secret.*,node.down,instance.*")
-	pager := admin.Must("webhook", "create", "pager", base+"/pager", "--cluster", "--severity", "warning")
+	pager := admin.Must("webhook", "create", "pager", base+"/pager", "--cluster", "--severity", "error")
 	eng.Must("webhook", "test", "own")
 	set := func(tenant, name string) {
 		admin.Must("secret", "set", name, "--tenant", tenant, "--file", lab.Write(t, "value", "x"))
@@ -141,7 +141,7 @@ func TestWebhooksOutlastTheLeader(t *testing.T) {
 	equal(t, "what the tenant is told", told[4].Message, "has gone silent, with 3 instances of shop/web")
 	equal(t, "what the admin is told", hooks.await("/pager", pager, "node.down")[0].Message, "has gone silent, with 3 instances of eng:shop/web")
 	eng.Await("shop/web-0", func(i api.Instance) bool { return i.Ready && i.Node != leader.Name })
-	equal(t, "the tenant's troubles", codesOf(lab.JSON[[]api.Event](eng, "events", "--severity", "warning")), "node.down")
+	equal(t, "the tenant's list", codesOf(lab.JSON[[]api.Event](eng, "events", "--code", "node.*,instance.*")), "node.down")
 	lab.Contains(t, codesOf(lab.JSON[[]api.Event](eng, "events", "shop/web-0")), "instance.lost instance.placed instance.started")
 	equal(t, "the elections", len(lab.JSON[[]api.Event](admin, "events", "--code", "leader.elected")) > 1, true)
 }
@@ -221,7 +221,7 @@ func TestEventsAndTheAuditAreFilteredAndShownAsText(t *testing.T) {
 	browser.Misses("instance.placed")
 	equal(t, "elements made of an event", lab.Eval[int](browser, `document.querySelectorAll("main img").length`), 0)
 	browser.Shoot("events")
-	browser.Click("and 2 like it")
+	browser.Click("(and 2 like it)")
 	browser.Sees("bad/api-0", "bad/api-1", "bad/api-2")
 	browser.Visit("/ui/events")
 	browser.Type("input[type=search]", "shop/web")

@@ -41,6 +41,7 @@ type Controller struct {
 	// The rest is used only inside transactions, which run one at a time.
 
 	lastEvent uint64
+	pruner    pruner
 	trail     *trail
 	// connected holds the nodes that have a link, and silences since when the others have had none.
 	connected map[string]bool

@@ -84,8 +84,18 @@ func (c *Controller) Announce(ctx context.Context, kind api.EventKind, object, m
 	})
 }
 
-// pruneEvents deletes those that are too old, and then the oldest of the fullest shelf of the tenant that has most.
-func pruneEvents(tx *store.Tx) {
+// ageingPause is how often all events are looked at for their age.
+const ageingPause = time.Hour
+
+// A pruner remembers enough that a busy cluster does not go through all its events for each batch.
+type pruner struct {
+	aged time.Time
+	// oldest holds, by shelf, what was on it when it was last sorted and has not been deleted since.
+	oldest map[string][]*state.Event
+}
+
+// prune deletes the events that are too old, and then the oldest of the fullest shelf of the tenant that has most.
+func (p *pruner) prune(tx *store.Tx) {
 	gap := state.LastEventGap(tx.View)
 	drop := func(event *state.Event) {
 		state.Events.Delete(tx, event.Key())
@@ -94,13 +104,20 @@ func pruneEvents(tx *store.Tx) {
 			state.EventGaps.Put(tx, state.EventGap{Sequence: gap})
 		}
 	}
-	limit := time.Now().Add(-api.EventLife)
-	for event := range state.Events.Each(tx.View) {
-		if event.Time.Before(limit) && !tx.Full() {
-			drop(event)
+	if time.Since(p.aged) >= ageingPause {
+		p.oldest = map[string][]*state.Event{}
+		limit := time.Now().Add(-api.EventLife)
+		for event := range state.Events.Each(tx.View) {
+			if tx.Full() {
+				return
+			}
+			if event.Time.Before(limit) {
+				drop(event)
+			}
 		}
+		p.aged = time.Now()
 	}
-	shelves, sizes, oldest := map[string][]string{}, map[string]int{}, map[string][]*state.Event{}
+	shelves, sizes := map[string][]string{}, map[string]int{}
 	size := func(shelf string) int { return state.EventsByShelf.Count(tx.View, shelf) }
 	for _, shelf := range state.EventsByShelf.Values(tx.View) {
 		tenant, _, _ := strings.Cut(shelf, " ")
@@ -109,10 +126,10 @@ func pruneEvents(tx *store.Tx) {
 	for tenants := slices.Sorted(maps.Keys(sizes)); state.Events.Len(tx.View) > api.KeptEvents && !tx.Full(); {
 		tenant := slices.MaxFunc(tenants, func(a, b string) int { return sizes[a] - sizes[b] })
 		shelf := slices.MaxFunc(shelves[tenant], func(a, b string) int { return size(a) - size(b) })
-		if oldest[shelf] == nil {
-			oldest[shelf] = state.EventsByShelf.Find(tx.View, shelf)
+		if len(p.oldest[shelf]) == 0 {
+			p.oldest[shelf] = state.EventsByShelf.Find(tx.View, shelf)
 		}
-		drop(oldest[shelf][0])
-		oldest[shelf], sizes[tenant] = oldest[shelf][1:], sizes[tenant]-1
+		drop(p.oldest[shelf][0])
+		p.oldest[shelf], sizes[tenant] = p.oldest[shelf][1:], sizes[tenant]-1
 	}
 }

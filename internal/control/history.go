@@ -23,8 +23,8 @@ func historyIsLong(v *store.View) bool {
 
 // pruneHistory deletes events, and the operations and leases that ended longest ago.
 func (c *Controller) pruneHistory(tx *store.Tx, _ string) error {
-	c.history.wakeIn(everything, time.Hour) // events age
-	pruneEvents(tx)
+	c.pruner.prune(tx)
+	c.history.wakeIn(everything, time.Until(c.pruner.aged.Add(ageingPause)))
 	if state.LeasesEnded.Count(tx.View, state.Yes) > keptLeases+pruneSurplus {
 		ended := state.LeasesEnded.Find(tx.View, state.Yes)
 		slices.SortFunc(ended, func(a, b *state.Lease) int { return a.Ended.Compare(b.Ended) })

@@ -6,31 +6,37 @@ import { useWithin } from "../place";
 import { Pages, Period, pageSize, sinceOf, TextFilter, Toggle, useBefore, useFilter } from "../ui/chronicle";
 import { Card, Empty, Loaded, Page } from "../ui/layout";
 import { Ago, State } from "../ui/marks";
-import { type Column, Table } from "../ui/table";
 
 type Entry = Schemas["AuditEntry"];
 
 const outcomeOf = (entry: Entry) => (entry.refused ? "refused" : entry.status === 0 ? "unanswered" : entry.status >= 400 ? "failed" : "done");
 
-const columns: Column<Entry>[] = [
-	{ name: "When", cell: (entry) => <Ago time={entry.time} /> },
-	{ name: "Outcome", cell: (entry) => <State is={outcomeOf(entry)} /> },
-	{
-		name: "What",
-		is: "wide",
-		cell: (entry) => (
-			<>
-				<strong>{entry.action}</strong> {entry.object}
-				<p class="muted">
-					{entry.detail} {entry.repeats ? `(and ${counted(entry.repeats, "further refusal")})` : ""}
-				</p>
-			</>
-		),
-	},
-	{ name: "Who", is: "wide", cell: (entry) => entry.who || <span class="muted">no valid credential</span> },
-	{ name: "Tenant", is: "minor", cell: (entry) => entry.tenant },
-	{ name: "From", is: "minor", cell: (entry) => entry.from },
-];
+function Entries(props: { of: Entry[] }) {
+	return (
+		<div class="events-card">
+			<ul class="list events">
+				{props.of.map((entry) => (
+					<li key={entry.sequence}>
+						<State is={outcomeOf(entry)} />
+						<div class="told">
+							<p>
+								<strong>{entry.action}</strong> {entry.object} <span class="muted">by</span> {entry.who || "somebody without a valid credential"}
+							</p>
+							<p class="muted">
+								{entry.detail} {entry.repeats ? `(and ${counted(entry.repeats, "further refusal")})` : ""}
+							</p>
+						</div>
+						<span class="aside">
+							{entry.tenant && <span title="Tenant">{entry.tenant}</span>}
+							<code title="The address that it came from">{entry.from}</code>
+							<Ago time={entry.time} />
+						</span>
+					</li>
+				))}
+			</ul>
+		</div>
+	);
+}
 
 export function Audit(_: { path: string[] }) {
 	const [within, before, [who], [action], [object], [hours], [refused]] = [
@@ -61,7 +67,7 @@ export function Audit(_: { path: string[] }) {
 				<Loaded live={entries}>
 					{(page) => (
 						<>
-							<Table rows={page.items ?? []} columns={columns} keyOf={(entry) => entry.sequence} empty={<Empty>{empty}</Empty>} />
+							{page.items?.length ? <Entries of={page.items} /> : <Empty>{empty}</Empty>}
 							<Pages of={page} one="entry" many="entries" />
 						</>
 					)}

@@ -30,7 +30,7 @@ const allAbout = (tenant: string | undefined, about: string) =>
 function Repeats({ of }: { of: Event }) {
 	if (!of.repeats) return null;
 	const workload = of.instance && !isID(of.object) ? `${of.tenant}:${of.object.replace(/-\d+$/, "")}` : undefined;
-	return <Link to={href(["events"], { about: workload, code: of.code, echoes: "true" })}>{`and ${number(of.repeats)} like it`}</Link>;
+	return <Link to={href(["events"], { about: workload, code: of.code, echoes: "true" })}>{`(and ${number(of.repeats)} like it)`}</Link>;
 }
 
 /** With tenants each names its own. The object that the page is about is not named again. */
@@ -43,7 +43,7 @@ export function EventList(props: { of: Event[]; tenants: boolean; about?: string
 					return (
 						<li key={event.sequence}>
 							<State is={event.severity} />
-							<p>
+							<p class="told">
 								{!own && <strong>{page ? <Link to={page}>{event.object}</Link> : event.object}</strong>} <Prose text={event.message} />{" "}
 								<Repeats of={event} />
 							</p>
