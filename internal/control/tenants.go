@@ -68,7 +68,7 @@ func (c *Controller) changeTenancy(ctx context.Context, dry bool, named func(*st
 		}
 		if result.Changes, result.Warnings = blueprint.DiffTenancy(old, next), c.overbooked(tx.View, next); !dry && len(result.Changes) > 0 {
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: next})
-			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: result.Changes[0] + because(len(result.Changes) > 1, fmt.Sprint("the first of ", len(result.Changes), " changes"))})
+			c.event(tx, api.EventTenancyChanged, "", "tenancy", result.Changes[0]+because(len(result.Changes) > 1, fmt.Sprint("the first of ", len(result.Changes), " changes")))
 		} else if len(result.Changes) > 0 {
 			scratch = newMirror(tx.View)
 			scratch.SetTenancy(next)
@@ -131,6 +131,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			owned = "secrets"
 		case state.TicketsByTenant.Count(v, name) > 0:
 			owned = "tickets"
+		case state.WebhooksByTenant.Count(v, name) > 0:
+			owned = "webhooks"
 		case slices.Contains(state.ForgesOf(v).Tenants(), name):
 			owned = "rules for CI jobs, which `hostler sign-in show forge` lists"
 		case state.MembershipsByTenant.Count(v, name) > 0:
@@ -143,7 +145,7 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			delete(tenancy.Tenants, name)
 			state.Grants.Delete(tx, name)
 			state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
-			c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the tenant " + name})
+			c.event(tx, api.EventTenancyChanged, "", "tenancy", "remove the tenant "+name)
 			forgetMirrored(tx)
 			return err
 		}
@@ -176,7 +178,7 @@ func (c *Controller) RemovePartition(ctx context.Context, name string) error {
 			tenancy.Tenants[tenant] = spec.With(name, api.Share{})
 		}
 		state.Tenancies.Put(tx, state.Tenancy{Tenancy: tenancy})
-		c.event(tx, api.Event{Code: "tenancy.changed", Object: "tenancy", Message: "remove the partition " + name})
+		c.event(tx, api.EventTenancyChanged, "", "tenancy", "remove the partition "+name)
 		forgetMirrored(tx)
 		return err
 	})

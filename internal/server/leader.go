@@ -83,6 +83,8 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	l.watchCredentials()
 	context.AfterFunc(ctx, l.Store.Watch(l.news.observe))
 	l.takeUpKeys()
+	go func() { _ = l.Control.Announce(ctx, api.EventLeaderElected, "node:"+l.Name, "leads the cluster") }() // it fails only when the term ends
+	l.serveWebhooks()
 	go l.keepCopies()
 	go l.tendMembers()
 	go l.followDirectory()
@@ -127,7 +129,9 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addPoolRoutes()
 	l.addLeaseRoutes()
 	l.addSessionRoutes()
-	l.addHistoryRoutes()
+	l.addOperationRoutes()
+	l.addEventRoutes()
+	l.addWebhookRoutes()
 	l.addImageRoutes()
 	return l
 }

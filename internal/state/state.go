@@ -276,6 +276,8 @@ type Instance struct {
 	// Pinned is the only node that it may have, and Former that of the last holder of its index.
 	Pinned string `json:"pinned,omitempty"`
 	Former string `json:"former,omitempty"`
+	// Predecessor is the ID of the instance that was on Former.
+	Predecessor string `json:"predecessor,omitempty"`
 	// MoveTo is the node on which a rebalance is replacing it.
 	MoveTo string `json:"move_to,omitempty"`
 	// Placement is that of a run, which has no service to say it.
@@ -410,12 +412,3 @@ type Rebalance struct {
 	Frees string `json:"frees,omitempty"`
 	Froze bool   `json:"froze,omitempty"`
 }
-
-// An Event is something that happened. Sequence numbers have no gaps.
-type Event struct{ api.Event }
-
-// Key implements store.Row.
-func (e Event) Key() string { return EventKey(e.Sequence) }
-
-// EventKey returns the key of the event with a sequence number.
-func EventKey(sequence uint64) string { return fmt.Sprintf("%016d", sequence) }
