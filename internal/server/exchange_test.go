@@ -53,6 +53,7 @@ func TestSlowClientsAreDropped(t *testing.T) {
 		"a stranger's body":     {request: "POST /v1/scale HTTP/1.1\r\nHost: h\r\nContent-Length: 9999\r\n\r\n", trickle: true, answer: " 401 ", after: 10 * time.Second},
 		"a body that trickles":  {request: "POST /v1/scale HTTP/1.1\r\nHost: h\r\nContent-Length: 9999\r\n" + token + "\r\n", trickle: true, answer: " 408 ", after: 70 * time.Second},
 		"a stream that is full": {request: "GET /v1/events/stream HTTP/1.1\r\nHost: h\r\n" + token + "\r\n", deaf: true, after: 5 * time.Minute},
+		"a stalled browser":     {request: "GET /v1/news/stream HTTP/1.1\r\nHost: h\r\n" + token + "\r\n", deaf: true, after: 15 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
