@@ -346,7 +346,7 @@ func (w *town) checkRoutes(t *testing.T) {
 	for _, user := range w.others {
 		c, readings, answered := apiOf(t, user), readingsOf(t, user), 0
 		for _, r := range readings {
-			for _, path := range slices.Compact([]string{r.with(isRequired, "", ""), r.with(func(parameter) bool { return true }, "", "")}) {
+			for _, path := range slices.Compact([]string{r.with(isRequired, "", ""), r.with(isRequired, "within", "*"), r.with(func(parameter) bool { return true }, "", "")}) {
 				answer := c.read(path)
 				if w.unmarked(t, path, answer); strings.HasPrefix(answer, "200") {
 					answered++
