@@ -138,11 +138,11 @@ func retryAt(failedTry int) time.Time {
 }
 
 func (p *jobPass) announce(status api.JobStatus) {
-	kind := api.EventJobSucceeded
+	kind, message := api.EventJobSucceeded, fmt.Sprintf("%d of %d succeeded", status.Succeeded, status.Count)
 	if status.State == api.StateFailed {
-		kind = api.EventJobFailed
+		kind, message = api.EventJobFailed, "has failed: "+message
 	}
-	p.c.event(p.tx, kind, p.service.Tenant, p.service.Name(), fmt.Sprintf("%d of %d succeeded", status.Succeeded, status.Count))
+	p.c.event(p.tx, kind, p.service.Tenant, p.service.Name(), message)
 }
 
 // isBrokenGang reports whether a gang that has started has lost a member, to a failure, an eviction or its node.
