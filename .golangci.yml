@@ -64,7 +64,7 @@ linters:
           deny:
             - {pkg: go.etcd.io, desc: only the store talks to etcd}
         server-side:
-          files: ["**/internal/control/**", "**/internal/schedule/**", "**/internal/server/**", "**/internal/state/**", "**/internal/store/**"]
+          files: ["**/internal/control/**", "**/internal/history/**", "**/internal/schedule/**", "**/internal/server/**", "**/internal/state/**", "**/internal/store/**"]
           deny: &node-packages
             - {pkg: github.com/hostler/hostler/internal/agent, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/cgroup, desc: a node is reached only through its link}
@@ -90,6 +90,7 @@ linters:
             "**/internal/ingress/**"]
           deny: &server-packages
             - {pkg: github.com/hostler/hostler/internal/control, desc: the leader is reached only through the link or the API}
+            - {pkg: github.com/hostler/hostler/internal/history, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/schedule, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/server, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/state, desc: the leader is reached only through the link or the API}

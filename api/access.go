@@ -68,12 +68,13 @@ func (b Binding) String() string {
 
 // A Caller is whom a credential stands for.
 type Caller struct {
-	Name    string    `json:"name" doc:"Such as user:alice, token:eng/web:deploy or admin@n1."`
-	Tenant  string    `json:"tenant" doc:"The one that it acts in unless it names another."`
-	Roles   []Binding `json:"roles"`
-	Groups  []string  `json:"groups,omitempty" doc:"Those that a person had on signing in."`
-	TokenID string    `json:"token_id"`
-	Expires time.Time `json:"expires,omitzero"`
+	Name        string    `json:"name" doc:"Such as user:alice, token:eng/web:deploy or admin@n1."`
+	Tenant      string    `json:"tenant" doc:"The one that it acts in unless it names another."`
+	Roles       []Binding `json:"roles"`
+	Groups      []string  `json:"groups,omitempty" doc:"Those that a person had on signing in."`
+	TokenID     string    `json:"token_id"`
+	Expires     time.Time `json:"expires,omitzero"`
+	MetricsOnly bool      `json:"metrics_only,omitempty" doc:"Its token is good only for metrics and their discovery."`
 }
 
 // Has reports whether the caller has a role, or one that includes it, on a tenant. Only the admin has any on the empty one.
@@ -146,16 +147,19 @@ const (
 
 // A TokenRequest asks for a token with one role on the request's tenant.
 type TokenRequest struct {
-	Name string   `json:"name" doc:"A DNS label, unique inside the tenant."`
-	Role Role     `json:"role" enum:"viewer,leaser,deployer,owner,admin"`
-	TTL  Duration `json:"ttl,omitempty" doc:"Default: 90d."`
+	Name        string   `json:"name" doc:"A DNS label, unique inside the tenant."`
+	Role        Role     `json:"role" enum:"viewer,leaser,deployer,owner,admin"`
+	TTL         Duration `json:"ttl,omitempty" doc:"Default: 90d."`
+	MetricsOnly bool     `json:"metrics_only,omitempty" doc:"Of all that its role allows, it may read only metrics and their discovery."`
 }
 
 // Validate returns the request's faults.
 func (r TokenRequest) Validate() (errs []FieldError) {
 	f := field{errs: &errs}
 	f.at("name").check(CheckLabel(r.Name))
-	f.at("role").check(r.Role.Check())
+	if f.at("role").check(r.Role.Check()); r.MetricsOnly && r.Role == RoleLeaser {
+		f.at("role").check(errors.New("a leaser reads no metrics; use viewer, or admin for those of nodes and servers too"))
+	}
 	if r.TTL != 0 && (r.TTL < MinTTL || r.TTL > MaxTokenTTL) {
 		f.at("ttl").check(errors.New("it is out of range; use 1s to 3650d"))
 	}
@@ -164,14 +168,15 @@ func (r TokenRequest) Validate() (errs []FieldError) {
 
 // A Token is a credential.
 type Token struct {
-	ID      string    `json:"id"`
-	Name    string    `json:"name" doc:"A label if it was made by hand. Otherwise it says whose it is, such as user:alice."`
-	Tenant  string    `json:"tenant" doc:"The one that it acts in unless it names another."`
-	Roles   []Binding `json:"roles" doc:"A person's are those that the members give now."`
-	By      string    `json:"by,omitempty" doc:"Who has made it, or the way of signing in."`
-	Created time.Time `json:"created,omitzero"`
-	Expires time.Time `json:"expires,omitzero"`
-	Token   string    `json:"token,omitempty" doc:"The secret, which is shown once, and not stored."`
+	ID          string    `json:"id"`
+	Name        string    `json:"name" doc:"A label if it was made by hand. Otherwise it says whose it is, such as user:alice."`
+	Tenant      string    `json:"tenant" doc:"The one that it acts in unless it names another."`
+	Roles       []Binding `json:"roles" doc:"A person's are those that the members give now."`
+	By          string    `json:"by,omitempty" doc:"Who has made it, or the way of signing in."`
+	Created     time.Time `json:"created,omitzero"`
+	Expires     time.Time `json:"expires,omitzero"`
+	Token       string    `json:"token,omitempty" doc:"The secret, which is shown once, and not stored."`
+	MetricsOnly bool      `json:"metrics_only,omitempty" doc:"It is good only for metrics and their discovery."`
 }
 
 // IsNamed reports whether the token was made by hand, and not for a person, a job or a server.

@@ -33,6 +33,7 @@ type Service struct {
 	Build     *Dockerfile `json:"build,omitempty"`
 	Aliases   []string    `json:"aliases,omitempty" doc:"Further names by which the blueprint's instances find it."`
 	Routes    []Route     `json:"routes,omitempty"`
+	Metrics   *Metrics    `json:"metrics,omitempty" doc:"Where Prometheus finds each instance's metrics."`
 	Rollout   Rollout     `json:"rollout,omitzero"`
 	Autoscale *Autoscale  `json:"autoscale,omitempty"`
 	Count     *Count      `json:"count,omitempty" doc:"A number, or per-node. Default: 1."`

@@ -27,6 +27,7 @@ type Node struct {
 	Instances      int               `json:"instances"`
 	Reboot         *NodeReboot       `json:"reboot,omitempty" doc:"Present if its partition has reboot windows."`
 	Problems       []string          `json:"problems,omitempty"`
+	Usage
 }
 
 // A NodeDevice is a device, and how much of it is set aside.

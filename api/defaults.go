@@ -49,7 +49,7 @@ func (s Service) withDefaults() Service {
 		s.Autoscale = s.Autoscale.withDefaults()
 		s.Count = cmp.Or(s.Count, new(Count(s.Autoscale.Min)))
 	}
-	s.Count = cmp.Or(s.Count, new(Count(1)))
+	s.Count, s.Metrics = cmp.Or(s.Count, new(Count(1))), s.Metrics.withDefaults()
 	s.After, s.Aliases, s.Routes = orNil(s.After), mapped(s.Aliases, canonicalName), s.routesWithDefaults()
 	s.Publish = mapped(s.Publish, func(p Publish) Publish {
 		p.To = cmp.Or(p.To, p.Port)

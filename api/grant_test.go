@@ -63,7 +63,7 @@ func TestWhatAPrivilegeCovers(t *testing.T) {
 // An image is judged when it is fetched, and hosts and dns lead only where a rule allows.
 const ungranted = `name tenant services jobs pools images secrets assert image cpu memory disk gpu gpu_model partition on timeout entrypoint command env secret_env files
 	ticket identity user workdir prepare prepare_timeout health restart stop_signal stop_grace reschedule_after exclusive hostname hosts dns dns_search tmpfs shm_size groups init read_only
-	disks firmware user_data ssh_keys agent console accelerated disposable clone priority preemptible spread near apart build aliases rollout autoscale count after
+	disks firmware user_data ssh_keys agent console accelerated disposable clone priority preemptible spread near apart build aliases metrics rollout autoscale count after
 	schedule timezone overlap parallelism retries gang keep keep_for ready max_ready timetable max max_starting max_age max_ttl from script`
 
 func TestEveryKeyIsClassified(t *testing.T) {

@@ -56,6 +56,7 @@ type Instance struct {
 	Created    time.Time   `json:"created"`
 	Started    time.Time   `json:"started,omitzero"`
 	Spec       *Template   `json:"spec,omitempty" doc:"Present when one instance is asked for."`
+	Usage
 }
 
 // Exit says how a process ended.

@@ -203,4 +203,5 @@ type PoolStatus struct {
 	MaxTTL   Duration `json:"max_ttl"`
 	Digest   string   `json:"digest,omitempty"`
 	Reason   string   `json:"reason" doc:"What keeps it from starting instances."`
+	Waits    *Waits   `json:"waits,omitempty" doc:"Those of the last hour, in the list of pools."`
 }

@@ -129,7 +129,7 @@ func (b Blueprint) Validate() []FieldError {
 			b.validateWorkload(root.at(workloads[name].Section(), name), name, workloads, names)
 		}
 	}
-	for _, validate := range []func(field){b.validateAliases, b.validateDockerfiles, b.validateVolumes, b.validateSecrets, b.validateRoutes, b.validateAssertions} {
+	for _, validate := range []func(field){b.validateAliases, b.validateDockerfiles, b.validateVolumes, b.validateSecrets, b.validateRoutes, b.validateMetrics, b.validateAssertions} {
 		validate(root)
 	}
 	b.validateHostNetworks(root)

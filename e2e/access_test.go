@@ -25,11 +25,12 @@ const nobody, anybody api.Role = "nobody", "anybody"
 var whoMay = map[api.Role]string{
 	nobody:  `sign-browser-in list-sign-in-methods sign-in-oidc sign-in-forge sign-in-ldap sign-in-kerberos get-issuer-discovery get-issuer-keys`,
 	anybody: `get-version whoami list-tokens revoke-token link-browser sign-browser-out follow-news`,
-	api.RoleLeaser: `lease list-pools list-leases get-lease release renew hold get-instance read-logs exec forward download read-file upload write-file
+	api.RoleLeaser: `lease get-series list-pools list-leases get-lease release renew hold get-instance read-logs exec forward download read-file upload write-file
 		exec-whole start-command list-commands get-command follow-command feed-command signal-command remove-command power console display`,
 	api.RoleViewer: `list-tenants list-partitions list-nodes list-blueprints get-blueprint history list-operations get-operation follow-operation
 		list-events follow-events list-networks reach graph list-routes list-secrets list-volumes get-volume list-images list-pools list-leases get-lease
-		summarize list-instances why get-instance read-logs list-grants list-tickets list-ticket-realms get-issuer`,
+		summarize list-instances why get-instance read-logs list-grants list-tickets list-ticket-realms get-issuer
+		get-metrics discover list-usage get-series`,
 	api.RoleDeployer: `plan apply destroy scale restart rollback promote create-network remove-network set-secret remove-secret remove-volume move-volume
 		export-volume import-volume remove-image pull-image tag-image export-image import-image start-run attach end-run migrate remove-vm snapshot
 		add-ticket remove-ticket`,

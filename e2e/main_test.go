@@ -10,15 +10,18 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/e2e/lab"
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
 
+// equal passes over what is measured, which differs from one moment to the next.
 func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreTypes(api.Usage{})); diff != "" {
 		t.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }

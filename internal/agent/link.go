@@ -84,6 +84,7 @@ func (a *Agent) serveLink(ctx context.Context, address string, through bool, pro
 			if a.receive(ctx, delta); !linked {
 				a.update(func() { a.leader = conn.Client("the leader") })
 				group.Go(func() error { a.beat(linkCtx, conn); return nil })
+				group.Go(func() error { a.measure(linkCtx, conn); return nil })
 				group.Go(func() error { a.report(linkCtx, conn, machine); return nil })
 				go func() {
 					_ = (&http.Server{Handler: a.routes(linkCtx), ReadHeaderTimeout: time.Minute}).Serve(conn.Streams())
@@ -99,9 +100,9 @@ func (a *Agent) serveLink(ctx context.Context, address string, through bool, pro
 func (a *Agent) beat(ctx context.Context, conn *link.AgentConn) {
 	tick := time.NewTicker(link.BeatEvery)
 	defer tick.Stop()
-	for usage := new(gauge); ; {
+	for {
 		disk, _ := image.DiskOf(a.config.Dir)
-		beat := link.Beat{Time: time.Now(), DiskFree: int64(disk.Free), DiskSpare: int64(disk.Free - disk.Floor()), MilliCPU: usage.read(a)}
+		beat := link.Beat{Time: time.Now(), DiskFree: int64(disk.Free), DiskSpare: int64(disk.Free - disk.Floor())}
 		if a.exclusives.Load() > 0 {
 			beat.Clock = supervisor.Clock()
 		}

@@ -3,40 +3,75 @@
 package agent
 
 import (
+	"context"
+	"maps"
+	"runtime"
 	"time"
 
-	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/prometheus/procfs"
+
 	"github.com/hostler/hostler/internal/link"
 )
 
-// A gauge remembers how much CPU the instances of autoscaled services had used at its last reading.
-type gauge struct {
-	at    time.Time
-	spent map[string]time.Duration
+// idleMemoryEvery is how many readings apart the memory of an instance that does not run is read. Only the kernel's reclaim changes it.
+const idleMemoryEvery = 12
+
+// measure tells the leader what the machine and its instances use. It is apart from the beats, which must not wait for the network's lock.
+func (a *Agent) measure(ctx context.Context, conn *link.AgentConn) {
+	tick := time.NewTicker(link.MeasureEvery)
+	defer tick.Stop()
+	var last link.Usage
+	for round, lastAt := 0, time.Now(); ; round++ {
+		if round%idleMemoryEvery == 0 {
+			last.Instances = nil
+		}
+		now := time.Now()
+		if last = a.readUsage(last.Instances); round > 0 {
+			last.Elapsed = now.Sub(lastAt)
+		}
+		lastAt = now
+		_ = conn.Send(link.Report{Usage: &last})
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+	}
 }
 
-// read returns thousandths of a core by instance, or nil if it is not yet time.
-func (g *gauge) read(a *Agent) map[string]int64 {
-	elapsed := time.Since(g.at)
-	if elapsed < link.MeasureEvery-link.BeatEvery/2 {
-		return nil
-	}
-	groups := map[string]cgroup.Group{}
+func (a *Agent) readUsage(before map[string]link.Counters) link.Usage {
 	a.mu.Lock()
-	for id, w := range a.workers {
-		if service := a.desired.Services[w.workload]; service != nil && service.Metered {
-			groups[id] = w.instance.Cgroup
-		}
-	}
+	workers, address := maps.Clone(a.workers), a.machine.Address
 	a.mu.Unlock()
-	usage, before := map[string]int64{}, g.spent
-	g.at, g.spent = time.Now(), map[string]time.Duration{}
-	for id, group := range groups {
-		g.spent[id] = group.CPUTime()
-		// A restart begins the count again.
-		if was, known := before[id]; known && g.spent[id] >= was {
-			usage[id] = int64(1000 * (g.spent[id] - was) / elapsed)
+	usage := readMachineUsage()
+	usage.Instances = make(map[string]link.Counters, len(workers))
+	var traffic map[string]link.Traffic
+	usage.Machine.Traffic, traffic = a.host.Traffic(address)
+	for id, w := range workers {
+		counters := link.Counters{CPU: w.instance.Cgroup.CPUTime(), Memory: before[id].Memory, Traffic: traffic[w.instance.Network]}
+		if counters.CPU == 0 {
+			continue
 		}
+		if counters.CPU != before[id].CPU {
+			counters.Memory = w.instance.Cgroup.Memory()
+		}
+		usage.Instances[id] = counters
+	}
+	return usage
+}
+
+func readMachineUsage() link.Usage {
+	usage := link.Usage{Cores: runtime.NumCPU()}
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return usage
+	}
+	if stat, err := proc.Stat(); err == nil {
+		t := stat.CPUTotal
+		usage.Cores, usage.Machine.CPU = len(stat.CPU), time.Duration((t.User+t.Nice+t.System+t.IRQ+t.SoftIRQ)*float64(time.Second))
+	}
+	if m, err := proc.Meminfo(); err == nil && m.MemTotalBytes != nil && m.MemAvailableBytes != nil {
+		usage.Memory, usage.Machine.Memory = int64(*m.MemTotalBytes), int64(*m.MemTotalBytes-*m.MemAvailableBytes)
 	}
 	return usage
 }

@@ -30,3 +30,14 @@ func (v *value) routeTLS() (t api.RouteTLS) {
 	})
 	return t
 }
+
+func (v *value) metrics() (m api.Metrics) {
+	if v.node.Kind == yaml.ScalarNode {
+		return api.Metrics{Port: v.port()}
+	}
+	v.object("a port, or {port: 9100, path: /metrics}", keys{
+		"port": func(v *value) { m.Port = v.port() },
+		"path": func(v *value) { m.Path = v.text() },
+	})
+	return m
+}

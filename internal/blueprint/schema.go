@@ -78,6 +78,7 @@ func (v *value) service() (s api.Service) {
 		"build":     func(v *value) { s.Build = new(v.dockerfile()) },
 		"aliases":   func(v *value) { s.Aliases = v.texts() },
 		"routes":    func(v *value) { s.Routes = listOf(v, (*value).route) },
+		"metrics":   func(v *value) { s.Metrics = new(v.metrics()) },
 		"rollout":   func(v *value) { s.Rollout = v.rollout() },
 		"autoscale": func(v *value) { s.Autoscale = new(v.autoscale()) },
 	}))

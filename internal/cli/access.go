@@ -14,10 +14,13 @@ import (
 	"github.com/hostler/hostler/client"
 )
 
-func spellRoles(roles []api.Binding) string {
+func spellRoles(roles []api.Binding, metricsOnly bool) string {
 	spelt := make([]string, len(roles))
 	for i, binding := range roles {
 		spelt[i] = binding.String()
+	}
+	if metricsOnly {
+		spelt = append(spelt, "for metrics only")
 	}
 	return cmp.Or(strings.Join(spelt, ", "), "none")
 }
@@ -40,7 +43,7 @@ func (a *app) whoami() *cobra.Command {
 			return show(a, caller, func() {
 				say("name:     %s", caller.Name)
 				say("tenant:   %s", cmp.Or(c.Tenant, caller.Tenant))
-				say("roles:    %s", spellRoles(caller.Roles))
+				say("roles:    %s", spellRoles(caller.Roles, caller.MetricsOnly))
 				if len(caller.Groups) > 0 {
 					say("groups:   %s", strings.Join(caller.Groups, ", "))
 				}
@@ -86,6 +89,7 @@ func (a *app) token() *cobra.Command {
 	}
 	role := roleFlag(create, "viewer, leaser, deployer, owner or admin")
 	ttl := create.Flags().String("ttl", "90d", "how long it lasts")
+	metricsOnly := create.Flags().Bool("metrics-only", false, "let it read only metrics and their discovery, as for Prometheus")
 	whole := create.Flags().Bool("config", false, "print a whole client configuration, with the cluster's address and CA")
 	create.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 		life, err := api.ParseDuration(*ttl)
@@ -95,19 +99,21 @@ func (a *app) token() *cobra.Command {
 		if err := checkRole(*role); err != nil {
 			return err
 		}
-		token, err := c.CreateToken(ctx, api.TokenRequest{Name: args[0], Role: *role, TTL: life})
+		token, err := c.CreateToken(ctx, api.TokenRequest{Name: args[0], Role: *role, TTL: life, MetricsOnly: *metricsOnly})
 		if err != nil {
 			return err
 		}
-		warnOfDefault(token.Roles[0])
-		note("%s is %s until %s; the token is not shown again", token.Name, token.Roles[0], spellExpiry(token.Expires))
+		if !token.MetricsOnly {
+			warnOfDefault(token.Roles[0])
+		}
+		note("%s is %s until %s; the token is not shown again", token.Name, spellRoles(token.Roles, token.MetricsOnly), spellExpiry(token.Expires))
 		if *whole {
 			return show(&app{format: formatJSON}, c.ConfigFor(token.Token), nil)
 		}
 		return show(a, token, func() { say("%s", token.Token) })
 	})
 	list := lister(a, "List your own tokens, and those of the tenants that you own", tokensInView, "NAME ID EXPIRES BY ROLES", func(t api.Token) []string {
-		return []string{t.Name, t.ID, spellExpiry(t.Expires), t.By, spellRoles(t.Roles)}
+		return []string{t.Name, t.ID, spellExpiry(t.Expires), t.By, spellRoles(t.Roles, t.MetricsOnly)}
 	})
 	remove := a.simple("rm NAME|ID", "Revoke a token at once, with its open streams; user:NAME revokes all of a person's",
 		completeNames(a, tokensInView, func(t api.Token) string { return t.Name }), revokeToken)

@@ -90,23 +90,30 @@ func showDocument[T any](a *app, value T) error {
 // showTable prints items as a JSON array, or as a table with the given space-separated headings.
 func showTable[T any](a *app, items []T, headings string, cells func(T) []string) error {
 	return show(a, items, func() {
-		var text strings.Builder
-		table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-		_, _ = fmt.Fprintln(table, strings.ReplaceAll(headings, " ", "\t"))
-		for _, item := range items {
-			row := cells(item)
-			for i := range row {
-				if row[i] = printable(row[i]); row[i] == "" && i < len(row)-1 {
-					row[i] = "-" // so that awk sees every column
-				}
-			}
-			_, _ = fmt.Fprintln(table, strings.Join(row, "\t"))
-		}
-		_ = table.Flush()
-		for line := range strings.Lines(text.String()) {
-			say("%s", strings.TrimRight(line, " \n"))
+		for _, line := range tabulate(items, headings, cells) {
+			say("%s", line)
 		}
 	})
+}
+
+func tabulate[T any](items []T, headings string, cells func(T) []string) (lines []string) {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(table, strings.ReplaceAll(headings, " ", "\t"))
+	for _, item := range items {
+		row := cells(item)
+		for i := range row {
+			if row[i] = printable(row[i]); row[i] == "" && i < len(row)-1 {
+				row[i] = "-" // so that awk sees every column
+			}
+		}
+		_, _ = fmt.Fprintln(table, strings.Join(row, "\t"))
+	}
+	_ = table.Flush()
+	for line := range strings.Lines(text.String()) {
+		lines = append(lines, strings.TrimRight(line, " \n"))
+	}
+	return lines
 }
 
 // age spells the time since t in its largest unit.

@@ -3,7 +3,6 @@ package control
 import (
 	"fmt"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -13,32 +12,6 @@ import (
 
 // upAfter is how long a service must have been too busy before it grows, which lets the work of a start pass.
 const upAfter = 10 * time.Second
-
-// A meter holds what each node has last said of its instances' use of CPU. It is never stored.
-type meter struct {
-	mu       sync.Mutex
-	readings map[string]reading
-}
-
-type reading struct {
-	at       time.Time
-	milliCPU map[string]int64
-}
-
-// NodeMeasured takes a node's figures, in thousandths of a core by instance.
-func (c *Controller) NodeMeasured(node string, milliCPU map[string]int64) {
-	c.meter.mu.Lock()
-	defer c.meter.mu.Unlock()
-	c.meter.readings[node] = reading{time.Now(), milliCPU}
-}
-
-func (m *meter) of(instance *state.Instance) (milliCPU int64, known bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	latest := m.readings[instance.Node]
-	milliCPU, known = latest.milliCPU[instance.ID]
-	return milliCPU, known && time.Since(latest.at) < 3*link.MeasureEvery
-}
 
 // A trend is the least change to a count that all readings since some time have asked for.
 type trend struct {
@@ -69,13 +42,13 @@ func (p *pass) autoscale(instances []*state.Instance) {
 	p.due(time.Now().Add(link.MeasureEvery))
 	measured, shares := 0, 0.0
 	for _, instance := range instances {
-		used, known := p.c.meter.of(instance)
+		used, known := p.c.MeasureInstance(instance)
 		switch {
 		case instance.Stop || !instance.Ready():
 		case !known || instance.Leaving:
 			return
 		default:
-			measured, shares = measured+1, shares+float64(used)/1000/state.Templates.Get(p.tx.View, instance.Template).Spec.CPU
+			measured, shares = measured+1, shares+used.CPU/state.Templates.Get(p.tx.View, instance.Template).Spec.CPU
 		}
 	}
 	next, patience := trend{time.Now(), service.Count, wantedCount(*service.Autoscale, service.Count, measured, shares)}, upAfter

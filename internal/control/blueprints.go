@@ -70,7 +70,7 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 			Service:  link.Service{Workload: blueprint.Workload(name), Publish: spec.Publish, Routes: spec.Routes, Port: listensOn(spec.Service), After: spec.After},
 			Template: blueprint.Templates[name], Count: spec.Replicas(), Epoch: blueprint.Epochs[name], Dependents: dependents[name],
 			Placement: spec.Placement, PerNode: spec.IsPerNode(), Batch: spec.Batch, Stock: spec.Stock, Rollout: rolloutOf(blueprint, name), Autoscale: spec.Autoscale,
-			RouteSecrets: blueprint.RouteSecrets(name),
+			RouteSecrets: blueprint.RouteSecrets(name), Metrics: spec.Metrics,
 		}
 		if service.Aliases, service.HostNetwork = spec.Aliases, spec.HostNetwork; spec.HostNetwork {
 			service.Publish = nil // the program binds them itself, and its template reserves them
@@ -80,7 +80,7 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 		if old != nil {
 			was = *old
 		}
-		if service.Metered = spec.Autoscale != nil; service.Metered && old != nil && !was.Deleting {
+		if spec.Autoscale != nil && old != nil && !was.Deleting {
 			service.Count = min(max(was.Count, spec.Autoscale.Min), spec.Autoscale.Max)
 		}
 		var err error

@@ -52,7 +52,7 @@ func damageOf(v *store.View, lease *state.Lease) string {
 	}
 	for _, leased := range lease.Instances {
 		switch instance := state.Instances.Get(v, leased.ID); {
-		case instance == nil && livePool(v, poolKeyOf(lease, leased)) != nil:
+		case instance == nil && livePool(v, lease.PoolOf(leased)) != nil:
 			return fmt.Sprintf("%s is lost, because its node %s was removed", leased.Name, leased.Node)
 		case instance != nil && instance.Lost:
 			return fmt.Sprintf("%s is lost, because its node %s has gone silent", leased.Name, leased.Node)
@@ -65,13 +65,6 @@ func damageOf(v *store.View, lease *state.Lease) string {
 		}
 	}
 	return ""
-}
-
-func poolKeyOf(lease *state.Lease, leased api.Leased) string {
-	if strings.Contains(leased.Pool, ":") {
-		return leased.Pool
-	}
-	return lease.Tenant + ":" + leased.Pool
 }
 
 // trimIdle has the pools look at their idle instances if those, with a lease, take its holder past a limit.

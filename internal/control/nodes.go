@@ -71,6 +71,7 @@ func (c *Controller) NodeConnected(ctx context.Context, who Credential, machine 
 
 // NodeDisconnected records that a node has no link any more, and when it was last heard.
 func (c *Controller) NodeDisconnected(ctx context.Context, name string, heard time.Time) error {
+	c.meter.forget(name)
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		delete(c.connected, name)
 		c.silences[name] = silence{since: heard}

@@ -261,11 +261,12 @@ func TestAServiceScalesWithItsUse(t *testing.T) {
 		load := func(milliCPU int64, d time.Duration, want int) {
 			w.t.Helper()
 			for range d / link.MeasureEvery {
-				usage, instances := map[string]int64{}, w.instances()
+				before, after, instances := map[string]link.Counters{}, map[string]link.Counters{}, w.instances()
 				for _, instance := range instances {
-					usage[instance.ID] = milliCPU / int64(len(instances))
+					before[instance.ID], after[instance.ID] = link.Counters{}, link.Counters{CPU: link.MeasureEvery * time.Duration(milliCPU) / time.Duration(1000*len(instances))}
 				}
-				w.NodeMeasured("n1", usage)
+				w.NodeMeasured("n1", &link.Usage{Instances: before})
+				w.NodeMeasured("n1", &link.Usage{Instances: after, Elapsed: link.MeasureEvery})
 				time.Sleep(link.MeasureEvery)
 				synctest.Wait()
 				w.settle()

@@ -26,7 +26,7 @@ import (
 const Protocol = "hostler-link/1"
 
 const (
-	// MeasureEvery is how often a Beat carries the use of CPU.
+	// MeasureEvery is how often an agent sends its Usage.
 	MeasureEvery = 5 * time.Second
 	// BeatEvery is how often an agent sends a Beat, and so how often it is answered.
 	BeatEvery = time.Second

@@ -93,8 +93,6 @@ type Beat struct {
 	DiskFree int64         `json:"disk_free"`
 	// DiskSpare is what images may still take.
 	DiskSpare int64 `json:"disk_spare"`
-	// MilliCPU holds what each instance of a Metered service has lately used. It comes once in each MeasureEvery.
-	MilliCPU map[string]int64 `json:"milli_cpu,omitempty"`
 }
 
 // An Assignment tells a node to run an instance.
@@ -163,7 +161,9 @@ type Report struct {
 	Machine *Machine `json:"machine,omitempty"`
 	// Process tells this run of the agent from another with the same certificate. It comes with Machine.
 	Process string `json:"process,omitempty"`
-	Beat    *Beat  `json:"beat,omitempty"`
+	// A Beat comes alone, and so does a Usage.
+	Beat  *Beat  `json:"beat,omitempty"`
+	Usage *Usage `json:"usage,omitempty"`
 	// Originals holds the digests of the imported images that the node can give to others.
 	Originals []string `json:"originals,omitzero"`
 	// Images holds the digests of all the images that it could start from without a pull. It is never stored.

@@ -70,8 +70,6 @@ func FirstAddress(interfaces []Interface) string {
 // A Service is a workload as the network sees it.
 type Service struct {
 	Workload
-	// Metered asks for its instances' use of CPU.
-	Metered bool `json:"metered,omitempty"`
 	// Pool says that it has networks and no address on them, and that no rule holds between its instances and those of any pool.
 	Pool bool `json:"pool,omitempty"`
 	// Interfaces holds its balanced addresses.

@@ -71,6 +71,7 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 	}
 	front.Base = server.Config{Name: r.Name, Address: r.address, Authority: r.authority, CertificateLife: r.CertificateLife, Log: r.Log, CheckDisk: r.dir.checkDisk}
 	front.Base.Sealer, front.Base.KeepSecretKeys = &r.keyring.sealer, r.keyring.keep
+	front.Base.Instruments = server.NewInstruments(front)
 	front.Dialing = r.credentials.TLS()
 	// The port outlasts etcd, whose member hands its leadership on through it.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
@@ -189,7 +190,7 @@ func (r *running) keepLeading(ctx context.Context, etcd *store.Etcd, front *serv
 		}
 		config := front.Base
 		config.Etcd, config.Term = etcd, term
-		config.Store, err = store.Open(termCtx, state.Schema, term)
+		config.Store, err = store.Open(termCtx, state.Schema, config.Instruments.BeginTerm(term))
 		if errors.Is(err, store.ErrUnreadable) {
 			term.Resign()
 			return err

@@ -14,6 +14,8 @@ type rule struct {
 	recorded, unrecorded bool
 	// large raises the limit of the body.
 	large bool
+	// scraped also lets in a token that is only for metrics.
+	scraped bool
 }
 
 // A subject is what a rule's role must be held on.
@@ -42,6 +44,7 @@ func (r rule) orLeaser() rule  { r.leased = true; return r }
 func (r rule) orLeasers() rule { r.narrowed = true; return r }
 func (r rule) audited() rule   { r.recorded = true; return r }
 func (r rule) unaudited() rule { r.unrecorded = true; return r }
+func (r rule) orScraper() rule { r.scraped = true; return r }
 func (r rule) bulky() rule     { r.large = true; return r }
 
 var (
@@ -58,7 +61,7 @@ var (
 var rules = map[string]rule{
 	"describe":    anyone,
 	"get-version": anyone,
-	"whoami":      anyone,
+	"whoami":      anyone.orScraper(),
 
 	"list-sign-in-methods": public,
 	"sign-in-oidc":         public,
@@ -182,6 +185,11 @@ var rules = map[string]rule{
 	"tag-image":    deploys,
 	"export-image": deploys.audited(),
 	"import-image": deploys,
+
+	"get-metrics": anywhere(api.RoleViewer).orScraper(),
+	"discover":    views.orScraper(),
+	"list-usage":  views,
+	"get-series":  views.orLeasers(),
 
 	"list-pools":  views.orLeasers(),
 	"list-leases": views.orLeasers(),

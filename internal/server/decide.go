@@ -54,6 +54,8 @@ func demand(caller api.Caller, role api.Role, tenant string) error {
 // decide returns an error unless the rule lets the caller in.
 func (r rule) decide(v *store.View, caller api.Caller, q question) (finding, error) {
 	switch {
+	case caller.MetricsOnly && !r.scraped:
+		return finding{}, api.Problemf(http.StatusForbidden, "%s is good only for /metrics and /v1/discovery; use another token", caller.Name)
 	case r.over == overNothing || r.over == overCaller:
 		return finding{}, nil
 	case r.over == overAny && !caller.HasAnywhere(r.role):

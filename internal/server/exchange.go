@@ -20,15 +20,17 @@ type exchange struct {
 	// whole says that the body has one deadline for all of it.
 	whole bool
 	// patience is for each write.
-	patience time.Duration
+	patience    time.Duration
+	began       time.Time
+	instruments *Instruments
 
 	mu                          sync.Mutex
 	answered, unread, cut, over bool
 }
 
 // watch takes over a request's body too.
-func watch(w http.ResponseWriter, r *http.Request) *exchange {
-	e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), patience: stallPatience, unread: r.Body != http.NoBody}
+func watch(w http.ResponseWriter, r *http.Request, instruments *Instruments) *exchange {
+	e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), patience: stallPatience, unread: r.Body != http.NoBody, began: time.Now(), instruments: instruments}
 	if e.unread {
 		r.Body = &patientBody{ReadCloser: r.Body, exchange: e}
 		e.allow(e.control.SetReadDeadline, time.Now().Add(stallPatience))
@@ -77,8 +79,11 @@ func (e *exchange) finish() {
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 
 func (e *exchange) answer(status int) {
-	if !e.answered && e.visit != nil {
-		e.answered = true
+	if e.answered {
+		return
+	}
+	e.answered = true
+	if e.instruments.answered(e.visit, status, time.Since(e.began)); e.visit != nil {
 		e.visit.conclude(status)
 	}
 }

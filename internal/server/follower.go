@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -21,6 +22,8 @@ import (
 
 // forwardedHeader holds the address of the client.
 const forwardedHeader = "Hostler-Forwarded"
+
+var errOwnTurn = errors.New("the leader has only checked the token, and leaves the answer to this server")
 
 func leaderChanged() *api.Problem {
 	problem := api.Problemf(http.StatusServiceUnavailable, "the leader changed during the request; a change may or may not have been made, so check and try again")
@@ -56,7 +59,19 @@ func (f *Front) forward(w http.ResponseWriter, r *http.Request, address string) 
 			r.Out.URL.Scheme, r.Out.URL.Host = "https", address
 			r.Out.Header.Set(forwardedHeader, remoteOf(r.In))
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { link.WriteProblem(w, leaderChanged()) },
+		ModifyResponse: func(answer *http.Response) error {
+			if answer.Header.Get(ownTurnHeader) != "" {
+				return errOwnTurn
+			}
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if errors.Is(err, errOwnTurn) {
+				f.Base.Instruments.serve(w, r)
+			} else {
+				link.WriteProblem(w, leaderChanged())
+			}
+		},
 	}
 	proxy.ServeHTTP(w, r.WithContext(ctx))
 	return true

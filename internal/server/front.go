@@ -105,7 +105,7 @@ func (f *Front) serveRequest(w http.ResponseWriter, r *http.Request) {
 		f.serveMember(w, r)
 		return
 	}
-	watched := watch(w, r)
+	watched := watch(w, r, f.Base.Instruments)
 	defer watched.finish()
 	if w = watched; web.Handles(r) {
 		web.Serve(w, r)

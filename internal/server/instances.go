@@ -71,7 +71,7 @@ func (l *Leader) listInstances(ctx context.Context, in *instancesRequest) (api.P
 		key := func(i *state.Instance) string {
 			return fmt.Sprintf("%s %s %s %06d %d %019d %s", i.Tenant, i.Blueprint, i.Workload.Workload, i.Index, i.Rank(), math.MaxInt64-i.Created.UnixMilli(), i.ID)
 		}
-		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return instanceFor(v, caller, i) })
+		return page(in.Paging, instances, key, func(i *state.Instance) api.Instance { return l.withUsage(instanceFor(v, caller, i), i) })
 	})
 	return shown, cmp.Or(err, l.addReasons(shown.Items, sightOf(ctx)))
 }
@@ -113,7 +113,7 @@ func (l *Leader) getInstance(ctx context.Context, in *ByID) (api.Instance, error
 		if err != nil {
 			return nil, err
 		}
-		shown := instanceOf(v, instance)
+		shown := l.withUsage(instanceOf(v, instance), instance)
 		shown.Spec = &state.Templates.Get(v, instance.Template).Spec
 		return []api.Instance{shown}, nil
 	})

@@ -40,6 +40,7 @@ type Config struct {
 	// Sealer encrypts what etcd must not be able to tell. KeepSecretKeys stores its keys, and gives them to it.
 	Sealer         *auth.Sealer
 	KeepSecretKeys func([]auth.SealingKey) error
+	Instruments    *Instruments
 
 	Etcd    *store.Etcd
 	Term    *store.Term
@@ -75,6 +76,9 @@ type Leader struct {
 	credentialsChanged wake.Broadcast
 
 	keys keyKeeper
+
+	archives map[api.Subject]archive
+	waits    waitBook
 }
 
 // NewLeader returns the leader of a term that lasts as long as ctx.
@@ -89,11 +93,13 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	go l.bindImages()
 	go l.keepCertificates()
 	go l.keepTickets()
+	context.AfterFunc(ctx, l.Store.Watch(l.waits.observe))
+	go l.keepHistory()
 	return l
 }
 
 func newLeader(ctx context.Context, config Config) *Leader {
-	l := &Leader{Config: config, term: ctx, links: map[string]*nodeLink{}, visits: visits{accounts: map[string]*account{}}}
+	l := &Leader{Config: config, term: ctx, links: map[string]*nodeLink{}, visits: visits{accounts: map[string]*account{}}, archives: newArchives()}
 	l.news.readers = map[*newsReader]bool{}
 	l.gate = gate{http.NewServeMux(), l, map[string]string{}}
 	description := huma.DefaultConfig("Hostler", buildinfo.Get().Version)
@@ -125,6 +131,7 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addVolumeRoutes()
 	l.addRolloutRoutes()
 	l.addPoolRoutes()
+	l.addMetricsRoutes()
 	l.addLeaseRoutes()
 	l.addSessionRoutes()
 	l.addHistoryRoutes()

@@ -27,8 +27,9 @@ type (
 		Body           api.LeaseRequest
 	}
 	leasesRequest struct {
-		Scope
+		Coverage
 		Paging
+		Pool   string   `query:"pool" doc:"Only those that name this pool, with its tenant, like default:ci/linux."`
 		Ended  bool     `query:"ended" doc:"Also the latest of those that have ended."`
 		Labels []string `query:"label,explode" doc:"Only those with this NAME=VALUE."`
 		Key    string   `query:"key" doc:"Only the one that was asked for with this Idempotency-Key."`
@@ -142,19 +143,21 @@ func (l *Leader) findLease(id string) (api.Lease, error) {
 
 func (l *Leader) listLeases(ctx context.Context, in *leasesRequest) (api.Page[api.Lease], error) {
 	caller := callerOf(ctx)
-	seesAll := caller.Has(api.RoleViewer, in.Tenant)
 	shown, err := read(l, func(v *store.View) (api.Page[api.Lease], error) {
 		var leases []*state.Lease
 		switch {
 		case in.Key != "":
 			leases = state.LeasesByKey.Find(v, state.LeaseKey(in.Tenant, in.Key))
+		case in.Within != "":
+			leases = slices.DeleteFunc(state.Leases.All(v), func(lease *state.Lease) bool { return !in.spans(lease.Tenant) || lease.State.Ended() && !in.Ended })
 		case in.Ended:
 			leases = owned(in.Scope, state.Leases.All(v), func(lease *state.Lease) string { return lease.Tenant })
 		default:
 			leases = state.LeasesOpen.Find(v, in.Tenant)
 		}
 		leases = slices.DeleteFunc(leases, func(lease *state.Lease) bool {
-			return !seesAll && !isLeaser(caller, lease) || slices.ContainsFunc(in.Labels, func(label string) bool {
+			elsewhere := in.Pool != "" && !slices.Contains(slices.Concat(lease.Choices...), in.Pool)
+			return elsewhere || !caller.Has(api.RoleViewer, lease.Tenant) && !isLeaser(caller, lease) || slices.ContainsFunc(in.Labels, func(label string) bool {
 				name, value, _ := strings.Cut(label, "=")
 				have, found := lease.Labels[name]
 				return !found || have != value

@@ -128,14 +128,15 @@ func (l *Leader) exchange(ctx context.Context, node *nodeLink) (heard time.Time,
 			if err != nil || broken.Err() != nil {
 				return errors.Join(err, context.Cause(broken))
 			}
-			if heard = time.Now(); report.Beat == nil {
+			if heard = time.Now(); report.Usage != nil {
+				l.Control.NodeMeasured(node.peer.Name, report.Usage)
+				continue
+			}
+			if report.Beat == nil {
 				reports.add(report)
 				continue
 			}
 			node.vitals.Store(&vitals{*report.Beat, time.Until(report.Beat.Time)})
-			if len(report.Beat.MilliCPU) > 0 {
-				l.Control.NodeMeasured(node.peer.Name, report.Beat.MilliCPU)
-			}
 			if deltas.answer(0); report.Beat.Clock != 0 {
 				group.Go(func() error { l.grantLease(broken, deltas, report.Beat.Clock); return nil })
 			}

@@ -67,8 +67,9 @@ func (l *Leader) listNodes(ctx context.Context, in *Paging) (api.Page[api.Node],
 	return read(l, func(v *store.View) (api.Page[api.Node], error) {
 		return page(*in, state.Members(v), (*state.Node).Key, func(node *state.Node) api.Node {
 			shown := l.nodeOf(v, node)
-			if !isAdmin { // these name any tenant's workloads
-				shown.Problems, shown.Reboot = nil, nil
+			machine, measured := l.measureNode(node.Name)
+			if shown.Usage = usageOf(machine.Use, measured); !isAdmin { // these tell of any tenant's workloads
+				shown.Problems, shown.Reboot, shown.Usage = nil, nil, api.Usage{}
 			}
 			return shown
 		})

@@ -20,14 +20,17 @@ import (
 const imageRetry = 15 * time.Second
 
 func (l *Leader) addPoolRoutes() {
-	answer(l, route("GET /v1/pools", "list-pools", "List the pools that the tenant can lease by their plain names"), func(ctx context.Context, in *listRequest) (api.Page[api.PoolStatus], error) {
-		pending := map[int]string{}
+	answer(l, route("GET /v1/pools", "list-pools", "List the pools that the tenant can lease by their plain names"), func(ctx context.Context, in *coveringRequest) (api.Page[api.PoolStatus], error) {
+		pending, caller := map[int]string{}, callerOf(ctx)
 		shown, err := read(l, func(v *store.View) (api.Page[api.PoolStatus], error) {
 			pools := control.PoolsOf(v, in.Tenant)
+			if in.Within != "" {
+				pools = slices.DeleteFunc(state.Pools.Find(v, state.Yes), func(pool *state.Service) bool { return pool.Deleting || !in.servedBy(caller, pool.Tenant) })
+			}
 			slices.SortFunc(pools, func(a, b *state.Service) int { return strings.Compare(a.Key(), b.Key()) })
 			return page(in.Paging, pools, (*state.Service).Key, func(pool *state.Service) api.PoolStatus {
 				status, id := control.PoolStatus(v, pool)
-				pending[len(pending)] = id
+				pending[len(pending)], status.Waits = id, l.recentWaits(pool.Key())
 				return status
 			})
 		})
@@ -41,6 +44,20 @@ func (l *Leader) addPoolRoutes() {
 				}
 			}
 		})
+	})
+}
+
+// spans reports whether within takes in a tenant, whatever the caller's roles.
+func (c Coverage) spans(tenant string) bool { return c.Within == "*" || api.Within(tenant, c.Within) }
+
+// servedBy reports whether an owner's pools are of a tenant within, or are shared with one, on which the caller has any role.
+func (c Coverage) servedBy(caller api.Caller, owner string) bool {
+	candidates := []string{owner, c.Within}
+	for _, binding := range caller.Roles {
+		candidates = append(candidates, binding.Tenant)
+	}
+	return slices.ContainsFunc(candidates, func(tenant string) bool {
+		return c.spans(tenant) && caller.Sees(tenant) && slices.Contains(state.Lineage(tenant), owner)
 	})
 }
 

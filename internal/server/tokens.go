@@ -89,7 +89,7 @@ func (l *Leader) createToken(ctx context.Context, in *tokenRequest) (api.Token, 
 	}
 	token := api.Token{
 		Name: in.Body.Name, Tenant: in.Tenant, Roles: []api.Binding{api.Bind(in.Body.Role, in.Tenant)},
-		By: callerOf(ctx).Name, Expires: time.Now().Add(cmp.Or(in.Body.TTL, api.DefaultTokenTTL).Std()),
+		MetricsOnly: in.Body.MetricsOnly, By: callerOf(ctx).Name, Expires: time.Now().Add(cmp.Or(in.Body.TTL, api.DefaultTokenTTL).Std()),
 	}
 	if in.Body.Role == api.RoleAdmin {
 		token.Tenant = api.DefaultTenant // so that its name is no other tenant's concern

@@ -91,7 +91,7 @@ func CallerOf(v *store.View, hash string) (api.Caller, error) {
 		return api.Caller{}, api.Problemf(http.StatusUnauthorized, "the token is not one of this cluster's, or has been revoked; sign in with `hostler login`, or ask for a new one")
 	}
 	token := found[0].Now(v)
-	caller := api.Caller{Name: token.Holder(), TokenID: token.ID, Expires: token.Expires}
+	caller := api.Caller{Name: token.Holder(), TokenID: token.ID, Expires: token.Expires, MetricsOnly: token.MetricsOnly}
 	if found[0].Expired() {
 		return caller, api.Problemf(http.StatusUnauthorized, "the token expired at %s; sign in with `hostler login`, or ask for a new one", token.Expires.Format(time.RFC3339))
 	}

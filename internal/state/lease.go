@@ -3,6 +3,7 @@ package state
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hostler/hostler/api"
@@ -48,6 +49,22 @@ type Lease struct {
 
 // Key implements store.Row. IDs sort by age.
 func (l Lease) Key() string { return l.ID }
+
+// PoolOf returns the key of the pool that one of its instances is from.
+func (l Lease) PoolOf(leased api.Leased) string {
+	if strings.Contains(leased.Pool, ":") {
+		return leased.Pool
+	}
+	return l.Tenant + ":" + leased.Pool
+}
+
+// Lenders returns PoolOf each of its instances.
+func (l Lease) Lenders() (pools []string) {
+	for _, leased := range l.Instances {
+		pools = append(pools, l.PoolOf(leased))
+	}
+	return pools
+}
 
 // LeaseKey returns the value under which LeasesByKey holds a lease.
 func LeaseKey(tenant, idempotencyKey string) string {

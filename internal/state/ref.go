@@ -153,6 +153,11 @@ func (i Instance) Rank() int {
 	return 0
 }
 
+// Precedes reports whether the instance has a better claim to its index than another, as ByName orders them.
+func (i Instance) Precedes(other *Instance) bool {
+	return cmp.Or(cmp.Compare(i.Rank(), other.Rank()), other.Created.Compare(i.Created)) < 0
+}
+
 // ByName sorts instances by blueprint, workload and index, the newest of equal rank first, and returns them.
 func ByName(instances []*Instance) []*Instance {
 	slices.SortStableFunc(instances, func(a, b *Instance) int {

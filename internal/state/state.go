@@ -187,6 +187,7 @@ type Service struct {
 	Placement api.Placement  `json:"placement,omitzero"`
 	Rollout   Rollout        `json:"rollout,omitzero"`
 	Autoscale *api.Autoscale `json:"autoscale,omitempty"`
+	Metrics   *api.Metrics   `json:"metrics,omitempty"`
 	// Arrival is when it last asked for something new, which gives its place in the queue.
 	Arrival time.Time `json:"arrival"`
 	// Pins holds the node of each index of a PerNode service, or "" for an index that is not in use.

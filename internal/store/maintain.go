@@ -5,6 +5,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/storage"
 
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -41,6 +42,11 @@ func (e *Etcd) compact(ctx context.Context, mark int64) int64 {
 		}
 	}
 	return response.Header.Revision
+}
+
+// Size returns that of the embedded member's database, and that at which it refuses changes.
+func (e *Etcd) Size() (size, quota int64) {
+	return e.member.Backend().Size(), storage.DefaultQuotaBytes
 }
 
 func wasteful(size, used int64) bool { return size-used > max(used, leastWaste) }

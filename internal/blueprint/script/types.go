@@ -41,7 +41,7 @@ func Types() string {
 	const checksum = "/** That of an image that is named by a URL. */\n    checksum?: string;"
 	w := typeWriter{
 		spellings: map[string]string{
-			"Size": "string | number", "Count": `number | "per-node"`, "Publish": "string | number | %s", "Ulimit": "number | %s",
+			"Size": "string | number", "Count": `number | "per-node"`, "Publish": "string | number | %s", "Ulimit": "number | %s", "Metrics": "number | %s",
 			"Mount": "string | %s", "Dockerfile": "string | %s", "DeviceRequest": "string | %s", "Neighbour": "string | %s", "RouteTLS": `"auto" | %s`,
 		},
 		overrides: map[string]string{
