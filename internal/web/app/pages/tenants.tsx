@@ -89,9 +89,14 @@ export function Tenants({ path }: { path: string[] }) {
 	);
 }
 
-function spellAmounts(amounts: Amounts | undefined, withZero = false): string {
+function spellAmounts(amounts: Amounts | undefined, withZero = false) {
 	const given = resources.filter((resource) => resource.of(amounts) || (withZero && resource.of(amounts) === 0));
-	return given.map((resource) => `${resource.name} ${resource.spell(resource.of(amounts) ?? 0)}`).join(", ") || "none";
+	if (given.length === 0) return "none";
+	return given.map((resource) => (
+		<div key={resource.name}>
+			{resource.name} <strong>{resource.spell(resource.of(amounts) ?? 0)}</strong>
+		</div>
+	));
 }
 
 function Standing({ row }: { row: Row }) {
@@ -102,9 +107,9 @@ function Standing({ row }: { row: Row }) {
 				of={{
 					Holds: spellAmounts(row.use?.used),
 					"Really uses": cpu !== undefined && spellAmounts({ cpu, memory }, true),
-					Reservation: spellAmounts(row.use?.reserved),
+					Reservation: spellAmounts(row.share.reserve),
 					Limit: spellAmounts(row.share.limit, true),
-					"Weight and rank": `${row.share.weight ?? 1}, rank ${row.share.rank ?? 100}`,
+					"Weight and rank": `${row.share.weight ?? 1} and ${row.share.rank ?? 100}`,
 					"Its work": <Link to={href(["instances"], { within: row.name })}>Instances</Link>,
 				}}
 			/>
@@ -129,7 +134,7 @@ function Tree({ rows, partition }: { rows: Row[]; partition: Partition }) {
 		at < 2 || rows.some((row) => resource.of(row.use?.used) || resource.of(row.share.reserve) || resource.of(row.share.limit));
 	const share = ({ use }: Row) => (
 		<>
-			{percent(use?.dominant ?? 0)} <span class="muted">of {percent(use?.fair ?? 0)}</span>
+			{percent(use?.dominant ?? 0)} <span class="muted">/ {percent(use?.fair ?? 0)}</span>
 		</>
 	);
 	return (
@@ -144,7 +149,7 @@ function Tree({ rows, partition }: { rows: Row[]; partition: Partition }) {
 						is: at > 0 ? ("minor" as const) : undefined,
 						cell: (row: Row) => <Claim row={row} resource={resource} whole={resource.of(partition.capacity) ?? 0} />,
 					})),
-					{ name: "Use of share", is: "numeric", cell: share },
+					{ name: "Use / share", is: "numeric", cell: share },
 					{ name: "Running", is: "numeric minor", cell: (row) => number(row.use?.running ?? 0) },
 					{
 						name: "Pending",
@@ -176,7 +181,9 @@ function Tree({ rows, partition }: { rows: Row[]; partition: Partition }) {
 }
 
 function Claim({ row, resource, whole }: { row: Row; resource: Resource; whole: number }) {
-	const [held, guaranteed, limit] = [resource.of(row.use?.used) ?? 0, resource.of(row.use?.reserved) ?? 0, resource.of(row.share.limit)];
+	const [held, limit] = [resource.of(row.use?.used) ?? 0, resource.of(row.share.limit)];
+	// What is reserved in proportion to another resource can be above the limit.
+	const guaranteed = Math.min(resource.of(row.use?.reserved) ?? 0, limit ?? Infinity);
 	const at = (amount: number) => `${whole > 0 ? 100 * Math.min(amount / whole, 1) : 0}%`;
 	const bounds = [guaranteed > 0 && `reservation ${resource.spell(guaranteed)}`, limit !== undefined && `limit ${resource.spell(limit)}`];
 	return (

@@ -9,7 +9,14 @@ import { Card } from "./layout";
 import type { Tone } from "./marks";
 
 /** A bound is dashed and has no area. One that is far above the rest is named in the legend, and not given room. Bars are stacked. */
-export type Line = { measure: string; name: string; tone: Tone; is?: "bound" | "bars" | "dots" };
+export type Line = {
+	measure: string;
+	name: string;
+	tone: Tone;
+	is?: "bound" | "bars" | "dots";
+	/** What the legend says in place of the latest value. */
+	overall?: (series: Schemas["Series"]) => number | undefined;
+};
 
 /** Least is the lowest top that the axis has. Ticks says which round numbers it takes. */
 export type ChartSpec = { title: string; lines: Line[]; spell: (value: number) => string; least: number; ticks?: "binary" | "whole"; empty?: string };
@@ -119,7 +126,7 @@ export function Chart({ spec, series }: { spec: ChartSpec; series: Schemas["Seri
 		const values = valuesOf(line);
 		if (pointed !== undefined) return values[pointed];
 		if (line.is === "bars") return values.reduce((sum: number, value) => sum + (value ?? 0), 0);
-		return values.slice(line.is === "dots" ? 0 : -3).findLast((value) => value !== null);
+		return line.overall ? line.overall(series) : values.slice(-3).findLast((value) => value !== null);
 	};
 	const isBlank = lines.every((line) => valuesOf(line).every((value) => value === null || (line.is === "bars" && value === 0)));
 	return (

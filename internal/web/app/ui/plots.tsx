@@ -35,6 +35,14 @@ const use: ChartSpec[] = [
 	},
 ];
 
+const percentile = (rank: "p50" | "p90" | "p99", name: string, tone: Line["tone"]): Line => ({
+	measure: `wait_${rank}`,
+	name,
+	tone,
+	is: "dots",
+	overall: ({ waits }) => (waits && waits.hits + waits.misses > 0 ? waits[rank] : undefined),
+});
+
 const counts = { spell: number, least: 2, ticks: "whole" } as const;
 
 const charts: Record<Subject["subject"], ChartSpec[]> = {
@@ -82,11 +90,7 @@ const charts: Record<Subject["subject"], ChartSpec[]> = {
 		},
 		{
 			title: "Wait",
-			lines: [
-				{ measure: "wait_p50", name: "Median", tone: "busy", is: "dots" },
-				{ measure: "wait_p90", name: "90th", tone: "warn", is: "dots" },
-				{ measure: "wait_p99", name: "99th", tone: "bad", is: "dots" },
-			],
+			lines: [percentile("p50", "Median", "busy"), percentile("p90", "90th", "warn"), percentile("p99", "99th", "bad")],
 			spell: waited,
 			least: 0.1,
 			empty: "No lease was granted in this time.",
