@@ -83,6 +83,7 @@ func (c *Controller) observeStart(tx *store.Tx, node state.Node, machine link.Ma
 
 // NodeDisconnected records that a node has no link any more, and when it was last heard.
 func (c *Controller) NodeDisconnected(ctx context.Context, name string, heard time.Time) error {
+	c.meter.forget(name)
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		delete(c.connected, name)
 		c.silences[name] = silence{since: heard}

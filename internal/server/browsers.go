@@ -31,7 +31,9 @@ func (l *Leader) addBrowserRoutes() {
 		})
 	register(l, route("POST /v1/browser", "sign-browser-in", "Use a link up, and answer with a cookie and a key"), l.signBrowserIn)
 	perform(l, route("DELETE /v1/browser", "sign-browser-out", "Sign the calling browser out"),
-		func(ctx context.Context, _ *struct{}) error { return l.Control.SignBrowserOut(l.term, visitOf(ctx).hash) })
+		func(ctx context.Context, _ *struct{}) error {
+			return l.Control.SignBrowserOut(l.term, visitOf(ctx).hash)
+		})
 }
 
 func (l *Leader) signBrowserIn(ctx context.Context, in *body[api.BrowserLink]) (*browserAnswer, error) {
