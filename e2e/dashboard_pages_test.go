@@ -111,7 +111,7 @@ func TestDashboardPages(t *testing.T) {
 	server.Apply("name: big\nservices: {model: {image: busybox, memory: 9Ti}}", "--detach")
 	browser.Click("Overview")
 	browser.Click("big/model-0")
-	browser.Sees("pending", "0 of 3 nodes fit", "lack memory", "what would let it run")
+	browser.Sees("pending", "0 of 3 nodes fit", "lack memory", "What would let it run")
 	browser.Shoot("pending")
 
 	for page, text := range map[string]string{"Images": "shop/db", "Volumes": "of 64 MiB", "Networks": "shop.example.com"} {
@@ -137,7 +137,7 @@ func TestDashboardPages(t *testing.T) {
 	browser.Sees("rack=r1", "shop/db-0")
 	browser.Shoot("node")
 	browser.Click("Overview")
-	browser.Sees("1 node is down")
+	browser.Sees("1 node is down · 1 workload needs attention", "5 of 6 ready")
 	browser.Shoot("overview-troubled")
 
 	// A viewer is offered nothing that it may not do.

@@ -33,7 +33,7 @@ func (l *Leader) summarize(ctx context.Context, in *Coverage) (api.Summary, erro
 	caller := callerOf(ctx)
 	l.Store.Read(func(v *store.View) {
 		for instance := range state.Instances.Each(v) {
-			if !covers(instance.Tenant) && !covers(instance.Holder) || !listed(v, instance) {
+			if !covers(instance.Tenant) && !covers(instance.Holder) || !listed(v, instance) || instance.Lost { // another has its place
 				continue
 			}
 			shown := instanceFor(v, caller, instance)

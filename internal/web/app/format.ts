@@ -42,4 +42,4 @@ export function span(seconds: number): string {
 
 /** The server's messages start in lower case, to follow a name. */
 export const sentence = (text: string) =>
-	text.replace(/^(it|its|the|a|an|no|there|this|all)\b/, (word) => word.charAt(0).toUpperCase() + word.slice(1));
+	text.replace(/^(it|its|the|a|an|no|there|this|all|what|or)\b/, (word) => word.charAt(0).toUpperCase() + word.slice(1));

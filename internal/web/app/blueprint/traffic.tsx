@@ -109,7 +109,12 @@ function Picture({ blueprint, own, arrows }: { blueprint: Blueprint; own: string
 	};
 	return (
 		<div class="drawing">
-			<svg width={drawing.width} height={drawing.height} role="img" aria-label="The connections, which the tables below list">
+			<svg
+				viewBox={`0 0 ${drawing.width} ${drawing.height}`}
+				style={{ maxWidth: `${drawing.width}px`, minWidth: `${0.65 * drawing.width}px` }}
+				role="img"
+				aria-label="The connections, which the tables below list"
+			>
 				{["allowed", "refused"].map((kind) => (
 					<marker key={kind} id={kind} class={kind} viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto">
 						<path d="M0 0L8 4L0 8z" />

@@ -1,5 +1,6 @@
 // Each node as a tile that is filled by its use, in groups by a label.
 import type { Schemas } from "../api";
+import { useMay } from "../caller";
 import { bytesOf, counted, percent } from "../format";
 import { Link, nodePage, useParameter } from "../place";
 import { Select } from "../ui/controls";
@@ -7,7 +8,7 @@ import { Card } from "../ui/layout";
 import { type Tone, toneOf } from "../ui/marks";
 
 type Node = Schemas["Node"];
-type Measure = { key: string; name: string; of: (node: Node) => number };
+type Measure = { key: string; name: string; of: (node: Node) => number; adminOnly?: boolean };
 
 const cpuReserved = (node: Node) => node.cpu_reserved / node.cpu;
 const memoryReserved = (node: Node) => bytesOf(node.memory_reserved) / bytesOf(node.memory);
@@ -17,6 +18,8 @@ const measures: Measure[] = [
 	fullest,
 	{ key: "cpu", name: "CPU reserved", of: cpuReserved },
 	{ key: "memory", name: "Memory reserved", of: memoryReserved },
+	{ key: "cpu-used", name: "CPU used", of: (node) => (node.cpu_used ?? 0) / node.cpu, adminOnly: true },
+	{ key: "memory-used", name: "Memory used", of: (node) => bytesOf(node.memory_used) / bytesOf(node.memory), adminOnly: true },
 	{ key: "disk", name: "Disk used", of: (node) => 1 - bytesOf(node.disk_free) / bytesOf(node.disk) },
 ];
 
@@ -25,14 +28,16 @@ const mostNamed = 96;
 
 export function RackMap({ nodes }: { nodes: Node[] }) {
 	const [[by, setBy], [fill, setFill]] = [useParameter("by", "rack"), useParameter("fill")];
-	const measure = measures.find(({ key }) => key === fill) ?? fullest;
+	const isAdmin = useMay()("admin");
+	const offered = measures.filter(({ adminOnly }) => isAdmin || !adminOnly);
+	const measure = offered.find(({ key }) => key === fill) ?? fullest;
 	const labels = [...new Set(["rack", "partition", by, ...nodes.flatMap((node) => Object.keys(node.labels ?? {}))])];
 	const groupOf = (node: Node) => (by === "partition" ? node.partition : (new Map(Object.entries(node.labels ?? {})).get(by) ?? ""));
 	const groups = [...Map.groupBy(nodes, groupOf)].sort(([a], [b]) => (a && b ? a.localeCompare(b, "en", { numeric: true }) : a ? -1 : 1));
 	const choices = (
 		<>
 			<Select name="Group by" value={by} set={setBy} options={labels.map((label): [string, string] => [label, `By ${label}`])} />
-			<Select name="Fill by" value={measure.key} set={setFill} options={measures.map(({ key, name }): [string, string] => [key, name])} />
+			<Select name="Fill by" value={measure.key} set={setFill} options={offered.map(({ key, name }): [string, string] => [key, name])} />
 		</>
 	);
 	return (

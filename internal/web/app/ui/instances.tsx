@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { api, body, type Schemas } from "../api";
-import { counted, number, sentence } from "../format";
+import { bytes, bytesOf, counted, number, sentence } from "../format";
 import { useLive } from "../live";
 import { instancePage, Link, nodePage, useParameter } from "../place";
 import { Search, Select } from "./controls";
@@ -30,7 +30,7 @@ export function InstanceList(props: Choice) {
 		</>
 	);
 	return (
-		<Card title="Instances" actions={filters} flush>
+		<Card title={props.node ? "Instances" : undefined} actions={filters} flush>
 			<Pages {...props} match={match.trim()} state={state} />
 		</Card>
 	);
@@ -66,6 +66,7 @@ function Pages({ within, node, tenant, of, match, state }: Choice & { match: str
 }
 
 function Rows({ instances, showsNode, filtered }: { instances: Instance[]; showsNode: boolean; filtered: boolean }) {
+	const measured = instances.some((instance) => instance.memory_used);
 	return (
 		<Table
 			rows={instances}
@@ -77,6 +78,8 @@ function Rows({ instances, showsNode, filtered }: { instances: Instance[]; shows
 				instances.some((instance) => instance.tenant !== "default") && { name: "Tenant", is: "minor", cell: (instance) => instance.tenant },
 				showsNode && { name: "Node", is: "minor", cell: ({ node }) => node && <Link to={nodePage(node)}>{node}</Link> },
 				{ name: "Address", is: "minor", cell: (instance) => instance.address },
+				measured && { name: "Cores", is: "numeric minor", cell: (instance) => instance.cpu_used?.toFixed(2) },
+				measured && { name: "Memory", is: "numeric minor", cell: ({ memory_used: used }) => used && bytes(bytesOf(used)) },
 				{ name: "Restarts", is: "numeric minor", cell: (instance) => instance.restarts },
 				{ name: "Started", is: "minor", cell: (instance) => <Ago time={instance.started} /> },
 				instances.some((instance) => instance.reason) && {
