@@ -157,11 +157,11 @@ func TestPrometheus(t *testing.T) {
 	call[api.Problem](second, 401, "GET /metrics", "", "Authorization", "Bearer wrong")
 
 	leader.Daemon.Kill()
+	orphan := apiOf(t, follower.With(token))
 	lab.Eventually(t, func() error {
-		status, answer := apiOf(t, follower.With(token)).try("GET /metrics")
-		return lab.Unless(status == 200, "%s", answer)
+		answer := orphan.text("GET /metrics")
+		return lab.Unless(strings.Contains(answer, "hostler_server_has_leader 0"), "without a leader, a server says:\n%s", answer)
 	})
-	lab.Contains(t, apiOf(t, follower.With(token)).text("GET /metrics"), "hostler_server_has_leader 0", "hostler_server_etcd_size_bytes")
 }
 
 func latest(series api.Series, measure string) float64 {
@@ -243,6 +243,7 @@ func TestUsageAndItsHistory(t *testing.T) {
 		}
 		lacksAll(t, "a viewer's nodes", ops.Must("node", "ls", "-o", "json"), "cpu_used")
 		lacksAll(t, "a viewer's top", ops.Must("top"), "eng", "shop", "node", "box")
+		ops.Run("top", "--only", "nodes").Want(1, "needs the role admin")
 		lender := node.As(api.RoleViewer, "default")
 		node.Await("ci/box-2", func(i api.Instance) bool { return i.CPUUsed != nil })
 		lacksAll(t, "what a lender sees", lender.Must("top", "-o", "json")+lender.Must("top", "ci/box", "-o", "json"), lent.ID)

@@ -95,6 +95,10 @@ func TestAContainersImageRunsAsAVM(t *testing.T) {
 	adopted := admin.Await("shop/vm-0", lab.IsReady)
 	equal(t, "the process and its restarts", []int{adopted.PID, adopted.Restarts}, []int{vm.PID, 0})
 	equal(t, "the file", admin.Sh("shop/vm", "cat /www/in"), "copied")
+	admin.Await("shop/vm-0", func(i api.Instance) bool {
+		admin.Sh("shop/friend", "wget -qO- http://vm")
+		return i.CPUUsed != nil && *i.CPUUsed > 0 && *i.MemoryUsed > 8*api.MiB && *i.NetworkOut > 0
+	})
 }
 
 func TestAVMsProgramEndsAsAContainersDoes(t *testing.T) {

@@ -49,6 +49,9 @@ func (in *usageRequest) picked(ctx context.Context, v *store.View) (func(instanc
 }
 
 func (l *Leader) listConsumers(ctx context.Context, in *usageRequest) ([]api.Consumer, error) {
+	if in.Subject == api.SubjectNode && !callerOf(ctx).IsAdmin() {
+		return nil, lacks(callerOf(ctx), api.RoleAdmin, "")
+	}
 	picked, err := read(l, func(v *store.View) (func(instanceEntry) bool, error) { return in.picked(ctx, v) })
 	if err != nil {
 		return nil, err

@@ -1,4 +1,5 @@
 // Warm pools: how they stand, how well they serve, and their leases.
+import "./pools.css";
 import { api, every, type Schemas } from "../api";
 import { useMay } from "../caller";
 import { number, percent, sentence } from "../format";
@@ -125,7 +126,7 @@ function OnePool({ name }: { name: string }) {
 
 function Figures({ pool }: { pool: Pool }) {
 	return (
-		<div class="stats">
+		<div class="stats pool">
 			<Stat name="Ready" value={number(pool.ready)} note={`of ${number(pool.target)}, ${number(pool.starting)} starting`}>
 				<Meter name="Ready" part={pool.ready} whole={pool.target} tone="good" />
 			</Stat>

@@ -50,7 +50,7 @@ function seriesOf(line: Line, host: HTMLElement): uPlot.Series {
 		return [...values.keys()].filter((step) => values[step] != null && values[step - 1] == null && values[step + 1] == null);
 	};
 	if (line.is === "bars") return { fill: stroke, width: 0, paths: uPlot.paths.bars?.({ size: [0.8] }), points: { show: false } };
-	if (line.is === "dots") return { stroke, width: 1.5, points: { show: true, size: 5, fill: stroke } };
+	if (line.is === "dots") return { stroke, paths: () => null, points: { show: true, size: 5, fill: stroke } };
 	if (line.is === "bound") return { stroke, width: 1.25, dash: [5, 4], points: { show: false } };
 	return { stroke, width: 1.75, fill: stroke.replace(")", ", 0.08)"), points: { show: false, filter: alone, size: 5, fill: stroke } };
 }
