@@ -19,6 +19,11 @@ func (c *Client) Checks(ctx context.Context) ([]api.Check, error) {
 	return call[[]api.Check](ctx, c, get("/v1/checks", nil))
 }
 
+// Breaches returns where the cluster's promises do not hold. With atRest, all that is still to be done counts too.
+func (c *Client) Breaches(ctx context.Context, atRest bool) ([]api.Breach, error) {
+	return call[[]api.Breach](ctx, c, get("/v1/breaches", url.Values{"at_rest": {strconv.FormatBool(atRest)}}))
+}
+
 func nodePath(name string) string { return "/v1/nodes/" + url.PathEscape(name) }
 
 // Nodes lists the nodes.

@@ -37,7 +37,7 @@ var whoMay = map[api.Role]string{
 	api.RoleOwner: `create-token list-members add-member remove-member list-audit follow-audit create-tenant change-share remove-tenant
 		list-webhooks create-webhook remove-webhook test-webhook`,
 	api.RoleAdmin: `get-ldap set-ldap remove-ldap get-kerberos set-kerberos remove-kerberos get-directory sync-directory
-		change-grants apply-tenancy create-partition change-partition remove-partition check-cluster change-node freeze-node resume-node drain-node remove-node
+		change-grants apply-tenancy create-partition change-partition remove-partition check-cluster list-breaches change-node freeze-node resume-node drain-node remove-node
 		get-oidc set-oidc remove-oidc get-forges set-forges remove-forges set-ticket-realm remove-ticket-realm set-issuer rotate-signing-key
 		create-join-token list-join-tokens revoke-join-token plan-rebalance rebalance get-scenario get-acme set-acme list-rotations rotate`,
 }

@@ -48,6 +48,7 @@ func (a *Agent) routes(ctx context.Context) http.Handler {
 	a.addVolumeRoutes(handle)
 	handle("POST /blobs", a.serveBlob)
 	handle("POST /survey", a.survey)
+	handle("POST /inventory", func(w http.ResponseWriter, _ *http.Request) error { return answerJSON(w, a.inventory()) })
 	handle("POST /drops", func(w http.ResponseWriter, r *http.Request) error {
 		var workloads []string
 		if err := json.NewDecoder(r.Body).Decode(&workloads); err != nil {

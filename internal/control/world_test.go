@@ -15,6 +15,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/blueprint"
+	"github.com/hostler/hostler/internal/invariant"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -83,7 +84,7 @@ func (w *world) elect() {
 	w.term, w.depose = ctx, func() { cancel(store.ErrStopped); running.Wait() }
 	tables, err := store.Open(ctx, state.Schema, &w.backend)
 	w.must(err)
-	tables.Watch(func(v *store.View, _ store.Changes) { w.audit(v) })
+	tables.Watch(w.audit)
 	running.Go(func() { _ = tables.Run(ctx) })
 	w.Controller, err = New(ctx, tables, Config{Log: slog.New(slog.NewTextHandler(w, nil))})
 	w.must(err)
@@ -122,48 +123,9 @@ func (w *world) pass(d time.Duration) {
 }
 
 // audit checks what must hold after every commit.
-func (w *world) audit(v *store.View) {
-	owners := map[string]string{}
-	own := func(what, owner string) {
-		if owners[what] != "" {
-			w.fault("%s belongs to %s and to %s", what, owners[what], owner)
-		}
-		owners[what] = owner
-	}
-	for _, instance := range state.Instances.All(v) {
-		if !instance.Leaving {
-			own(instance.Tenant+":"+instance.Name(), instance.ID)
-		}
-		for _, i := range instance.Interfaces {
-			own(state.AddressKey(i), instance.ID)
-		}
-		if state.Templates.Get(v, instance.Template) == nil {
-			w.fault("%s has no template", instance.Name())
-			return
-		}
-		if isExclusive(v, instance) && instance.Node != "" && !instance.Lost {
-			own("the right to run as "+instance.Name(), instance.ID)
-		}
-	}
-	for _, service := range state.Services.All(v) {
-		for _, i := range service.Addresses() {
-			if i.Address.IsValid() {
-				own(state.AddressKey(i), service.Key())
-			}
-		}
-	}
-	for _, lease := range state.Leases.All(v) {
-		for _, leased := range lease.Instances {
-			own("the use of "+leased.ID, lease.ID)
-			if instance := state.Instances.Get(v, leased.ID); instance != nil && (instance.Lease != lease.ID || lease.State.Ended() && !instance.Stop) {
-				w.fault("%s is %s, and its instance is %+v", lease.ID, lease.State, instance)
-			}
-		}
-	}
-	for _, node := range state.Nodes.All(v) {
-		if reserved, _ := Reserved(v, node.Name); api.MilliCPU(reserved.CPU) > node.Machine.MilliCPU {
-			w.fault("%s is overcommitted", node.Name)
-		}
+func (w *world) audit(v *store.View, changes store.Changes) {
+	for _, breach := range append(invariant.Check(invariant.Cluster{View: v}), invariant.CheckChange(changes)...) {
+		w.fault("%s", breach)
 	}
 }
 

@@ -115,6 +115,7 @@ var rules = map[string]rule{
 
 	"list-nodes":        anywhere(api.RoleViewer),
 	"check-cluster":     admin,
+	"list-breaches":     admin,
 	"change-node":       admin,
 	"freeze-node":       admin,
 	"resume-node":       admin,

@@ -45,6 +45,7 @@ func (l *Leader) addNodeRoutes() {
 		func(context.Context, *struct{}) (api.Version, error) { return buildinfo.Get(), nil })
 	answer(l, route("GET /v1/nodes", "list-nodes", "List the nodes"), l.listNodes)
 	answer(l, route("GET /v1/checks", "check-cluster", "Have the nodes try each other, and list the findings"), l.checkCluster)
+	answer(l, route("GET /v1/breaches", "list-breaches", "Compare what is stored with what the nodes have, and list where a promise does not hold"), l.listBreaches)
 	perform(l, route("PATCH /v1/nodes/{name}", "change-node", "Change a node's partition, labels or overcommit"),
 		func(ctx context.Context, in *changeNodeRequest) error {
 			return l.Control.ChangeNode(ctx, in.Name, in.Body)
@@ -229,7 +230,8 @@ func (l *Leader) checkCluster(ctx context.Context, _ *struct{}) ([]api.Check, er
 	if short > 0 && len(nodes) > 1 {
 		checks = append(checks, api.Check{Name: "images", Status: api.CheckWarning, Detail: fmt.Sprintf("%d of the imported images are on fewer than two nodes; see `hostler image ls`", short)})
 	}
-	return checks, nil
+	promises, err := l.checkPromises(ctx)
+	return append(checks, promises...), err
 }
 
 func checkServers(nodes []api.Node) api.Check {
