@@ -36,7 +36,7 @@ func newOperation(request Request, kind api.OperationKind) state.Operation {
 		request.IdempotencyKey = request.Tenant + " " + request.IdempotencyKey
 	}
 	return state.Operation{IdempotencyKey: request.IdempotencyKey, Operation: api.Operation{
-		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(2)), Kind: kind, Tenant: request.Tenant, By: request.By, State: api.OperationRunning,
+		ID: fmt.Sprintf("op-%011x%s", started.UnixMilli(), randomHex(5)), Kind: kind, Tenant: request.Tenant, By: request.By, State: api.OperationRunning,
 		Started: started, Deadline: started.Add(cmp.Or(request.Timeout, api.DefaultOperationTimeout).Std()),
 	}}
 }
