@@ -225,7 +225,7 @@ func (w *town) checkLending(t *testing.T) {
 func (w *town) checkCommands(t *testing.T) {
 	for i, user := range w.others {
 		lines := []string{
-			"ps", "events", "events --echoes --within *", "webhook ls", "audit", "graph", "whoami", "why shop", "why shop/web", "inspect shop", "history shop", "logs shop", "reach outside shop/web 80",
+			"ps", "top", "events", "events --echoes --within *", "webhook ls", "audit", "graph", "whoami", "why shop", "why shop/web", "inspect shop", "history shop", "logs shop", "reach outside shop/web 80",
 			"node ls", "tenant ls", "tenant grants", "partition ls", "pool ls", "lease ls --all", "operation ls", "network ls", "volume ls", "secret ls", "image ls", "route ls", "token ls", "member ls",
 		}
 		if i == 0 {
@@ -332,10 +332,10 @@ func readingsOf(t *testing.T, user *lab.Node) (readings []reading) {
 	t.Cleanup(func() { user.Must("release", lease) })
 	ids := map[string]string{"leases": lease, "operations": lab.JSON[[]api.Operation](user, "operation", "ls")[0].ID}
 	for path, item := range paths {
-		if kind := strings.Split(path, "/")[2]; item.Get != nil {
+		if kind, _, _ := strings.Cut(strings.TrimPrefix(path, "/v1/"), "/"); item.Get != nil {
 			readings = append(readings, reading{path, item.Get.Parameters, map[string]string{
-				"id": cmp.Or(ids[kind], instance), "name": cmp.Or(map[string]string{"volumes": "data", "images": "app"}[kind], "shop"), "blueprint": "shop",
-				"ref": "shop/web", "from": "shop/web", "to": "shop/web", "port": "80", "path": "/etc/hosts",
+				"id": cmp.Or(ids[kind], instance), "name": cmp.Or(map[string]string{"volumes": "data", "images": "app", "series": instance}[kind], "shop"), "blueprint": "shop",
+				"ref": "shop/web", "from": "shop/web", "to": "shop/web", "port": "80", "path": "/etc/hosts", "subject": "instance",
 			}})
 		}
 	}
@@ -363,7 +363,7 @@ func (w *town) checkRoutes(t *testing.T) {
 func (w *town) checkGuessedRoutes(t *testing.T) {
 	ids := []string{w.instance.ID, w.own.ID, w.lent.ID, w.own.Instances[0].ID, w.operation}
 	refs := append([]string{marker, "okapi/okapi", "okapi:shop/web", "okapi:okapi/okapi", "okapi:okapi/okapi-0", "default:" + w.instance.ID}, ids...)
-	guesses := map[string][]string{"id": ids, "ref": refs, "from": refs, "to": refs, "name": {marker, "app@" + w.instance.Digest}}
+	guesses := map[string][]string{"id": ids, "ref": refs, "from": refs, "to": refs, "name": {marker, w.instance.ID, "app@" + w.instance.Digest}}
 	c := apiOf(t, w.others[0])
 	c.transport.DisableKeepAlives = false
 	defer c.transport.CloseIdleConnections()

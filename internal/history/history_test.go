@@ -51,8 +51,8 @@ func filled(table *Table, key string, now time.Time) (values []float64) {
 
 func TestAClockThatIsSetBackLosesOnlyTheFuture(t *testing.T) {
 	table := NewTable(1, 1, 0)
-	for i, seconds := range []time.Duration{0, 5, 10, 15, 5} {
-		table.Record("a", epoch.Add(seconds*time.Second), float64(i))
+	for i, seconds := range []int{0, 5, 10, 15, 5} {
+		table.Record("a", epoch.Add(time.Duration(seconds)*time.Second), float64(i))
 	}
 	if got := fmt.Sprint(filled(table, "a", epoch.Add(5*time.Second))); got != "[0 4]" {
 		t.Errorf("the history is %s", got)

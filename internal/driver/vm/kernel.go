@@ -17,6 +17,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/moby/go-archive/compression"
@@ -223,6 +224,19 @@ func readModule(path string) (content []byte, needs []string, err error) {
 	}
 	return content, needs, err
 }
+
+// bootMemory returns the MiB that a guest needs to boot: its kernel holds this binary twice while it unpacks its first filesystem.
+var bootMemory = sync.OnceValue(func() int64 {
+	const kernelMiB = 88
+	var code uint64
+	if parsed, err := elf.Open(ownPath); err == nil { // or ownCode fails too
+		for _, segment := range parsed.Progs {
+			code = max(code, segment.Off+segment.Filesz)
+		}
+		_ = parsed.Close()
+	}
+	return kernelMiB + int64(2*code>>20)
+})
 
 // ownCode returns this binary without its debugging tables, which would take a guest's memory.
 func ownCode() ([]byte, error) {

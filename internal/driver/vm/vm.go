@@ -106,7 +106,7 @@ func (d *Driver) Start(ctx context.Context, instance driver.Instance, spec drive
 		UEFI: spec.Firmware == api.FirmwareUEFI, Agent: spec.HasAgent(), Runs: len(plan.Args) > 0, Ports: spec.Ports, Identity: plan.Identity, Casting: spec.Casting,
 	}
 	if hw.Contained {
-		hw.Memory += int64(api.VMOverhead / api.MiB)
+		hw.Memory = max(hw.Memory+int64(api.VMOverhead/api.MiB), bootMemory())
 	}
 	if hw.Shares, err = sharesOf(instance, spec, plan); err != nil {
 		return driver.Command{}, err
