@@ -50,7 +50,7 @@ func BenchmarkDashboard(b *testing.B) {
 	}
 	for b.Loop() {
 		for i, step := range steps {
-			steps[i].times = append(step.times, timeInPage(browser, step.statement, step.text))
+			steps[i].times = append(steps[i].times, timeInPage(browser, step.statement, step.text))
 		}
 	}
 	for _, step := range steps {

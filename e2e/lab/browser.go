@@ -49,7 +49,10 @@ func (n *Node) Browse() *Browser {
 	Check(t, chromedp.Do(ctx))
 	messages := chromedp.Console(ctx)
 	listening.Go(func() {
-		for message := range messages {
+		for message, ended := range messages {
+			if ended != nil {
+				return
+			}
 			if message.Type == chromedp.ConsoleException || message.Type == chromedp.ConsoleError && message.Source != "network" {
 				t.Errorf("in the browser: %s", message.Text)
 			}
