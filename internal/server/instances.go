@@ -89,7 +89,7 @@ func (in *instancesRequest) picks(v *store.View, caller api.Caller, i *state.Ins
 		return true
 	}
 	shown := instanceFor(v, caller, i)
-	return string(shown.State) == in.State || in.State == "troubled" && !i.Lost && gravity(shown) > 0
+	return string(shown.State) == in.State || in.State == "troubled" && isTroubled(i, shown)
 }
 
 // addReasons says why the pending instances wait. That changes too often to be stored.

@@ -13,19 +13,32 @@ import (
 
 const mostTroubles = 50
 
+const (
+	gravityPending = iota + 1
+	gravityUnready
+	gravityFailed
+	gravityLost
+)
+
 // gravity grades how badly off an instance is. It is 0 for one that is as it should be, or on its way there.
 func gravity(i api.Instance) int {
 	switch {
 	case i.State == api.StateLost:
-		return 4
+		return gravityLost
 	case i.State == api.StateFailed, !i.Ready && i.LastExit != nil && i.LastExit.Code != 0 && (i.State == api.StateStarting || i.State == api.StateRunning):
-		return 3
+		return gravityFailed
 	case !i.Ready && i.Reason != "" && (i.State == api.StateStarting || i.State == api.StateRunning):
-		return 2
+		return gravityUnready
 	case i.State == api.StatePending:
-		return 1
+		return gravityPending
 	}
 	return 0
+}
+
+// isTroubled leaves out an instance that another has replaced, and one that is still within its time to become ready for the first time.
+func isTroubled(stored *state.Instance, shown api.Instance) bool {
+	grade := gravity(shown)
+	return !stored.Lost && grade > 0 && (grade != gravityUnready || stored.Served || stored.Failing())
 }
 
 func (l *Leader) summarize(ctx context.Context, in *Coverage) (api.Summary, error) {
@@ -43,7 +56,7 @@ func (l *Leader) summarize(ctx context.Context, in *Coverage) (api.Summary, erro
 			if shown.Ready {
 				summary.Ready++
 			}
-			if gravity(shown) > 0 {
+			if isTroubled(instance, shown) {
 				trouble := worst[instance.WorkloadKey()]
 				if trouble.Count++; trouble.Count == 1 || cmp.Or(gravity(shown)-gravity(trouble.Sample), trouble.Sample.Index-shown.Index) > 0 {
 					trouble.Sample = shown

@@ -101,7 +101,13 @@ function Flows({ blueprint, graph, drops }: { blueprint: Blueprint; graph: Graph
 function Picture({ blueprint, own, arrows }: { blueprint: Blueprint; own: string[]; arrows: Arrow[] }) {
 	const [drawing, setDrawing] = useState<Drawing>();
 	const wanted = JSON.stringify([own, arrows]);
-	useEffect(() => void layOut(...(JSON.parse(wanted) as [string[], Arrow[]])).then(setDrawing), [wanted]);
+	useEffect(() => {
+		let current = true; // an earlier layout may end later
+		void layOut(...(JSON.parse(wanted) as [string[], Arrow[]])).then((made) => current && setDrawing(made));
+		return () => {
+			current = false;
+		};
+	}, [wanted]);
 	if (!drawing) return null;
 	const look = (name: string) => {
 		const service = Object.hasOwn(blueprint.services, name) ? blueprint.services[name] : undefined;
