@@ -56,6 +56,9 @@ func ConsoleEvent(sign string) EventKind {
 
 // The catalogue. A code keeps its meaning in later releases.
 var (
+	EventBackupFailed    = eventKind("backup.failed", SeverityError, MannerPlain)
+	EventBackupRecovered = eventKind("backup.recovered", SeverityInfo, MannerPlain)
+
 	EventBlueprintApplied = eventKind("blueprint.applied", SeverityInfo, MannerPlain)
 
 	EventCertificateFailed = eventKind("certificate.failed", SeverityError, MannerPlain)
@@ -172,6 +175,11 @@ var (
 	EventVMStalled         = eventKind("vm.stalled", SeverityError, MannerFolded)
 	EventVMStopped         = eventKind("vm.stopped", SeverityInfo, MannerPlain)
 
+	EventRestoreBegun    = eventKind("restore.begun", SeverityWarning, MannerPlain)
+	EventRestoreFinished = eventKind("restore.finished", SeverityInfo, MannerPlain)
+	EventRestoreHeard    = eventKind("restore.heard", SeverityInfo, MannerPlain)
+
+	EventVolumeAdopted    = eventKind("volume.adopted", SeverityInfo, MannerPlain)
 	EventVolumeCreated    = eventKind("volume.created", SeverityInfo, MannerFolded)
 	EventVolumeDeleted    = eventKind("volume.deleted", SeverityWarning, MannerPlain)
 	EventVolumeImported   = eventKind("volume.imported", SeverityInfo, MannerPlain)

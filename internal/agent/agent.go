@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
@@ -100,6 +101,7 @@ type Agent struct {
 	servers      []string
 	stock        stock
 	moulds       map[string]*mould
+	restore      restoreState
 	// leader is nil while there is no link. Reported says that there has been one.
 	leader   *link.Client
 	reported bool
@@ -135,6 +137,7 @@ func Open(config Config) (*Agent, error) {
 		return nil, err
 	}
 	a.volumes = newVolumes(config.Dir)
+	a.restore.Epoch, a.restore.opened = Epoch(config.Dir), time.Now()
 	a.ranges = &container.Ranges{Instances: a.instancesDir(), Etc: "/etc"}
 	a.images.Peers = a.openPeerBlob
 	a.vms = &vm.Driver{Cache: GuestsDir(config.Dir), Supervisor: a.supervisor.Dir, Kernel: config.GuestKernel, Emulate: config.Emulate, Images: a.images}
@@ -210,6 +213,9 @@ func (a *Agent) receive(ctx context.Context, delta link.Delta) {
 	}
 	if delta.Beat, delta.Lease = false, 0; delta.Empty() {
 		return
+	}
+	if delta.Restore != nil {
+		a.takeRestore(*delta.Restore)
 	}
 	if delta.Reboot != nil {
 		go a.reboot(*delta.Reboot)
@@ -300,7 +306,7 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 			})
 		})
 	}
-	w.condemned = w.condemned || assignment.Stop && !disowned
+	w.condemned = w.condemned || assignment.Stop && !disowned && !assignment.SpareDisks
 	w.heedHurry(*assignment)
 	w.prefetch(a.pullContext(ctx, assignment.Workload, assignment.Next.Image), assignment.Next)
 }

@@ -36,8 +36,11 @@ func (w *worker) fence() *supervisor.Fence {
 // link, so an instance that the leader has given up is told to stop before it could start again.
 func (w *worker) awaitLease(ctx context.Context) error {
 	fence := w.fence()
+	if fence != nil {
+		w.awaitSoleRight(ctx, fence.After)
+	}
 	if fence == nil || fence.Left() > 2*link.BeatEvery {
-		return nil
+		return context.Cause(ctx)
 	}
 	w.report(link.Status{State: api.StateStarting, Reason: "waiting for a lease from the leader"})
 	w.agent.beatBell.Ring()

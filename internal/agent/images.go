@@ -31,14 +31,16 @@ func (a *Agent) keepImages(ctx context.Context) {
 		}
 		named := map[string]bool{}
 		a.mu.Lock()
-		told := a.desired.Full
+		told, restoring := a.desired.Full, a.restore.Open
 		for _, kept := range a.desired.Images {
 			named[kept.Digest] = true
 		}
 		a.mu.Unlock()
 		if told {
 			a.collectMoulds()
-			a.images.Collect(named)
+			if !restoring { // the names may be older than the images
+				a.images.Collect(named)
+			}
 			a.images.MakeRoom()
 			a.takeStock()
 		}

@@ -69,7 +69,7 @@ func (a *Agent) serveLink(ctx context.Context, address string, through bool, pro
 	defer a.update(func() { a.leader = nil })
 	a.update(func() { a.machine = machine })
 	// A failure to send shows better in what is received, such as a refusal.
-	_ = conn.Send(link.Report{Machine: &machine, Process: process})
+	_ = conn.Send(a.hello(machine, process))
 	group, linkCtx := errgroup.WithContext(ctx)
 	context.AfterFunc(linkCtx, conn.Close)
 	group.Go(func() error {
@@ -79,6 +79,7 @@ func (a *Agent) serveLink(ctx context.Context, address string, through bool, pro
 				return err
 			}
 			if delta.Refusal != nil {
+				a.update(func() { a.restore.asked = a.restore.asked || delta.Refusal.Tell })
 				return delta.Refusal
 			}
 			if a.receive(ctx, delta); !linked {

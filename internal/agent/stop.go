@@ -111,7 +111,7 @@ func (w *worker) release() error {
 // remove stops the instance and deletes it, and tries until it has or ctx ends.
 func (w *worker) remove(ctx context.Context, replaced bool) {
 	w.agent.mu.Lock()
-	orphaned := w.record.Precious && !w.condemned && w.record.Migration == ""
+	orphaned := w.record.Precious && !w.condemned && (w.record.Migration == "" || w.agent.restore.undecided[w.instance.ID])
 	status, spec := w.agent.statuses[w.instance.ID], w.template.Load()
 	w.agent.mu.Unlock()
 	failed := spec != nil && !w.pooled && (status.Failing || !status.Ready && spec.Spec.Restart != api.RestartNever || w.record.Restarts > 0)

@@ -238,6 +238,7 @@ func (w *worker) run(ctx context.Context) {
 		if template != w.template.Load() {
 			w.adopt(template)
 		}
+		w.keepOrigin(assignment, template)
 		if w.fence() != nil && exclusive == 0 {
 			exclusive = 1
 			w.agent.exclusives.Add(1)

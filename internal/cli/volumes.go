@@ -75,7 +75,19 @@ func (a *app) volume() *cobra.Command {
 		}
 		return c.RemoveVolume(ctx, name)
 	})
-	return group("volume", "Manage the data of volumes", lister(a, "List volumes", (*client.Client).Volumes, volumeHeadings, volumeCells), export, load, move, remove)
+	adopt := named("adopt BLUEPRINT/VOLUME ID", "Give a volume a copy that a node has and the cluster does not know; its present one is kept", 2, func(ctx context.Context, name string, rest []string) error {
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		volume, err := c.AdoptVolume(ctx, name, rest[0])
+		if err != nil {
+			return err
+		}
+		return show(a, volume, func() { note("%s has the copy %s on %s", volume.Name, volume.ID, volume.Node) })
+	})
+	adopt.Example = "  hostler volume adopt shop/pgdata 5f0c9a7e31b2d4c68e10"
+	return group("volume", "Manage the data of volumes", lister(a, "List volumes", (*client.Client).Volumes, volumeHeadings, volumeCells), export, load, move, adopt, remove)
 }
 
 func (a *app) exportVolume(ctx context.Context, name, path string) error {

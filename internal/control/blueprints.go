@@ -92,7 +92,7 @@ func (c *Controller) putServices(tx *store.Tx, blueprint *state.Blueprint) error
 		if service.Blocked = was.Blocked; err != nil {
 			return err
 		}
-		if state.Templates.Get(tx.View, service.Template) == nil {
+		if stored := state.Templates.Get(tx.View, service.Template); stored == nil || stored.Partial {
 			state.Templates.Put(tx, blueprint.Template(name))
 		}
 		if service.PerNode {

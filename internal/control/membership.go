@@ -195,6 +195,7 @@ func (c *Controller) RemoveNode(ctx context.Context, name string, poweredOff boo
 		state.Nodes.Put(tx, node)
 		state.RemovedKeys.Put(tx, state.RemovedKey{Hash: node.KeyHash})
 		revokeAdminTokens(tx, name)
+		ceaseAwaiting(tx, name)
 		return nil
 	})
 }

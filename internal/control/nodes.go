@@ -19,6 +19,8 @@ type Credential struct {
 	Name, Key string
 	// Server says that it holds the cluster's authority, and so needs no token to join.
 	Server bool
+	// Epoch is that of the latest restore that the node knows of, by its own word.
+	Epoch int64
 }
 
 // ErrRemoved turns a node away for good.
@@ -31,8 +33,14 @@ func (c *Controller) Vouch(who Credential) (err error) {
 }
 
 func vouch(v *store.View, who Credential) error {
-	switch known := state.Nodes.Get(v, who.Name); {
-	case state.RemovedKeys.Get(v, who.Key) != nil || known == nil && !who.Server:
+	if err := refuseEpoch(v, who); err != nil {
+		return err
+	}
+	switch known, restore := state.Nodes.Get(v, who.Name), state.RestoreOf(v); {
+	case state.RemovedKeys.Get(v, who.Key) != nil:
+		return ErrRemoved
+	case !restore.Heard(known) && (known == nil || !restore.Finished): // it may have joined since the backup
+	case known == nil && !who.Server:
 		return ErrRemoved
 	case known != nil && known.KeyHash != who.Key:
 		return &link.Refusal{Fatal: true, Reason: "the name " + who.Name + " is already in use by another machine; start with an empty data directory and another --name"}

@@ -260,7 +260,7 @@ func (c *Controller) reasonOf(v *store.View, instance *state.Instance) schedule.
 }
 
 func (c *Controller) reasonFor(v *store.View, instance *state.Instance, sees api.Sight) schedule.Reason {
-	return cmp.Or(VolumeWait(v, instance), ask(c, v, func(m *mirror) schedule.Reason { return m.Reason(instance.ID, now(), sees) }), schedule.Reason{Text: instance.Status.Reason, Blocked: instance.Status.Reason != ""})
+	return cmp.Or(RestoreWait(v, instance), VolumeWait(v, instance), ask(c, v, func(m *mirror) schedule.Reason { return m.Reason(instance.ID, now(), sees) }), schedule.Reason{Text: instance.Status.Reason, Blocked: instance.Status.Reason != ""})
 }
 
 func (c *Controller) assessPending(v *store.View, s *serviceProgress, instance *state.Instance) {

@@ -92,9 +92,9 @@ func (c *Controller) placePending(tx *store.Tx, _ string) error {
 	return nil
 }
 
-// nodesAreReturning holds placement back after an election, so that the first node to return does not get everything.
+// nodesAreReturning holds placement back after an election, so that the first node to return does not get everything, and after a restore.
 func nodesAreReturning(v *store.View) bool {
-	return slices.ContainsFunc(state.NodesUnlinked.Find(v, state.Yes), func(node *state.Node) bool { return node.State == api.NodeUp })
+	return state.RestoreOf(v).Holding() || slices.ContainsFunc(state.NodesUnlinked.Find(v, state.Yes), func(node *state.Node) bool { return node.State == api.NodeUp })
 }
 
 // place reserves an instance's node, devices and address in one step.

@@ -15,6 +15,7 @@ func (c *Controller) route(v *store.View, changes store.Changes) {
 	c.routeGrants(changes)
 	c.routeReboots(changes)
 	c.routeRotations(changes)
+	c.routeRestores(v, changes)
 	c.routeVolumes(v, changes)
 	instancesChanged, roomFreed := c.routeInstances(v, changes)
 	nodesChanged, nodesReported := c.routeNodes(v, changes)

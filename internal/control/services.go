@@ -99,6 +99,10 @@ func (p *pass) visit(instance *state.Instance) {
 		}
 		return
 	}
+	if p.leavesAhead(instance) {
+		return
+	}
+	instance = p.vouchedFor(instance)
 	if precious := isPrecious(tx.View, instance); precious != instance.Precious && !instance.Stop {
 		instance = new(*instance)
 		instance.Precious = precious

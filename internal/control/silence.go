@@ -57,6 +57,9 @@ func (c *Controller) judgeNode(tx *store.Tx, name string) error {
 	if state.Nodes.Get(tx.View, name).State == api.NodeDown && !told() {
 		return nil
 	}
+	if state.RestoreOf(tx.View).Holding() && !node.Removed {
+		return nil
+	}
 	floor := time.Duration(0)
 	if lost, of := c.lostTogether(tx.View, name); 2*lost > of && !node.Removed {
 		if floor = massLossAfter; of > 1 && passed(downAfter) && !c.silences[name].announced {

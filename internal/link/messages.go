@@ -58,6 +58,8 @@ type Delta struct {
 	Certificates map[string]*Certificate `json:"certificates,omitempty"`
 	// Reboot comes when it is ordered, and with each full delta until the node is back.
 	Reboot *Reboot `json:"reboot,omitempty"`
+	// Restore comes when it changes, and with each full delta of a cluster that has had one.
+	Restore *Restore `json:"restore,omitempty"`
 }
 
 // ChangesNetwork reports whether the delta bears on links, rules or names.
@@ -67,7 +69,7 @@ func (d Delta) ChangesNetwork() bool {
 
 // Empty reports whether the delta says nothing.
 func (d Delta) Empty() bool {
-	return !d.ChangesNetwork() && !d.Beat && d.Lease == 0 && d.Reboot == nil && len(d.Assignments)+len(d.Templates)+len(d.Images)+len(d.Volumes) == 0
+	return !d.ChangesNetwork() && !d.Beat && d.Lease == 0 && d.Reboot == nil && d.Restore == nil && len(d.Assignments)+len(d.Templates)+len(d.Images)+len(d.Volumes) == 0
 }
 
 // A Refusal says why a server keeps no link with a node.
@@ -78,6 +80,8 @@ type Refusal struct {
 	// Fatal says that trying again is no use. Removed says so too, and that the node's instances run elsewhere.
 	Fatal   bool `json:"fatal,omitempty"`
 	Removed bool `json:"removed,omitempty"`
+	// Tell asks the node to dial again with its Belongings.
+	Tell bool `json:"tell,omitempty"`
 }
 
 func (r *Refusal) Error() string { return r.Reason }
@@ -113,6 +117,8 @@ type Assignment struct {
 	Replaced bool `json:"replaced,omitempty"`
 	// Hurry says that it has lost a grant, and gets no more than the default time to stop.
 	Hurry bool `json:"hurry,omitempty"`
+	// SpareDisks has a stop set a VM's disks aside, because the order may rest on a state that was restored.
+	SpareDisks bool `json:"spare_disks,omitempty"`
 	// Attached marks an instance that starts when a client attaches, and runs once.
 	Attached bool `json:"attached,omitempty"`
 	// Pooled marks a pool's instance, which starts once, and is in no balancer.
@@ -163,6 +169,9 @@ type Report struct {
 	Machine *Machine `json:"machine,omitempty"`
 	// Process tells this run of the agent from another with the same certificate. It comes with Machine.
 	Process string `json:"process,omitempty"`
+	// Epoch, that of the latest Restore that it knows, comes with Machine too, and so do Belongings if they were asked for.
+	Epoch      int64       `json:"epoch,omitempty"`
+	Belongings *Belongings `json:"belongings,omitempty"`
 	// A Beat comes alone, and so does a Usage.
 	Beat  *Beat  `json:"beat,omitempty"`
 	Usage *Usage `json:"usage,omitempty"`

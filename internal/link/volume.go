@@ -6,6 +6,8 @@ type Volume struct {
 	// Name is such as shop/pgdata-0.
 	Name string `json:"name"`
 	Size int64  `json:"size,omitempty"`
+	// Owner is its tenant, for the node to keep with it. It is not stored.
+	Owner string `json:"owner,omitempty"`
 	// Incoming marks a copy that an import or a move is to fill, and Fetch says that the node can ask for a move's content.
 	Incoming bool `json:"incoming,omitempty"`
 	Fetch    bool `json:"fetch,omitempty"`

@@ -120,6 +120,8 @@ type identity struct {
 	// JoinedWith is the ID of its token, which does not bring it back once it has been Removed.
 	JoinedWith string `json:"joined_with,omitempty"`
 	Removed    bool   `json:"removed,omitempty"`
+	// Epoch is that of the restore which it has founded the cluster from, if it has.
+	Epoch int64 `json:"epoch,omitempty"`
 	// Authorities holds the fingerprints of those that it has trusted.
 	Authorities []string `json:"authorities,omitempty"`
 }

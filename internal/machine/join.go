@@ -59,7 +59,7 @@ func (r *running) mustJoin() (bool, error) {
 		}
 		expired = expired || missed && !id.Server
 	}
-	if r.Join.Server && !id.Server {
+	if r.Join.Server && !id.Server && id.JoinedWith != auth.JoinTokenID(r.Join.Secret) { // one that has stepped down has used its token
 		return true, nil
 	}
 	return expired || id.Server && r.Join.Server && len(r.Etcd) == 0 && !store.HasMember(r.dir.file(etcdDir)), nil

@@ -51,3 +51,20 @@ type Config struct {
 	// SecretKey, with an external etcd, takes the place of the one in the data directory.
 	SecretKey auth.SealingKey
 }
+
+// RestoreOptions overrules what a restore does by default.
+type RestoreOptions struct {
+	// Force sets aside the state that the data directory has.
+	Force        bool
+	RevokeTokens bool
+}
+
+// Restored describes a state that is ready for `hostler up`.
+type Restored struct {
+	// AsOf is when the backup was taken, or the time of a survivor's latest event.
+	AsOf time.Time `json:"as_of"`
+	// Awaited holds the nodes that must report, and Tokens the holders of those that still work.
+	Awaited       []string `json:"awaited"`
+	FormerServers []string `json:"former_servers"`
+	Tokens        []string `json:"tokens"`
+}

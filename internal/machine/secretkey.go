@@ -32,15 +32,22 @@ type keyring struct {
 	keeping  sync.Mutex
 }
 
-// openKeyring reads the keys. With an embedded etcd, the first leader makes one.
-func (r *running) openKeyring(ctx context.Context, external *store.Etcd) error {
-	var keys []auth.SealingKey
+func (d *dataDir) secretKeys() (keys []auth.SealingKey, err error) {
 	for _, name := range []string{secretKeyFile, nextSecretKeyFile} {
-		if key, err := os.ReadFile(r.dir.file(name)); err == nil {
+		if key, err := os.ReadFile(d.file(name)); err == nil {
 			keys = append(keys, key)
 		} else if !errors.Is(err, fs.ErrNotExist) {
-			return err
+			return nil, err
 		}
+	}
+	return keys, nil
+}
+
+// openKeyring reads the keys. With an embedded etcd, the first leader makes one.
+func (r *running) openKeyring(ctx context.Context, external *store.Etcd) error {
+	keys, err := r.dir.secretKeys()
+	if err != nil {
+		return err
 	}
 	if r.keyring.sealer.Hold(keys...); external == nil {
 		return nil

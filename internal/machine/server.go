@@ -32,6 +32,7 @@ import (
 func (r *running) startServer(ctx context.Context, group *errgroup.Group, members []link.Member) (err error) {
 	external := len(r.Etcd) > 0
 	switch {
+	case r.staged != nil:
 	case r.identity.Served && external != r.identity.ExternalEtcd:
 		return fmt.Errorf("this server's state is in %s etcd, and cannot be moved by a flag; start it as before", map[bool]string{true: "an embedded", false: "an external"}[external])
 	case r.identity.Served && !external && members == nil && !store.HasMember(r.dir.file(etcdDir)):
@@ -43,7 +44,7 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 	config := store.EtcdConfig{
 		Name: r.Name, Address: r.address, Log: r.Log, LeaderChanged: front.LeaderChanged, URLs: r.Etcd, TLS: r.EtcdTLS,
 		Dir: r.dir.file(etcdDir), Join: members, CertificateFile: r.credentials.CertificateFile, KeyFile: r.credentials.KeyFile, PeerName: auth.MemberName,
-		PeerTLS: r.credentials.TLS(),
+		PeerTLS: r.credentials.TLS(), Epoch: r.identity.Epoch,
 		Fatal: func(err error) {
 			r.Log.Error("stopping; workloads keep running", "error", nameFullDisk(r.dir.path, err))
 			os.Exit(1)
@@ -56,7 +57,10 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 		}
 	}()
 	if external {
-		if etcd, err = store.OpenEtcd(config); err == nil {
+		if etcd, err = store.OpenEtcd(config); err == nil && r.staged != nil {
+			err = r.claimEtcd(ctx, etcd)
+		}
+		if err == nil {
 			err = r.shareAuthority(ctx, etcd)
 		}
 	}
@@ -73,6 +77,7 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 	front.Base.Sealer, front.Base.KeepSecretKeys = &r.keyring.sealer, r.keyring.keep
 	front.Base.Instruments = server.NewInstruments(front)
 	front.Dialing = r.credentials.TLS()
+	front.Standing = r.answerStanding(ctx, group, front.Led, etcd)
 	// The port outlasts etcd, whose member hands its leadership on through it.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	names, addresses := hostIdentities()
@@ -190,7 +195,9 @@ func (r *running) keepLeading(ctx context.Context, etcd *store.Etcd, front *serv
 		}
 		config := front.Base
 		config.Etcd, config.Term = etcd, term
-		config.Store, err = store.Open(termCtx, state.Schema, config.Instruments.BeginTerm(term))
+		if err = r.importStaged(termCtx, term); err == nil {
+			config.Store, err = store.Open(termCtx, state.Schema, config.Instruments.BeginTerm(term))
+		}
 		if errors.Is(err, store.ErrUnreadable) {
 			term.Resign()
 			return err
@@ -214,6 +221,7 @@ func (r *running) lead(ctx context.Context, front *server.Front, config server.C
 		}
 		group.Go(func() error { return config.Control.Run(ctx) })
 		front.Seat(server.NewLeader(ctx, config))
+		r.callFormerServers(ctx, config.Store)
 		linking, cancel := context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
 		_ = config.Store.Changed.Until(linking, func() (linked bool) {

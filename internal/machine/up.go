@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/agent"
 	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/backup"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
 	"github.com/hostler/hostler/internal/wake"
@@ -38,6 +39,8 @@ type running struct {
 	authority      *auth.Authority
 	keyring        keyring
 
+	// staged is a restored state that etcd does not have yet.
+	staged *backup.File
 	// certifying is held while the node's certificate is replaced, and adminFile while admin.json is.
 	certifying, adminFile sync.Mutex
 
@@ -57,7 +60,13 @@ func Up(ctx context.Context, config Config) error {
 	defer dir.close()
 	// One that was killed a moment ago may not have let go yet.
 	if err = dir.take(ctx, 500*time.Millisecond); err == nil {
-		err = (&running{Config: config, dir: dir}).run(ctx)
+		r := &running{Config: config, dir: dir}
+		err = r.run(ctx)
+		if later, ok := errors.AsType[superseded](err); ok {
+			if err, config.Etcd = r.stepDown(later.Standing), nil; err == nil {
+				err = (&running{Config: config, dir: dir}).run(ctx)
+			}
+		}
 	}
 	if refusal, ok := errors.AsType[*link.Refusal](err); ok && refusal.Removed {
 		err = leave(ctx, dir, config)
@@ -81,6 +90,12 @@ func (r *running) run(ctx context.Context) (err error) {
 		return err
 	}
 	r.Name = r.identity.Name
+	if err := r.takeUpStaged(ctx); err != nil {
+		return err
+	}
+	if err := r.followToken(ctx); err != nil {
+		return err
+	}
 	joining, err := r.mustJoin()
 	if err != nil {
 		return err

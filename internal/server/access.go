@@ -132,6 +132,15 @@ var rules = map[string]rule{
 	"list-rotations":    admin,
 	"rotate":            admin,
 
+	"take-backup":             admin,
+	"get-backups":             admin,
+	"set-backup-timetable":    admin,
+	"remove-backup-timetable": admin,
+	"get-restore":             admin,
+	"resume-restore":          admin,
+	"finish-restore":          admin,
+	"adopt-volume":            admin,
+
 	"list-blueprints": views,
 	"get-blueprint":   views,
 	"history":         views,

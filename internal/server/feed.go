@@ -109,6 +109,7 @@ func (f *feed) observe(v *store.View, changes store.Changes) {
 		}
 	}
 	f.observeCertificates(v, changes)
+	f.observeRestore(changes)
 	if !d.Empty() {
 		f.changed.Ring()
 	}

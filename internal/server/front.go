@@ -34,6 +34,8 @@ type Front struct {
 	Base Config
 	// Dialing is how it reaches other servers.
 	Dialing *tls.Config
+	// Standing answers other servers at link.StandingPath.
+	Standing http.Handler
 
 	changed wake.Broadcast
 	etcd    atomic.Pointer[store.Etcd]
@@ -77,6 +79,9 @@ func (f *Front) Open() {
 	f.leader.Load().open.Store(true)
 	f.changed.Notify()
 }
+
+// Led reports whether the server knows of a leader.
+func (f *Front) Led() bool { return f.elected().Address != "" }
 
 func (f *Front) elected() store.Leader {
 	if etcd := f.etcd.Load(); etcd != nil {
@@ -145,6 +150,8 @@ func (f *Front) serveMember(w http.ResponseWriter, r *http.Request) {
 		f.relayLink(w, r)
 	} else if !peer.Server {
 		http.Error(w, "only servers may talk to etcd", http.StatusForbidden)
+	} else if r.URL.Path == link.StandingPath {
+		f.Standing.ServeHTTP(w, r)
 	} else if etcd := f.etcd.Load(); etcd == nil || etcd.Peers() == nil {
 		http.Error(w, "etcd does not run here yet", http.StatusServiceUnavailable)
 	} else {

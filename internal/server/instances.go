@@ -136,7 +136,7 @@ func instanceOf(v *store.View, i *state.Instance) api.Instance {
 	if node := state.Nodes.Get(v, i.Node); node != nil && shown.Kind == api.KindVM {
 		shown.Emulated = node.Machine.Traits[api.TraitKVM] != "true"
 	}
-	shown.Reason = cmp.Or(shown.Reason, control.VolumeWait(v, i).Text)
+	shown.Reason = cmp.Or(shown.Reason, control.RestoreWait(v, i).Text, control.VolumeWait(v, i).Text)
 	shown.Address = link.FirstAddress(i.Interfaces)
 	for _, face := range i.Interfaces {
 		shown.Interfaces = append(shown.Interfaces, api.Interface{Network: link.NetworkName(face.Network), Address: face.Address.String()})

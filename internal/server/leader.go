@@ -71,6 +71,8 @@ type Leader struct {
 	copyMu  sync.Mutex
 	copying atomic.Pointer[spare]
 
+	// shelving is held while the timetable of backups is kept or changed.
+	shelving sync.Mutex
 	// founding is held while the first signing keys are made.
 	founding           sync.Mutex
 	credentialsChanged wake.Broadcast
@@ -95,6 +97,7 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	go l.bindImages()
 	go l.keepCertificates()
 	go l.keepTickets()
+	go l.keepBackups()
 	context.AfterFunc(ctx, l.Store.Watch(l.waits.observe))
 	go l.keepHistory()
 	return l
@@ -140,6 +143,8 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addEventRoutes()
 	l.addWebhookRoutes()
 	l.addImageRoutes()
+	l.addBackupRoutes()
+	l.addRestoreRoutes()
 	return l
 }
 

@@ -61,8 +61,11 @@ func (l *Leader) serveLink(peer auth.Peer, conn *link.ServerConn) *link.Refusal 
 	defer expel(nil)
 	node := &nodeLink{Client: conn.Client("node " + peer.Name), peer: peer, process: hello.Process, conn: conn, expel: expel, ended: make(chan struct{})}
 	defer close(node.ended)
-	who, heard := control.Credential{Name: peer.Name, Key: auth.Digest(peer.PublicKey), Server: peer.Server}, time.Now()
-	if err = l.Control.Vouch(who); err == nil {
+	who, heard := control.Credential{Name: peer.Name, Key: auth.Digest(peer.PublicKey), Server: peer.Server, Epoch: hello.Epoch}, time.Now()
+	if err = cmp.Or(l.refuseFormerServer(peer.Name, hello), l.Control.Vouch(who)); err == nil {
+		err = l.Control.TakeIn(l.term, who, *hello.Machine, hello.Belongings)
+	}
+	if err == nil {
 		err = l.admit(node)
 	}
 	if err == nil {

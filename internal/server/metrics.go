@@ -44,7 +44,7 @@ func (l *Leader) scrape(ctx context.Context, in *metricsRequest) (http.HandlerFu
 				return
 			}
 			registry := prometheus.NewRegistry()
-			registry.MustRegister(clusterCollector{c, caller, &l.waits})
+			registry.MustRegister(clusterCollector{c, caller, &l.waits, l.backupStatus()})
 			from = append(from, registry)
 		}
 		serveMetrics(w, r, from...)
@@ -54,8 +54,9 @@ func (l *Leader) scrape(ctx context.Context, in *metricsRequest) (http.HandlerFu
 // A clusterCollector spells what a caller may know of a census. Its labels are names that users have chosen, never IDs or what counts up.
 type clusterCollector struct {
 	census
-	caller api.Caller
-	waits  *waitBook
+	caller  api.Caller
+	waits   *waitBook
+	backups api.BackupStatus
 }
 
 func (clusterCollector) Describe(chan<- *prometheus.Desc) {}
@@ -78,6 +79,9 @@ func (c clusterCollector) Collect(metrics chan<- prometheus.Metric) {
 		if c.views(pool.Tenant) {
 			exposePool(out.with("tenant", pool.Tenant, "pool", pool.Name), pool, c.waits.of(link.BlueprintKey(pool.Tenant, pool.Name)))
 		}
+	}
+	if c.caller.IsAdmin() {
+		exposeBackups(out, c.backups)
 	}
 	c.exposeWorkloads(out)
 }

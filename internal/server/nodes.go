@@ -231,7 +231,7 @@ func (l *Leader) checkCluster(ctx context.Context, _ *struct{}) ([]api.Check, er
 		checks = append(checks, api.Check{Name: "images", Status: api.CheckWarning, Detail: fmt.Sprintf("%d of the imported images are on fewer than two nodes; see `hostler image ls`", short)})
 	}
 	promises, err := l.checkPromises(ctx)
-	return append(checks, promises...), err
+	return slices.Concat(checks, l.checkBackups(), l.checkRestore(), promises), err
 }
 
 func checkServers(nodes []api.Node) api.Check {

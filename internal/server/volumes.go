@@ -192,5 +192,7 @@ func (f *feed) volume(c *state.Volume) *link.Volume {
 	if c.Node != f.node {
 		return nil
 	}
-	return &c.Volume
+	told := c.Volume
+	told.Owner = c.Tenant
+	return &told
 }

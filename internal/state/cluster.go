@@ -57,6 +57,8 @@ type Node struct {
 	Network    link.NetworkStatus `json:"network"`
 	Reboot     Reboot             `json:"reboot,omitzero"`
 	Originals  []string           `json:"originals,omitempty"`
+	// Epoch is that of the latest restore since which it has said what it has.
+	Epoch int64 `json:"epoch,omitempty"`
 	// Outage is the sequence number of the event that has told of its loss, until it is back.
 	Outage uint64 `json:"outage,omitempty"`
 }

@@ -243,6 +243,8 @@ type Template struct {
 	// HostPorts belong to it, because an instance's node is chosen for them.
 	HostPorts []api.Publish `json:"host_ports,omitempty"`
 	Hash      string        `json:"hash"`
+	// Partial marks one that a node has told of after a restore. It has no host ports and no secrets.
+	Partial bool `json:"partial,omitempty"`
 	// Secrets stays with the leader, which opens them for the nodes that ask.
 	Secrets map[string]Secret `json:"secrets,omitempty"`
 }
@@ -318,6 +320,8 @@ type Instance struct {
 	// Withdrawing keeps its stop or restart from its node until all nodes have applied that.
 	NetworkGeneration int64 `json:"network_generation,omitempty"`
 	Withdrawing       bool  `json:"withdrawing,omitempty"`
+	// AheadUntil is the serial of its blueprint from which it is no longer left as a restore has found it.
+	AheadUntil int64 `json:"ahead_until,omitempty"`
 	// Served says that it has been ready at some time, and so may hold something of value.
 	Served bool `json:"served,omitempty"`
 	// Epoch and Attempt are the service's and the blueprint's when Generation last grew.

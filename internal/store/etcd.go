@@ -64,6 +64,10 @@ type EtcdConfig struct {
 	Dir string
 	// Join holds all members, this one too, if it starts for the first time in a cluster that exists.
 	Join []link.Member
+	// Epoch is that of the restore from which it founds a cluster. Members from before that are of another, even at the same address.
+	Epoch int64
+	// alone has it drop all other members.
+	alone bool
 	// The files hold what it shows to other members, and whom it trusts. It asks for PeerName when it dials them.
 	CertificateFile, KeyFile, PeerName string
 	// PeerTLS, if set, takes the place of those files as soon as the member runs.
@@ -112,6 +116,9 @@ func (e *Etcd) embed() (err error) {
 				c.InitialCluster += fmt.Sprintf(",.%d=%s", i, peerURL(member.Address)) // only our own name is looked at
 			}
 		}
+	}
+	if c.ForceNewCluster = config.alone; config.Epoch != 0 {
+		c.InitialClusterToken = fmt.Sprint("restore-", config.Epoch)
 	}
 	c.EnableGRPCGateway = false
 	// Its check refuses every change for five seconds after a member has connected. RemoveMember has its own.

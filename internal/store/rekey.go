@@ -17,6 +17,8 @@ import (
 const (
 	// SharedAuthority is the certificate authority, with its keys.
 	SharedAuthority = "authority"
+	// SharedEpoch is that of the restore which has filled the etcd, if one has.
+	SharedEpoch = "epoch"
 	// SharedSecretKeys is the fingerprints of the keys of the secrets, with spaces between.
 	SharedSecretKeys = "secret-key"
 )

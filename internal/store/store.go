@@ -64,6 +64,9 @@ func Open(ctx context.Context, schema *Schema, backend Backend) (*Store, error) 
 	if err != nil {
 		return nil, fmt.Errorf("load the cluster's state: %w", err)
 	}
+	if stored[importingKey] != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreadable, errHalfImported)
+	}
 	s := &Store{
 		backend: backend, codec: newCodec(schema), queued: wake.NewBell(),
 		head: newView(schema), durable: newView(schema),

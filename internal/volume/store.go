@@ -57,7 +57,8 @@ func (p place) record() string { return filepath.Join(string(p), "record.json") 
 
 type record struct {
 	// Name is for whoever finds the directory without the cluster.
-	Name string `json:"name"`
+	Name   string `json:"name"`
+	Tenant string `json:"tenant,omitempty"`
 	// Owned says that its top directory has been given its owner, and Filled that it has held something.
 	Owned  bool `json:"owned,omitempty"`
 	Filled bool `json:"filled,omitempty"`
@@ -72,6 +73,15 @@ func (s *Store) IDs() (ids []string) {
 		}
 	}
 	return ids
+}
+
+// Found returns the copies that the node has, with what they were made as.
+func (s *Store) Found() (found []link.FoundVolume) {
+	for _, id := range s.IDs() {
+		r, _ := atomicfile.Load[record](s.placeOf(id).record()) // one without a name is kept all the same
+		found = append(found, link.FoundVolume{ID: id, Tenant: r.Tenant, Name: r.Name})
+	}
+	return found
 }
 
 func exists(path string) bool {
@@ -125,7 +135,7 @@ func (s *Store) Create(ctx context.Context, spec link.Volume, archive io.Reader)
 	filled := !isEmpty(p.data())
 	owned := filled || !isPristine(p.data())
 	if err := errors.Join(atomicfile.Sync(p.data()), atomicfile.Sync(p.root()), namespace.Unmount(p.root()),
-		atomicfile.Save(p.record(), record{Name: spec.Name, Owned: owned, Filled: filled}, atomicfile.SurvivePowerCut)); err != nil {
+		atomicfile.Save(p.record(), record{Name: spec.Name, Tenant: spec.Owner, Owned: owned, Filled: filled}, atomicfile.SurvivePowerCut)); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -1,0 +1,299 @@
+//go:build linux
+
+package machine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/backup"
+	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
+)
+
+// stagedFile holds a state that is ready to lead with, and its keys. Writing it is all that a restore does, and the next `hostler up` takes it up.
+const stagedFile = "restored.backup"
+
+// Restore readies a data directory to be the one server of the cluster in a backup.
+func Restore(ctx context.Context, config Config, file backup.File, options RestoreOptions) (Restored, error) {
+	if err := requireRoot("restore"); err != nil {
+		return Restored{}, err
+	}
+	roots, asking, err := auth.Borrow(file.Authority)
+	if err != nil {
+		return Restored{}, err
+	}
+	rewind := control.Rewind{Source: "the backup of " + file.Info.Taken.Format(time.RFC3339), Roots: roots, EndSessions: true, EndTokens: options.RevokeTokens}
+	staged, restored, err := stage(ctx, file.Head, store.MemoryOf(file.Records), rewind)
+	if err != nil {
+		return restored, err
+	}
+	if answering, led := askServers(ctx, asking, file.Info.Servers); led || 2*len(answering) > len(file.Info.Servers) {
+		return restored, fmt.Errorf("the cluster still answers at %s, and there must not be two; stop `hostler up` on its servers first", strings.Join(answering, ", "))
+	}
+	dir, err := holdDataDir(ctx, config.DataDir)
+	if err != nil {
+		return restored, err
+	}
+	defer dir.close()
+	if err := dir.checkRestorable(roots, options.Force); err != nil {
+		return restored, err
+	}
+	return restored, nameFullDisk(dir.path, atomicfile.Write(dir.file(stagedFile), staged, atomicfile.SurvivePowerCut))
+}
+
+func holdDataDir(ctx context.Context, path string) (*dataDir, error) {
+	dir, err := openDataDir(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.take(ctx, 500*time.Millisecond); err != nil {
+		dir.close()
+		return nil, fmt.Errorf("%w; stopping it stops no workload", err)
+	}
+	return dir, nil
+}
+
+func (d *dataDir) has(name string) bool {
+	_, err := os.Lstat(d.file(name))
+	return err == nil
+}
+
+// checkRestorable takes an empty directory, or that of one of the cluster's own nodes, which keeps its instances.
+func (d *dataDir) checkRestorable(roots []string, force bool) error {
+	if !d.isOurs() {
+		return nil
+	}
+	id, err := atomicfile.Load[identity](d.file(identityFile))
+	if err != nil {
+		return err
+	}
+	credentials, err := auth.OpenIdentity(d.path)
+	switch {
+	case err != nil:
+		return err
+	case id.Removed:
+		return fmt.Errorf("the node in %s has been removed from its cluster; choose another --data-dir", d.path)
+	case credentials.Enrolled() && !slices.ContainsFunc(slices.Concat(credentials.Roots(), id.Authorities), func(root string) bool { return slices.Contains(roots, root) }):
+		return fmt.Errorf("%s belongs to another cluster than the backup's; choose another --data-dir", d.path)
+	case store.HasMember(d.file(etcdDir)) && !force:
+		return fmt.Errorf("%s holds a copy of the cluster's state, which may be newer than the backup; `hostler recover` goes on from that, and --force sets it aside", d.path)
+	}
+	return nil
+}
+
+// Recover readies a server that has lost the others for good to go on alone, from its own copy of the state.
+func Recover(ctx context.Context, config Config) (restored Restored, err error) {
+	if err := requireRoot("recover"); err != nil {
+		return restored, err
+	}
+	if !store.HasMember(filepath.Join(config.DataDir, etcdDir)) {
+		return restored, fmt.Errorf("%s holds no copy of the cluster's state; run this on a server with the embedded etcd, or use `hostler restore`", config.DataDir)
+	}
+	dir, err := holdDataDir(ctx, config.DataDir)
+	if err != nil {
+		return restored, err
+	}
+	defer dir.close()
+	id, err := dir.identify("", true)
+	if err != nil {
+		return restored, err
+	}
+	credentials, err := auth.OpenIdentity(dir.path)
+	if err != nil {
+		return restored, err
+	}
+	if answering, led := askServers(ctx, credentials.TLS(), id.Servers); led || 2*(len(answering)+1) > len(id.Servers) {
+		return restored, fmt.Errorf("the cluster has a quorum with this server: %d of its %d servers are there; start `hostler up`, and remove those that are gone with `hostler node rm`", len(answering)+1, len(id.Servers))
+	}
+	authority, err := os.ReadFile(dir.file(authorityFile))
+	if err != nil {
+		return restored, err
+	}
+	head := backup.Head{Authority: string(authority)}
+	roots, _, err := auth.Borrow(head.Authority)
+	if err == nil {
+		head.SecretKeys, err = dir.secretKeys()
+	}
+	if err != nil {
+		return restored, err
+	}
+	salvaged, err := store.Salvage(ctx, store.EtcdConfig{Name: id.Name, Address: "127.0.0.1:0", Dir: dir.file(etcdDir), Log: config.Log, Fatal: func(err error) {
+		config.Log.Error("cannot read this server's copy of the state, which is unchanged; use another server, or `hostler restore`", "error", err)
+		os.Exit(1)
+	}}, dir.file(etcdDir+".salvage"))
+	if err != nil {
+		return restored, nameFullDisk(dir.path, err)
+	}
+	staged, restored, err := stage(ctx, head, salvaged, control.Rewind{Source: "the copy of the server " + id.Name, Roots: roots})
+	if err == nil {
+		err = atomicfile.Write(dir.file(stagedFile), staged, atomicfile.SurvivePowerCut)
+	}
+	return restored, nameFullDisk(dir.path, err)
+}
+
+// stage rewinds a state in memory, and returns it as a file.
+func stage(ctx context.Context, head backup.Head, backend store.Backend, rewind control.Rewind) (staged []byte, restored Restored, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	tables, err := store.Open(ctx, state.Schema, backend)
+	if err != nil {
+		return nil, restored, err
+	}
+	tables.Read(func(v *store.View) {
+		for event := range state.Events.Each(v) {
+			restored.AsOf = slices.MaxFunc([]time.Time{restored.AsOf, event.Time}, time.Time.Compare)
+		}
+	})
+	go func() { _ = tables.Run(ctx) }() // memory does not fail
+	controller, err := control.New(ctx, tables, control.Config{Log: slog.New(slog.DiscardHandler)})
+	if err == nil {
+		err = controller.Rewind(ctx, rewind)
+	}
+	if err != nil {
+		return nil, restored, err
+	}
+	file := backup.File{Head: head}
+	if file.Records, err = tables.Dump(func(v *store.View) {
+		restore := state.RestoreOf(v)
+		restored.AsOf, restored.Awaited = cmp.Or(head.Info.Taken, restored.AsOf), append([]string{}, restore.Awaited...)
+		restored.FormerServers, restored.Tokens = []string{}, []string{}
+		for _, node := range state.Members(v) {
+			if restore.Former[node.KeyHash] != "" {
+				restored.FormerServers = append(restored.FormerServers, node.Name)
+			}
+		}
+		for _, token := range state.Tokens.All(v) {
+			if !token.Person && !token.Expired() {
+				restored.Tokens = append(restored.Tokens, token.Holder())
+			}
+		}
+	}); err != nil {
+		return nil, restored, err
+	}
+	staged, err = file.Encode()
+	return staged, restored, err
+}
+
+// takeUpStaged makes this the server of a staged state, if there is one. It starts from the beginning for as long as the file is there.
+func (r *running) takeUpStaged(ctx context.Context) error {
+	data, err := os.ReadFile(r.dir.file(stagedFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	file, err := backup.Read(bytes.NewReader(data), backup.Keys{Passphrase: func() (string, error) { return "", backup.ErrDamaged }})
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.dir.file(stagedFile), err)
+	}
+	tables, err := store.Open(ctx, state.Schema, store.MemoryOf(file.Records))
+	if err != nil {
+		return err
+	}
+	var epoch int64
+	if tables.Read(func(v *store.View) { epoch = state.RestoreOf(v).Epoch }); epoch == 0 {
+		return fmt.Errorf("%s was not written by `hostler restore`; move it elsewhere, and give it to that", r.dir.file(stagedFile))
+	}
+	if err := r.dir.setServerAside(epoch); err != nil {
+		return err
+	}
+	if err := cmp.Or(atomicfile.Write(r.dir.file(authorityFile), []byte(file.Authority), atomicfile.SurvivePowerCut), r.keyring.keep(file.SecretKeys)); err != nil {
+		return err
+	}
+	r.staged, r.Join = &file, nil
+	r.identity.Server, r.identity.Served, r.identity.Servers, r.identity.Epoch = true, false, nil, epoch
+	if err := r.dir.saveIdentity(r.identity); err != nil {
+		return err
+	}
+	return r.certifyWith(file.Authority, true)
+}
+
+// certifyWith gives the node a certificate, as a server or not, from an authority that it has at hand.
+func (r *running) certifyWith(secret string, server bool) error {
+	authority, err := auth.ParseAuthority(secret)
+	if err != nil {
+		return err
+	}
+	chain, err := authority.Issue(auth.Peer{Name: r.Name, PublicKey: r.credentials.PublicKey, Server: server}, r.CertificateLife)
+	if err != nil {
+		return err
+	}
+	return r.install(chain)
+}
+
+// setServerAside moves the state and the keys from before a restore into a directory of their own. What a first try has made since is deleted.
+func (d *dataDir) setServerAside(epoch int64) error {
+	aside := time.UnixMilli(epoch).UTC().Format("before-restore-20060102-150405.000")
+	for _, name := range []string{etcdDir, authorityFile, secretKeyFile, nextSecretKeyFile} {
+		var err error
+		if d.has(filepath.Join(aside, name)) {
+			err = os.RemoveAll(d.file(name))
+		} else if d.has(name) {
+			err = cmp.Or(os.MkdirAll(d.file(aside), 0o700), os.Rename(d.file(name), d.file(filepath.Join(aside, name))))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return atomicfile.Sync(d.path)
+}
+
+// claimEtcd makes an external etcd that of the staged state, unless it has another.
+func (r *running) claimEtcd(ctx context.Context, etcd *store.Etcd) error {
+	own, proposed := strconv.FormatInt(r.identity.Epoch, 10), ""
+	authority, err := etcd.Settle(ctx, store.SharedAuthority, "")
+	if err != nil {
+		return err
+	}
+	if authority == "" {
+		proposed = own
+	}
+	if claimed, err := etcd.Settle(ctx, store.SharedEpoch, proposed); err != nil {
+		return err
+	} else if claimed != own {
+		return fmt.Errorf("the etcd at %s holds a cluster, which a restore does not overwrite; name an empty one, or stop all servers and run `etcdctl del --prefix /hostler/`", strings.Join(r.Etcd, ", "))
+	}
+	var fingerprints []string
+	for _, key := range r.staged.SecretKeys {
+		fingerprints = append(fingerprints, key.Fingerprint())
+	}
+	if err := etcd.ExpectImport(ctx); err != nil { // or another server could lead an empty cluster with the same authority
+		return err
+	}
+	if _, err := etcd.Settle(ctx, store.SharedSecretKeys, strings.Join(fingerprints, " ")); err != nil {
+		return err
+	}
+	_, err = etcd.Settle(ctx, store.SharedAuthority, r.staged.Authority)
+	return err
+}
+
+// importStaged writes the staged state, if there is one, at the start of a term.
+func (r *running) importStaged(ctx context.Context, term store.Backend) error {
+	if r.staged == nil {
+		return nil
+	}
+	if err := store.Import(ctx, state.Schema, term, r.staged.Records); err != nil {
+		return err
+	}
+	if err := cmp.Or(os.RemoveAll(r.dir.file(stagedFile)), atomicfile.Sync(r.dir.path)); err != nil {
+		return err
+	}
+	r.staged = nil
+	r.Log.Info("has taken up the restored state; `hostler restore status` says what is found on the nodes")
+	return nil
+}
