@@ -64,7 +64,7 @@ linters:
           deny:
             - {pkg: go.etcd.io, desc: only the store talks to etcd}
         server-side:
-          files: ["**/internal/control/**", "**/internal/history/**", "**/internal/invariant/**", "**/internal/schedule/**", "**/internal/server/**", "**/internal/state/**", "**/internal/store/**", "**/internal/webhook/**"]
+          files: ["**/internal/backup/**", "**/internal/control/**", "**/internal/history/**", "**/internal/invariant/**", "**/internal/schedule/**", "**/internal/server/**", "**/internal/state/**", "**/internal/store/**", "**/internal/webhook/**"]
           deny: &node-packages
             - {pkg: github.com/hostler/hostler/internal/agent, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/cgroup, desc: a node is reached only through its link}

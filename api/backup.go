@@ -96,7 +96,7 @@ type Restore struct {
 
 // A Finding is one way in which a node differed from the state that was restored.
 type Finding struct {
-	Kind    FindingKind    `json:"kind" enum:"node,instance,volume,image"`
+	Kind    FindingKind    `json:"kind" enum:"node,tenant,instance,volume,image"`
 	ID      string         `json:"id"`
 	Tenant  string         `json:"tenant,omitempty"`
 	Name    string         `json:"name,omitempty"`
@@ -111,6 +111,7 @@ type FindingKind string
 // The kinds.
 const (
 	FoundNode     FindingKind = "node"
+	FoundTenant   FindingKind = "tenant"
 	FoundInstance FindingKind = "instance"
 	FoundVolume   FindingKind = "volume"
 	FoundImage    FindingKind = "image"

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hostler/hostler/api"
@@ -267,6 +268,10 @@ func TestTimetabledBackupAndWhatItDoesNotKnow(t *testing.T) {
 		services:
 			db: {<<: *idle, volumes: {/data: data}}`
 	node.Apply(shop)
+	node.Apply(`
+		name: solo
+		services:
+			one: {<<: *idle, exclusive: true, reschedule_after: 10m}`)
 	node.Sh("shop/db-0", "echo first >/data/mark")
 	shelf := filepath.Join(t.TempDir(), "shelf")
 	node.Run("backup", "timetable", "set", "0 3 * * *", filepath.Join(lab.Write(t, "file", ""), "below")).Want(1, "cannot keep backups")
@@ -277,7 +282,9 @@ func TestTimetabledBackupAndWhatItDoesNotKnow(t *testing.T) {
 	lab.Check(t, os.Rename(shelf, shelf+"-away"))
 	lab.Check(t, os.WriteFile(shelf, nil, 0o600))
 	node.Must("rotate", "ca")
-	lab.Eventually(t, func() error { return lab.Unless(strings.Contains(node.Must("events"), "backup.failed"), "no event") })
+	lab.Eventually(t, func() error {
+		return lab.Unless(len(lab.JSON[[]api.Event](node, "events", "--code", "backup.failed")) == 1, "there is no event")
+	})
 	lab.Contains(t, node.Run("doctor").Want(1).Stdout, "cannot keep backups")
 	lab.Contains(t, apiOf(t, node).text("GET /metrics"), "hostler_backup_failing 1")
 	lab.Check(t, os.Remove(shelf))
@@ -292,7 +299,7 @@ func TestTimetabledBackupAndWhatItDoesNotKnow(t *testing.T) {
 	if files, _ := filepath.Glob(filepath.Join(shelf, "*")); !slices.Equal(files, []string{status.Last.File}) {
 		t.Errorf("the directory has %q", files)
 	}
-	if info := lab.JSON[api.BackupInfo](node, "backup", "verify", status.Last.File); info.Volumes != 1 || info.Instances != 1 {
+	if info := lab.JSON[api.BackupInfo](node, "backup", "verify", status.Last.File); info.Volumes != 1 || info.Instances != 2 {
 		t.Errorf("the file holds %+v", info)
 	}
 
@@ -300,16 +307,25 @@ func TestTimetabledBackupAndWhatItDoesNotKnow(t *testing.T) {
 		name: lab
 		services:
 			vm: *micro`)
-	node.Must("tenant", "create", "newcomer")
-	node.Apply(shop, "--tenant", "newcomer")
-	node.Must("--tenant", "newcomer", "exec", "shop/db-0", "--", "sh", "-c", "echo second >/data/mark")
-	stray, own := lab.JSON[[]api.Volume](node, "--tenant", "newcomer", "volume", "ls")[0].ID, lab.JSON[[]api.Volume](node, "volume", "ls")[0].ID
-	before := node.Instances()
+	node.Must("tenant", "create", "eng/new")
+	node.Apply(shop, "--tenant", "eng/new")
+	newcomer := func() api.Instance { return lab.JSON[[]api.Instance](node, "--tenant", "eng/new", "ps")[0] }
+	const stray = "0123456789abcdef0123"
+	own, before, theirs := lab.JSON[[]api.Volume](node, "volume", "ls")[0].ID, node.Instances(), newcomer()
+	node.Shell(`cd "$1"/volumes; cp -a "$2" "$3"; echo second >"$3"/fs/data/mark`, node.Dir, own, stray) // as a move leaves it that is cut short
 	node.Daemon.Kill()
+	lab.Check(t, syscall.Kill(before["solo/one-0"].PID, syscall.SIGKILL))
 	node.Must("restore", status.Last.File, "--data-dir", node.Dir, "--force")
 	node.Up()
 	wantAdopted(t, node, before, "shop/db-0", "lab/vm-0")
 	wantFinding(t, node, stray, api.OutcomeUnused)
+	if is := newcomer(); is.PID != theirs.PID {
+		t.Errorf("a new tenant had %+v, and has %+v", theirs, is)
+	}
+	// Its successor may be running on a node that the backup does not know.
+	node.Await("solo/one-0", func(i api.Instance) bool {
+		return i.PID == 0 && strings.Contains(i.Reason, "any other from before the restore")
+	})
 
 	node.Run("volume", "adopt", "shop/data", stray).Want(1, "in use")
 	node.Must("scale", "shop/db", "0")
@@ -321,6 +337,7 @@ func TestTimetabledBackupAndWhatItDoesNotKnow(t *testing.T) {
 
 	node.Must("restore", "finish", "--force")
 	node.AwaitRest()
+	node.Await("solo/one-0", lab.IsReady)
 	if kept, _ := filepath.Glob(filepath.Join(node.Dir, "orphans", before["lab/vm-0"].ID+"*", "*")); len(kept) == 0 {
 		t.Error("the disks of a VM that the backup did not know are gone")
 	}

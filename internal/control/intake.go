@@ -192,10 +192,12 @@ func (in *intake) hasVolume(found link.FoundVolume, mounted bool) {
 	switch {
 	case in.restore.Finished:
 		why = "it was found after the restore was finished"
-	case api.CheckLabel(blueprint) != nil || api.CheckVolumeName(local) != nil || state.CheckTenant(v, found.Tenant) != nil:
-		why = "the state does not know its tenant"
+	case api.CheckLabel(blueprint) != nil || api.CheckVolumeName(local) != nil:
+		why = "its node has no record of its name"
 	case slices.Contains(in.restore.Condemned, found.ID):
 		why = "it was about to be deleted"
+	case !in.ensureTenant(found.Tenant):
+		why = "its tenant is not known"
 	case live != nil && !live.Status.Missing && (!mounted || slices.ContainsFunc(state.InstancesByVolume.Find(v, live.ID), in.isConfirmed)):
 		why = "the state has the copy " + live.ID + " on " + live.Node
 	default:
@@ -203,6 +205,21 @@ func (in *intake) hasVolume(found link.FoundVolume, mounted bool) {
 		return
 	}
 	in.note(finding, api.OutcomeUnused, why+"; `hostler volume adopt` takes it into use")
+}
+
+// ensureTenant makes one that has been created since, with no members and no grants. It reports whether the tenant exists now.
+func (in *intake) ensureTenant(name string) bool {
+	old := state.TenancyOf(in.tx.View)
+	if old.HasTenant(name) || api.CheckTenantName(name) != nil {
+		return old.HasTenant(name)
+	}
+	next := old.Merged(api.Tenancy{Tenants: map[string]api.TenantSpec{name: {}}})
+	if len(next.ValidateWhole()) > 0 {
+		return false
+	}
+	state.Tenancies.Put(in.tx, state.Tenancy{Tenancy: next})
+	in.note(api.Finding{Kind: api.FoundTenant, ID: name, Tenant: name}, api.OutcomeAdopted, "it is made again, without its share, members and grants")
+	return true
 }
 
 // isConfirmed reports whether an instance's node has said that it has it, or has been given it since.
@@ -288,8 +305,8 @@ func (in *intake) obstacle(found link.FoundInstance, known *state.Instance) stri
 	switch {
 	case in.restore.Finished:
 		return "it was found after the restore was finished"
-	case state.CheckTenant(v, origin.Assignment.Tenant) != nil:
-		return "the state does not know its tenant"
+	case !in.ensureTenant(origin.Assignment.Tenant):
+		return "its tenant cannot be made"
 	case found.Migrating:
 		return "it was migrating, and may not be whole"
 	case known != nil && known.Stop:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -53,6 +54,7 @@ func (c *Controller) Rewind(ctx context.Context, rewind Rewind) (err error) {
 	err = c.store.Update(ctx, func(tx *store.Tx) error {
 		// The clock gives numbers above those that readers have seen since, and above those of another restore of the same file.
 		restore.Epoch = max(restore.Time.UnixMilli(), state.RestoreOf(tx.View).Epoch+1)
+		maps.Copy(restore.Former, state.RestoreOf(tx.View).Former)
 		sequence = max(uint64(restore.Epoch), c.latestEvent(tx.View), c.trail.last+1)
 		state.EventGaps.Put(tx, state.EventGap{Sequence: sequence})
 		state.Audit.Put(tx, state.AuditEntry{AuditEntry: api.AuditEntry{Sequence: sequence, Time: now(), Who: "root", Action: "restore", Status: http.StatusOK, Detail: rewind.Source}})
@@ -81,10 +83,8 @@ func (c *Controller) Rewind(ctx context.Context, rewind Rewind) (err error) {
 	changeEach(ctx, c, &err, state.Nodes, func(tx *store.Tx, node state.Node) {
 		if node.Machine.Server != "" {
 			restore.Former[node.KeyHash], node.State = node.Machine.Server, api.NodeDown
-			if node.Removed {
-				delete(restore.Former, node.KeyHash)
-			}
 		} else if !node.Removed && node.State != api.NodeDown {
+			delete(restore.Former, node.KeyHash)
 			restore.Awaited = append(restore.Awaited, node.Name)
 		}
 		node.Draining = node.Draining && !node.Reboot.Resume

@@ -167,7 +167,7 @@ func (r *running) errStateLost() error {
 	if len(r.identity.Servers) > 1 {
 		return fmt.Errorf("this server's copy of the cluster's state is missing from %s; run `hostler node rm %s` on another, and start it with --join and a new token", r.dir.file(etcdDir), r.Name)
 	}
-	return fmt.Errorf("the cluster's state is missing from %s; put it back, or to start afresh and lose the instances' files, run `hostler down` and delete %s",
+	return fmt.Errorf("the cluster's state is missing from %s; put it back, or run `hostler restore` with a backup, or to start afresh and lose the instances' files, run `hostler down` and delete %s",
 		r.dir.file(etcdDir), r.dir.path)
 }
 

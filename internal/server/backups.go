@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"github.com/hostler/hostler/internal/auth"
 	"github.com/hostler/hostler/internal/backup"
 	"github.com/hostler/hostler/internal/buildinfo"
+	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -85,7 +87,11 @@ func (l *Leader) shelveBackup(ctx context.Context, timetable api.BackupTimetable
 	if err != nil {
 		return err
 	}
-	path, err := backup.Shelve(timetable.Dir, taken, data, lock, timetable.Keep)
+	keep := timetable.Keep
+	if restore, err := read(l, control.FindRestore); err == nil && !restore.Finished { // an earlier backup may turn out to be the better one
+		keep = math.MaxInt
+	}
+	path, err := backup.Shelve(timetable.Dir, taken, data, lock, keep)
 	if err != nil {
 		return api.Problemf(http.StatusConflict, "%s cannot keep backups in %s: %v", l.Name, timetable.Dir, err)
 	}

@@ -92,7 +92,8 @@ func (f *Front) serveWithoutLeader(w http.ResponseWriter, r *http.Request, etcd 
 			return
 		}
 	}
-	link.WriteProblem(w, api.Problemf(http.StatusServiceUnavailable, "%s; workloads keep running, and nothing can be changed until that is mended", cause))
+	advice := map[bool]string{true: "; if those servers are lost for good, see `hostler recover`"}[etcd.Embedded()]
+	link.WriteProblem(w, api.Problemf(http.StatusServiceUnavailable, "%s; workloads keep running, and nothing can be changed until that is mended%s", cause, advice))
 }
 
 // describeAbsent names the servers that this one cannot reach.

@@ -130,6 +130,9 @@ func (l *Leader) secretsFor(node, hash string) (map[string][]byte, error) {
 		}) {
 			return nil, api.Problemf(http.StatusForbidden, "%s runs nothing that uses these secrets", node)
 		}
+		if state.Templates.Get(v, hash).Partial {
+			return nil, api.Problemf(http.StatusServiceUnavailable, "it is of a later version than the restored state; apply its blueprint again")
+		}
 		return state.Templates.Get(v, hash).Secrets, nil
 	})
 	if err != nil {
