@@ -306,7 +306,7 @@ func TestTimetabledBackupAndWhatItDoesNotKnow(t *testing.T) {
 	node.Apply(`
 		name: lab
 		services:
-			vm: *micro`)
+			vm: {<<: *micro, memory: 128Mi}`)
 	node.Must("tenant", "create", "eng/new")
 	node.Apply(shop, "--tenant", "eng/new")
 	newcomer := func() api.Instance { return lab.JSON[[]api.Instance](node, "--tenant", "eng/new", "ps")[0] }
