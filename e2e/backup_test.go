@@ -173,7 +173,7 @@ func TestRecoverFromOneServer(t *testing.T) {
 	recoverIt().Want(1, "has a quorum")
 	survivor.Up()
 
-	// With only two servers, the survivor has each change that is acknowledged, and dies before it records that the last is committed.
+	// With only two servers, the survivor has each change that is acknowledged, and may die before it records that the last is committed.
 	other.Daemon.Kill()
 	leader.Must("tenant", "create", "last")
 	survivor.Daemon.Kill()

@@ -55,7 +55,7 @@ func (a *app) restore() *cobra.Command {
 		return show(a, restored, func() {
 			note("restored %s", describeBackup(file.Info))
 			if note("what was changed after that is lost; all must sign in again"); len(restored.Tokens) > 0 {
-				note("warning: %s work as they did then, even if revoked since; see `hostler token ls`, or restore again with --revoke-tokens", counted(len(restored.Tokens), "token"))
+				note("warning: the backup's tokens (%d) work as they did then, even if revoked since; see `hostler token ls`, or restore again with --revoke-tokens", len(restored.Tokens))
 			}
 			noteNextSteps(config, restored)
 		})

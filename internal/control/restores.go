@@ -82,7 +82,9 @@ func (c *Controller) Rewind(ctx context.Context, rewind Rewind) (err error) {
 	})
 	changeEach(ctx, c, &err, state.Nodes, func(tx *store.Tx, node state.Node) {
 		if node.Machine.Server != "" {
-			restore.Former[node.KeyHash], node.State = node.Machine.Server, api.NodeDown
+			if restore.Former[node.KeyHash] = node.Machine.Server; node.State == api.NodeUp {
+				node.State = api.NodeSuspect
+			}
 		} else if !node.Removed && node.State != api.NodeDown {
 			delete(restore.Former, node.KeyHash)
 			restore.Awaited = append(restore.Awaited, node.Name)
