@@ -118,8 +118,9 @@ func (w *worker) keepOrigin(assignment link.Assignment, template *link.Template)
 func (w *worker) awaitSoleRight(ctx context.Context, grace time.Duration) {
 	a := w.agent
 	for told := ""; ctx.Err() == nil; wake.Sleep(ctx, 100*time.Millisecond) {
+		var why string
 		a.mu.Lock()
-		restore, why := a.restore, ""
+		restore := a.restore
 		a.mu.Unlock()
 		switch until := restore.at.Add(grace + grace/50 + 2*time.Second); {
 		case restore.Open && restore.Holding:
