@@ -11,7 +11,7 @@ GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Tests make namespaces and cgroups, so their binaries run as root. The go command does not.
 GO_TEST = env go test -trimpath -count=1 -exec '$(SUDO) env "PATH=$(PATH)" "HOSTLER_TEST_BINARY=$(CURDIR)/bin/hostler" "GOMODCACHE='"$$(go env GOMODCACHE)"'"'
 
-.PHONY: build demo test soak bench lint dist clean test-setup
+.PHONY: build demo test fuzz soak bench lint dist clean test-setup
 
 build:
 	@scripts/install build
@@ -29,7 +29,14 @@ test-setup: build
 test: test-setup dist
 	$(GO_TEST) -timeout 20m -p 1 ./...
 
-soak: test-setup dist
+# Each fuzzer in turn, guided by coverage. An input that fails is kept under testdata/fuzz, where `make test` finds it.
+FUZZ_TIME ?= 20s
+fuzz: test-setup
+	@set -e; git grep -o '^func Fuzz\w*' -- '*_test.go' | sed 's,/[^/]*:func,,' | while read -r package name; do \
+		echo "$$package: $$name"; $(GO_TEST) -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) "./$$package" </dev/null; \
+	done
+
+soak: test-setup dist fuzz
 	@scripts/install soak
 	@$(SUDO) scripts/guest-image
 	@$(SUDO) scripts/cloud-image

@@ -96,7 +96,9 @@ var (
 	EventInstanceRemoved     = eventKind("instance.removed", SeverityInfo, MannerRoutine)
 	EventInstanceStarted     = eventKind("instance.started", SeverityInfo, MannerRoutine)
 
-	EventJobDelayed   = eventKind("job.delayed", SeverityInfo, MannerPlain)
+	EventJobDelayed     = eventKind("job.delayed", SeverityInfo, MannerPlain)
+	EventInternalFailed = eventKind("internal.failed", SeverityError, MannerFolded)
+
 	EventJobFailed    = eventKind("job.failed", SeverityError, MannerPlain)
 	EventJobMissed    = eventKind("job.missed", SeverityWarning, MannerPlain)
 	EventJobReplaced  = eventKind("job.replaced", SeverityWarning, MannerPlain)

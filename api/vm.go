@@ -27,6 +27,8 @@ const (
 	maxDisk     = 16 * 1024 * GiB
 	maxVCPUs    = 240
 	maxPatterns = 16
+	// maxPatternSteps is of the compiled program.
+	maxPatternSteps = 2000
 	// maxDiskName is what a virtio disk's serial number holds.
 	maxDiskName = 20
 )
@@ -246,20 +248,40 @@ func (t Template) validateConsole(f field) {
 	}
 }
 
+// leavesOf counts an expression's characters and classes, with its repeats written out.
+func leavesOf(pattern *syntax.Regexp) (count int) {
+	switch {
+	case pattern.Op == syntax.OpLiteral:
+		return len(pattern.Rune)
+	case len(pattern.Sub) == 0:
+		return 1
+	}
+	for _, part := range pattern.Sub {
+		count += leavesOf(part)
+	}
+	if pattern.Op == syntax.OpRepeat {
+		count *= max(pattern.Min, pattern.Max, 1)
+	}
+	return count
+}
+
 // checkPattern bounds the work that a node does for each character of a console.
 func checkPattern(text string) error {
 	if len(text) > 1024 {
 		return errors.New("the pattern is over the limit of 1 KiB")
 	}
-	pattern, err := regexp.Compile(text)
+	parsed, err := syntax.Parse(text, syntax.Perl)
 	if err != nil {
 		return err
 	}
-	parsed, _ := syntax.Parse(text, syntax.Perl)
-	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > 2000 {
-		return errors.New("the pattern is too large; use fewer or shorter repeats")
+	tooLarge := errors.New("the pattern is too large; use fewer or shorter repeats")
+	if leavesOf(parsed) > maxPatternSteps { // compiling it could take a million
+		return tooLarge
 	}
-	if pattern.MatchString("") {
+	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > maxPatternSteps {
+		return tooLarge
+	}
+	if empty, _ := regexp.MatchString(text, ""); empty {
 		return errors.New("the pattern matches an empty line; name some of the text to wait for")
 	}
 	return nil

@@ -27,6 +27,7 @@ import (
 	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -164,8 +165,8 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	a.findDevices()
 	a.running.Go(func() { a.keepNetwork(ctx) })
-	a.running.Go(func() { a.keepVolumes(ctx) })
-	a.running.Go(func() { a.keepImages(ctx) })
+	a.running.Go(func() { panics.Keep(ctx, func() { a.keepVolumes(ctx) }) })
+	a.running.Go(func() { panics.Keep(ctx, func() { a.keepImages(ctx) }) })
 	err := a.keepLink(ctx)
 	stop()
 	a.running.Wait()
@@ -175,10 +176,10 @@ func (a *Agent) Run(ctx context.Context) error {
 
 // update changes what is under mu, and wakes whoever waits on it.
 func (a *Agent) update(change func()) {
+	defer a.changed.Notify()
 	a.mu.Lock()
+	defer a.mu.Unlock()
 	change()
-	a.mu.Unlock()
-	a.changed.Notify()
 }
 
 // await returns once done, which is called under mu, reports true.
@@ -247,7 +248,7 @@ func (a *Agent) receive(ctx context.Context, delta link.Delta) {
 			a.networkChanged()
 		}
 		for id, assignment := range touched {
-			a.assign(ctx, id, assignment)
+			a.assignOrFail(ctx, id, assignment)
 		}
 	})
 	if delta.Full || len(delta.Images) > 0 {
@@ -290,12 +291,12 @@ func (a *Agent) assign(ctx context.Context, id string, assignment *link.Assignme
 			w.setPresence(starting)
 		}
 		a.running.Go(func() {
-			w.run(ctx)
+			w.persist(ctx)
 			// A machine may be sent back while its last stay is being cleared away.
 			a.update(func() {
 				if next := a.desired.Assignments[id]; next != nil && !next.Stop && a.workers[id] == w && ctx.Err() == nil {
 					a.forget(id)
-					a.assign(ctx, id, next)
+					a.assignOrFail(ctx, id, next)
 				}
 			})
 		})

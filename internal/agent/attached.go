@@ -49,7 +49,7 @@ func (w *worker) runAttached(ctx context.Context, assignment link.Assignment) {
 		}
 	}
 	running, ended := context.WithCancel(ctx)
-	go w.keepCredentials(running)
+	go w.guarded(func() { w.keepCredentials(running) })()
 	endLimit := func() bool { return false }
 	end := client.Run(ctx, session.ProgramOf(command), func(c *session.Child) {
 		// The launcher says only by its file when the process has started.

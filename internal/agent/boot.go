@@ -135,8 +135,8 @@ func (w *worker) attend(alive context.Context, assignment link.Assignment, proce
 		return false
 	}
 	machine := w.machine()
-	watching.Go(func() { w.watchConsole(alive) })
-	watching.Go(func() { w.watchDisk(alive, machine) })
+	watching.Go(w.guarded(func() { w.watchConsole(alive) }))
+	watching.Go(w.guarded(func() { w.watchDisk(alive, machine) }))
 	return true
 }
 

@@ -110,7 +110,7 @@ func (w *worker) keepCredentials(ctx context.Context) {
 	defer w.credentials.mu.Unlock()
 	var keeping sync.WaitGroup
 	for file, held := range w.credentials.of(template) {
-		keeping.Go(func() { w.keepCredential(ctx, w.agent.drivers[template.Spec.Kind], file, held) })
+		keeping.Go(w.guarded(func() { w.keepCredential(ctx, w.agent.drivers[template.Spec.Kind], file, held) }))
 	}
 	keeping.Wait()
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/session"
 	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
@@ -37,22 +38,23 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 			w.beginAfterReset(ctx, reset)
 		}
 	}()
-	waiting.Go(func() {
+	defer panics.Handle(w.fail) // or a panic would wait, above, for the process to end
+	waiting.Go(w.guarded(func() {
 		defer exited()
 		_, _ = w.agent.supervisor.Wait(alive, supervised)
-	})
+	}))
 	machine := w.machine()
 	if machine != nil && !w.attend(alive, assignment, process, &waiting) {
 		return
 	}
-	waiting.Go(func() { w.keepCredentials(alive) })
+	waiting.Go(w.guarded(func() { w.keepCredentials(alive) }))
 	if machine != nil {
-		waiting.Go(func() {
+		waiting.Go(w.guarded(func() {
 			if machine.AwaitReset(alive, w.instance) {
 				reset = time.Now()
 				exited() // the caller finds that it still runs, and watches it afresh
 			}
-		})
+		}))
 	}
 	report := func(ready bool, reason string) {
 		if ready && w.casting && w.cast(ctx, process) {
@@ -61,7 +63,7 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 		}
 		if ready {
 			w.failing = false
-			anticipating.Do(func() { waiting.Go(func() { w.anticipate(alive, process.PID) }) })
+			anticipating.Do(func() { waiting.Go(w.guarded(func() { w.anticipate(alive, process.PID) })) })
 		}
 		if reason == "" && w.record.LastExit != nil {
 			reason = "last run " + w.describeExit()
@@ -161,7 +163,8 @@ func (w *worker) check(ctx context.Context, health api.Health, process superviso
 // stopUnhealthy ends the process without marking its exit as ours, so that the restart policy judges it.
 func (w *worker) stopUnhealthy(alive context.Context) {
 	if machine := w.machine(); machine != nil {
-		go machine.Shutdown(alive, w.instance, w.record.StopSignal)
+		signal := w.record.StopSignal
+		go w.guarded(func() { machine.Shutdown(alive, w.instance, signal) })()
 	} else {
 		_ = w.agent.supervisor.Signal(alive, w.supervised(), w.record.StopSignal)
 	}

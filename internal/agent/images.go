@@ -58,7 +58,7 @@ func (w *worker) prefetch(ctx context.Context, wanted link.Prefetch) {
 	}
 	ctx, w.stopPrefetch = context.WithCancel(ctx)
 	context.AfterFunc(ctx, a.images.Hold(wanted.Digest))
-	a.running.Go(func() {
+	a.running.Go(w.guarded(func() {
 		for {
 			_, err := a.images.Ensure(ctx, wanted.Image, func(_, _ int64) {})
 			answer := link.Prefetched{Prefetch: wanted}
@@ -76,7 +76,7 @@ func (w *worker) prefetch(ctx context.Context, wanted link.Prefetch) {
 				return
 			}
 		}
-	})
+	}))
 }
 
 // setPrefetched is called under the agent's mu.

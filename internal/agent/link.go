@@ -16,6 +16,7 @@ import (
 
 	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -72,7 +73,7 @@ func (a *Agent) serveLink(ctx context.Context, address string, through bool, pro
 	_ = conn.Send(link.Report{Machine: &machine, Process: process})
 	group, linkCtx := errgroup.WithContext(ctx)
 	context.AfterFunc(linkCtx, conn.Close)
-	group.Go(func() error {
+	group.Go(panics.Guard(func() error {
 		for ; ; linked = true {
 			delta, err := conn.Receive()
 			if err != nil {
@@ -83,15 +84,15 @@ func (a *Agent) serveLink(ctx context.Context, address string, through bool, pro
 			}
 			if a.receive(ctx, delta); !linked {
 				a.update(func() { a.leader = conn.Client("the leader") })
-				group.Go(func() error { a.beat(linkCtx, conn); return nil })
-				group.Go(func() error { a.measure(linkCtx, conn); return nil })
-				group.Go(func() error { a.report(linkCtx, conn, machine); return nil })
+				group.Go(panics.Guard(func() error { a.beat(linkCtx, conn); return nil }))
+				group.Go(panics.Guard(func() error { a.measure(linkCtx, conn); return nil }))
+				group.Go(panics.Guard(func() error { a.report(linkCtx, conn, machine); return nil }))
 				go func() {
 					_ = (&http.Server{Handler: a.routes(linkCtx), ReadHeaderTimeout: time.Minute}).Serve(conn.Streams())
 				}()
 			}
 		}
-	})
+	}))
 	err = group.Wait()
 	return linked, err
 }

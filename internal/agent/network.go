@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/internal/ingress"
+	"github.com/hostler/hostler/internal/panics"
 
 	"github.com/hostler/hostler/internal/dns"
 	"github.com/hostler/hostler/internal/link"
@@ -147,7 +148,7 @@ func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus 
 	blocked, refused, err := a.holdPorts(ctx, plan.Services, present, last)
 	if status.Blocked = blocked; err == nil {
 		var zones []dns.Zone
-		if zones, err = a.host.Sync(plan); err == nil && !reflect.DeepEqual(zones, last.zones) {
+		if err = panics.Catch(func() (err error) { zones, err = a.host.Sync(plan); return err }); err == nil && !reflect.DeepEqual(zones, last.zones) {
 			if err = a.supervisor.SetZones(ctx, zones); err == nil {
 				last.zones = zones
 			}

@@ -21,6 +21,7 @@ import (
 	"github.com/hostler/hostler/internal/dhcp"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
@@ -168,11 +169,11 @@ func (w *worker) prepare(ctx context.Context, spec *driver.Spec, mode driver.Mod
 		return command, w.nameFullDisk(fmt.Errorf("confine it: %w", err))
 	}
 	var steps errgroup.Group
-	steps.Go(func() error { return w.enclose(ctx, *spec) })
-	steps.Go(func() (err error) {
+	steps.Go(panics.Guard(func() error { return w.enclose(ctx, *spec) }))
+	steps.Go(panics.Guard(func() (err error) {
 		command, err = kind.Start(ctx, w.instance, *spec, mode)
 		return err
-	})
+	}))
 	if err := steps.Wait(); err != nil {
 		command.Remove()
 		return driver.Command{}, w.nameFullDisk(err)
@@ -191,13 +192,13 @@ func (w *worker) findPorts(ctx context.Context, spec *driver.Spec) (err error) {
 func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	go w.agent.supervisor.Group.PrepareJoin()
 	var steps errgroup.Group
-	steps.Go(func() error {
+	steps.Go(panics.Guard(func() error {
 		// The rules are in force before the instance has a link to send on.
 		if err := w.agent.awaitNetwork(ctx); err != nil {
 			return err
 		}
 		return w.attachLinks()
-	})
+	}))
 	limits := cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)}
 	if machine := w.machine(); machine != nil {
 		limits.Memory = machine.Memory(spec)
@@ -205,7 +206,7 @@ func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	if spec.IDs != 0 {
 		limits.Processes = cmp.Or(w.agent.config.MaxProcesses, api.DefaultMaxProcesses)
 	}
-	steps.Go(func() error { return w.instance.Cgroup.Create(limits) })
+	steps.Go(panics.Guard(func() error { return w.instance.Cgroup.Create(limits) }))
 	return steps.Wait()
 }
 

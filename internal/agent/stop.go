@@ -60,9 +60,10 @@ func (w *worker) terminate(ctx context.Context) (supervisor.Process, error) {
 	grace, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
 	defer context.AfterFunc(w.hurried, cancel)()
-	go w.keepCredentials(grace)
+	go w.guarded(func() { w.keepCredentials(grace) })()
 	if machine != nil && left > 0 {
-		go machine.Shutdown(grace, w.instance, w.record.StopSignal)
+		signal := w.record.StopSignal
+		go w.guarded(func() { machine.Shutdown(grace, w.instance, signal) })()
 	}
 	if _, err := keeper.Wait(grace, w.supervised()); err != nil && ctx.Err() == nil {
 		if left > 0 {

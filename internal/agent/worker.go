@@ -131,6 +131,9 @@ type worker struct {
 	assigned   *link.Template
 	// interrupt ends the work on the present generation.
 	interrupt context.CancelFunc
+
+	// abort ends the present attempt of persist.
+	abort atomic.Pointer[context.CancelCauseFunc]
 }
 
 func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/blueprint"
+	"github.com/hostler/hostler/internal/fuzz"
 )
 
 // awkward holds what means something to YAML or JSON.
@@ -70,16 +71,16 @@ func TestWhatIsRenderedReadsBack(t *testing.T) {
 }
 
 // Were a fault hidden as the echo of nothing, an invalid blueprint would get through.
-func TestDamagedFileIsValidOrRefusedWithPositions(t *testing.T) {
+func FuzzDamagedFileIsValidOrRefusedWithPositions(f *testing.F) {
 	sample, err := os.ReadFile("testdata/good/every-key.yaml")
 	if err != nil {
-		t.Fatal(err)
+		f.Fatal(err)
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	fuzz.Run(f, 300, func(t *rapid.T) {
 		words := strings.SplitAfter(string(sample), " ")
 		for range rapid.IntRange(1, 3).Draw(t, "edits") {
 			at := rapid.IntRange(0, len(words)-1).Draw(t, "at")
-			words[at] = rapid.SampledFrom(slices.Concat(words, awkward)).Draw(t, "word")
+			words[at] = rapid.OneOf(rapid.SampledFrom(slices.Concat(words, awkward)), fuzz.Text(words[at])).Draw(t, "word")
 		}
 		b, err := blueprint.Read(strings.NewReader(strings.Join(words, "")), "shop.yaml", "testdata/good")
 		if err == nil {

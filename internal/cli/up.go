@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"net/netip"
@@ -48,6 +49,7 @@ func (a *app) up() *cobra.Command {
 				return badInput(err)
 			}
 			config.Log = a.logger()
+			slog.SetDefault(config.Log) // for package panics
 			ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			context.AfterFunc(ctx, stop) // a second signal ends it at once

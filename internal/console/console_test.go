@@ -1,8 +1,6 @@
 package console
 
 import (
-	"flag"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,16 +10,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"github.com/hostler/hostler/internal/fuzz"
 )
 
 // TestMain fixes the seed of the property tests; -rapid.seed=0 picks a random one.
-func TestMain(m *testing.M) {
-	if os.Getenv("RAPID_SEED") == "" {
-		_ = flag.Set("rapid.seed", "1")
-	}
-	m.Run()
-}
-
 const (
 	local      = "[   41.2] cloud-init[301]: Cloud-init v. 22.4.2 running 'init-local' at Sat, 26 Dec 2026 07:00:00 +0000. Up 41.1 seconds."
 	final      = "[   80.1] cloud-init[512]: Cloud-init v. 25.3-0ubuntu1~22.04.1 running 'modules:final' at Sat, 26 Dec 2026 07:00:39 +0000. Up 80.0 seconds."
@@ -133,14 +126,14 @@ func TestAnEndlessLineTakesNoMemory(t *testing.T) {
 	}
 }
 
-func TestTheSplitMakesNoDifference(t *testing.T) {
+func FuzzTheSplitMakesNoDifference(f *testing.F) {
 	samples := []string{"\r", "\n", "\x1b", "\x1b[", "\x1b]", "\xe2\x82", "é"}
 	for _, c := range cases {
 		samples = append(samples, c.text)
 	}
 	slices.Sort(samples)
-	part := rapid.OneOf(rapid.SampledFrom(samples), rapid.Map(rapid.SliceOf(rapid.Byte()), func(noise []byte) string { return string(noise) }))
-	rapid.Check(t, func(t *rapid.T) {
+	part := fuzz.Text(samples...)
+	fuzz.Run(f, 100, func(t *rapid.T) {
 		text := []byte(strings.Join(rapid.SliceOf(part).Draw(t, "parts"), ""))
 		atOnce, inPieces := watcher(t, own), watcher(t, own)
 		want := atOnce.Feed(text)
@@ -160,9 +153,9 @@ func TestTheSplitMakesNoDifference(t *testing.T) {
 	})
 }
 
-func TestTheMatcherAgreesWithRegexp(t *testing.T) {
-	atoms := rapid.SampledFrom([]string{"a", "b", "é", " ", ".", "^", "$", `\b`, `\B`, "a*", "b+?", "(a|b )", "(?i:A)", "[^a]", "(a*)*", "|", `\w{2}`})
-	rapid.Check(t, func(t *rapid.T) {
+func FuzzTheMatcherAgreesWithRegexp(f *testing.F) {
+	atoms := rapid.SampledFrom([]string{"a", "b", "é", " ", ".", "^", "$", `\b`, `\B`, "a*", "b+?", "(a|b )", "(?i:A)", "[^a]", "(a*)*", "|", `\w{2}`, "(?m:^)", "(?m:$)", `\A`, `\z`, "(?s:.)", "(?i:É)", `\pL`, "a{0,2}", "(|a)+", `[^\x00-\x{10ffff}]`})
+	fuzz.Run(f, 100, func(t *rapid.T) {
 		pattern := strings.Join(rapid.SliceOfN(atoms, 0, 5).Draw(t, "pattern"), "")
 		twin := regexp.MustCompile(pattern)
 		for _, text := range rapid.SliceOfN(rapid.StringOfN(rapid.RuneFrom([]rune("abAé ")), 1, 6, -1), 20, 20).Draw(t, "lines") {

@@ -6,10 +6,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"log/slog"
 	"net/netip"
 	"time"
 
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -36,7 +38,7 @@ type Controller struct {
 	callers                                                                                                                 callers
 	meter                                                                                                                   meter
 
-	volumes, grants loop
+	volumes, grants, faults loop
 
 	// The rest is used only inside transactions, which run one at a time.
 
@@ -57,6 +59,10 @@ type Controller struct {
 	lastArrival time.Time
 	// trends is by service.
 	trends map[string]trend
+	// unrecorded is by object. Aside is that of every mirror, and consulted says that the present transaction may have changed that.
+	unrecorded map[string]*fault
+	aside      map[string]error
+	consulted  bool
 }
 
 // A loop reconciles one key at a time. A step that fills its transaction simply
@@ -66,6 +72,8 @@ type loop struct {
 	queue  *wake.Queue
 	step   func(tx *store.Tx, key string) error
 	alarms map[string]*time.Timer
+	// setbacks is used only by the goroutine that runs the loops.
+	setbacks map[string]setback
 }
 
 // everything is the key of a loop that has only one.
@@ -77,10 +85,10 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 		store: s, config: config, bell: wake.NewBell(),
 		connected: map[string]bool{}, silences: map[string]silence{}, images: map[string][]string{},
 		elected: now(), callers: callers{bells: map[string][]wake.Bell{}, departed: map[string]*time.Time{}}, pools: map[string]*poolMemory{},
-		meter: meter{readings: map[string]reading{}}, trends: map[string]trend{},
+		meter: meter{readings: map[string]reading{}}, trends: map[string]trend{}, unrecorded: map[string]*fault{}, aside: map[string]error{},
 	}
 	newLoop := func(name string, step func(*store.Tx, string) error) loop {
-		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}}
+		return loop{name: name, queue: wake.NewQueue(c.bell), step: step, alarms: map[string]*time.Timer{}, setbacks: map[string]setback{}}
 	}
 	c.blueprints = newLoop("blueprints", c.expandBlueprint)
 	c.leases = newLoop("leases", c.watchLease)
@@ -96,6 +104,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	c.operations = newLoop("operations", c.advanceOperations)
 	c.reboots = newLoop("reboots", c.advanceReboots)
 	c.history = newLoop("history", c.pruneHistory)
+	c.faults = newLoop("faults", c.recordFault)
 	s.Read(func(v *store.View) {
 		for event := range state.Events.Each(v) {
 			c.lastEvent = max(c.lastEvent, event.Sequence)
@@ -104,13 +113,19 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 	})
 	c.history.queue.Add(everything)
 	s.Shadow(c.shadow)
+	s.AfterBug(c.distrustMirror)
 	if err := c.inSteps(ctx, c.unlinkAllNodes); err != nil {
 		return nil, err
 	}
-	if err := c.inSteps(ctx, c.abortUnlinked); err != nil {
-		return nil, err
+	// The cluster is better off without one of these than without a leader.
+	for _, opening := range []func(*store.Tx){forgiveAll, c.abortUnlinked, endAllRuns} {
+		if err := c.inSteps(ctx, opening); errors.Is(err, panics.ErrInternal) {
+			c.config.Log.Error("cannot clear up after the last leader", "error", err)
+		} else if err != nil {
+			return nil, err
+		}
 	}
-	return c, c.inSteps(ctx, endAllRuns)
+	return c, nil
 }
 
 // Run runs the loops until ctx ends or the store stops.
@@ -122,7 +137,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-c.bell:
 		}
-		for _, l := range []*loop{&c.grants, &c.blueprints, &c.leases, &c.waiters, &c.services, &c.volumes, &c.placement, &c.departures, &c.migrations, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history} {
+		for _, l := range []*loop{&c.grants, &c.blueprints, &c.leases, &c.waiters, &c.services, &c.volumes, &c.placement, &c.departures, &c.migrations, &c.nodes, &c.networks, &c.operations, &c.reboots, &c.history, &c.faults} {
 			if err := c.drain(ctx, l); err != nil {
 				return err
 			}
@@ -134,23 +149,38 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) drain(ctx context.Context, l *loop) error {
 	var last *store.Commit
 	for _, key := range l.queue.Take() {
+		full := false
 		commit, err := c.store.Begin(func(tx *store.Tx) error {
-			err := l.step(tx, key)
-			if err != nil {
-				l.wakeIn(key, 5*time.Second)
-			} else if tx.Full() {
+			err := c.attempt(tx, l, key)
+			if full = tx.Full(); err == nil && full {
 				l.queue.Add(key)
+			} else if err != nil && !errors.Is(err, errResting) {
+				l.wakeIn(key, 5*time.Second)
 			}
 			return err
 		})
-		if last = commit; err != nil {
-			c.config.Log.Error("cannot reconcile", "loop", l.name, "key", key, "error", err)
+		switch last = commit; {
+		case err == nil:
+			if delete(l.setbacks, key); l == &c.faults && !full {
+				c.locked(func(*store.View) { delete(c.unrecorded, key) })
+			}
+			continue
+		case errors.Is(err, errResting):
+			continue
+		case errors.Is(err, panics.ErrInternal):
+			c.locked(func(v *store.View) { c.setBack(v, l, key, err) })
 		}
+		c.config.Log.Error("cannot reconcile", "loop", l.name, "key", key, "error", err)
 	}
 	if last == nil {
 		return nil
 	}
 	return last.Wait(ctx)
+}
+
+// locked calls use in a transaction that writes nothing.
+func (c *Controller) locked(use func(*store.View)) {
+	_, _ = c.store.Begin(func(tx *store.Tx) error { use(tx.View); return nil }) // a panic has been logged
 }
 
 // wakeIn sets the key's one alarm. It is called only inside transactions.

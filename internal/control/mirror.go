@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -24,6 +25,10 @@ type mirror struct {
 	unaddressed map[string]bool
 	// claims holds, by instance, those of the leases that wait.
 	claims map[string]claim
+	// aside holds the bugs that keep some out: by workload its pending instances, and by ID one that the scheduler cannot take at all.
+	aside map[string]error
+	// blame is told of each workload whose instance sets off a bug.
+	blame func(workload string, cause error)
 }
 
 // A variant is what can differ between the requests of one workload's instances.
@@ -34,13 +39,22 @@ type variant struct {
 }
 
 func newMirror(v *store.View) *mirror {
-	m := &mirror{Cluster: schedule.New(), requests: map[string]map[variant]*schedule.Request{}, unaddressed: map[string]bool{}}
+	return mirrorWithout(v, map[string]error{}, func(string, error) {})
+}
+
+// mirrorWithout adds to aside the instances that the scheduler panics over.
+func mirrorWithout(v *store.View, aside map[string]error, blame func(string, error)) *mirror {
+	m := &mirror{Cluster: schedule.New(), requests: map[string]map[variant]*schedule.Request{}, unaddressed: map[string]bool{}, aside: aside, blame: blame}
 	m.SetTenancy(state.TenancyOf(v))
 	for _, node := range state.Members(v) {
 		m.setNode(v, node)
 	}
 	for _, instance := range state.Instances.All(v) {
-		m.put(v, instance)
+		if err := panics.Do(func() { m.put(v, instance) }); err != nil && aside[instance.ID] == nil {
+			aside[instance.ID] = err
+			blame(instance.WorkloadKey(), err)
+			return mirrorWithout(v, aside, blame) // this one may be half changed
+		}
 	}
 	return m
 }
@@ -59,13 +73,15 @@ func (m *mirror) follow(v *store.View, changes store.Changes) {
 		}
 	}
 	for before, after := range state.Services.Changed(changes) {
-		if after != nil && (before == nil || !reflect.DeepEqual(demandOf(before), demandOf(after))) {
+		if after != nil && (before == nil || before.Fault != "" && after.Fault == "" || !reflect.DeepEqual(demandOf(before), demandOf(after))) {
 			delete(m.requests, after.Key())
+			delete(m.aside, after.Key())
 			for _, instance := range state.InstancesByWorkload.Find(v, after.Key()) {
 				m.put(v, instance)
 			}
 		} else if key := cmp.Or(after, before).Key(); state.InstancesByWorkload.Count(v, key) == 0 {
 			delete(m.requests, key)
+			delete(m.aside, key)
 		}
 	}
 	for before, after := range state.Instances.Changed(changes) {
@@ -76,6 +92,7 @@ func (m *mirror) follow(v *store.View, changes store.Changes) {
 			m.put(v, after)
 			continue
 		}
+		delete(m.aside, before.ID)
 		if m.Remove(before.ID); state.InstancesByWorkload.Count(v, before.WorkloadKey()) == 0 {
 			delete(m.requests, before.WorkloadKey())
 		}
@@ -90,14 +107,39 @@ func (m *mirror) follow(v *store.View, changes store.Changes) {
 }
 
 func (m *mirror) put(v *store.View, instance *state.Instance) {
-	if !instance.HoldsRoom() && (instance.Node != "" || instance.Held || m.unaddressed[instance.ID] || VolumeWait(v, instance).Text != "") {
+	var request *schedule.Request
+	if err := panics.Do(func() {
+		if instance.HoldsRoom() || instance.Node == "" && !instance.Held && !m.unaddressed[instance.ID] && !m.isAside(instance) && VolumeWait(v, instance).Text == "" {
+			request = m.requestOf(v, instance)
+		}
+	}); err != nil {
+		m.blame(instance.WorkloadKey(), err)
+		request = barestRequest(v, instance)
+	}
+	if request == nil || m.aside[instance.ID] != nil {
 		m.Remove(instance.ID)
 		return
 	}
-	task := taskOf(instance, m.requestOf(v, instance))
+	task := taskOf(instance, request)
 	if m.Put(task); instance.Migration.ID != "" {
 		task.ID, task.Node, task.Leaving = boundID(instance), instance.Migration.To, true
 		m.Put(task)
+	}
+}
+
+func (m *mirror) isAside(instance *state.Instance) bool {
+	return len(m.aside) > 0 && m.aside[instance.WorkloadKey()] != nil
+}
+
+// barestRequest keeps the room of an instance whose request cannot be made, as far as that is known. It is nil for one that has none.
+func barestRequest(v *store.View, instance *state.Instance) *schedule.Request {
+	template := state.Templates.Get(v, instance.Template)
+	if template == nil || !instance.HoldsRoom() {
+		return nil
+	}
+	return &schedule.Request{
+		Workload: instance.WorkloadKey(), Tenant: instance.Tenant, Partition: cmp.Or(template.Spec.Partition, api.DefaultPartition),
+		Needs: schedule.NeedsOf(template.Spec), Ports: template.HostPorts,
 	}
 }
 

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -111,6 +113,27 @@ func unlink(tx *store.Tx, node state.Node) {
 
 // NodeReported records what a node has observed. It can speak only of its own instances.
 func (c *Controller) NodeReported(ctx context.Context, name string, report link.Report) error {
+	err := c.observe(ctx, name, report)
+	if !errors.Is(err, panics.ErrInternal) {
+		return err
+	}
+	// Refusing the report would end the link, and with it all else that runs on the node.
+	for id, status := range report.Instances {
+		if err := c.observe(ctx, name, link.Report{Instances: map[string]link.Status{id: status}}); errors.Is(err, panics.ErrInternal) {
+			c.locked(func(v *store.View) {
+				if instance := state.Instances.Get(v, id); instance != nil {
+					c.blame(instance.WorkloadKey(), err)
+				}
+			})
+		} else if err != nil {
+			return err
+		}
+	}
+	report.Instances = nil
+	return c.observe(ctx, name, report)
+}
+
+func (c *Controller) observe(ctx context.Context, name string, report link.Report) error {
 	ids := slices.Sorted(maps.Keys(report.Instances))
 	return c.inSteps(ctx, func(tx *store.Tx) {
 		for ; len(ids) > 0; ids = ids[1:] {

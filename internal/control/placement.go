@@ -19,8 +19,8 @@ const passSize = 500
 // A panic may leave that half changed, so the next call then makes it afresh.
 func (c *Controller) scheduling(v *store.View, use func(*mirror)) {
 	m := c.mirror
-	if c.mirror = nil; m == nil {
-		m, c.decided = newMirror(v), schedule.Outcome{}
+	if c.mirror, c.consulted = nil, true; m == nil {
+		m, c.decided = mirrorWithout(v, c.aside, c.blame), schedule.Outcome{}
 		for node, digests := range c.images {
 			m.SetImages(node, digests)
 		}
@@ -42,6 +42,7 @@ func (c *Controller) shadow(v *store.View, changes store.Changes) {
 			c.placement.queue.Add(everything)
 		}
 	})
+	c.consulted = false
 }
 
 // Consult lends out the scheduler for questions, whose answers may be a moment ahead of the tables. It must not be changed or kept.

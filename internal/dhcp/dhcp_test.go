@@ -17,6 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"pgregory.net/rapid"
 
+	"github.com/hostler/hostler/internal/fuzz"
 	"github.com/hostler/hostler/internal/isolated"
 	"github.com/hostler/hostler/internal/namespace"
 )
@@ -152,14 +153,25 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
-func TestAnyPacketGetsASmallReplyOrNone(t *testing.T) {
+func TestAPanicCostsOnlyItsPacket(t *testing.T) {
+	broken := first
+	broken.Default, broken.Services = false, netip.Prefix{}
+	if reply := broken.answer(request(dhcpv4.MessageTypeDiscover)); reply != nil {
+		t.Errorf("an offer with no route was made: %x", reply)
+	}
+	if broken.answer(request(dhcpv4.MessageTypeRequest)) == nil {
+		t.Error("a request that needs no route got no refusal")
+	}
+}
+
+func FuzzAnyPacketGetsASmallReplyOrNone(f *testing.F) {
 	offer := first
 	offer.Hostname, offer.Search = strings.Repeat("h", 300), slices.Repeat([]string{"a-rather-long-domain.example"}, 40)
-	rapid.Check(t, func(t *rapid.T) {
+	fuzz.Run(f, 100, func(t *rapid.T) {
 		id := make([]byte, rapid.IntRange(0, 1000).Draw(t, "identifier"))
 		packet := wrap(netip.IPv4Unspecified(), request(dhcpv4.MessageTypeDiscover, dhcpv4.WithOption(dhcpv4.OptClientIdentifier(id))))
 		check := func(packet []byte) bool {
-			reply := offer.answer(unwrap(packet))
+			reply := offer.reply(unwrap(packet))
 			if _, err := dhcpv4.FromBytes(reply); reply != nil && (err != nil || headersSize+len(reply) > largestReply) {
 				t.Fatalf("the reply has %d bytes: %v", len(reply), err)
 			}

@@ -15,6 +15,8 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/iana"
 	"github.com/insomniacslk/dhcp/rfc1035label"
+
+	"github.com/hostler/hostler/internal/panics"
 )
 
 // An Offer is what the guest on one link is told.
@@ -49,6 +51,11 @@ func (o Offer) check() error {
 
 // answer returns the reply to a message, or nil if it gets none.
 func (o Offer) answer(message []byte) []byte {
+	defer panics.Handle(func(error) {}) // it is one guest's packet, and goes unanswered
+	return o.reply(message)
+}
+
+func (o Offer) reply(message []byte) []byte {
 	request, err := dhcpv4.FromBytes(message)
 	if err != nil || request.OpCode != dhcpv4.OpcodeBootRequest || request.HWType != iana.HWTypeEthernet || len(request.ClientHWAddr) != 6 {
 		return nil

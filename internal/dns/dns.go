@@ -12,6 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/hostler/hostler/internal/namespace"
+	"github.com/hostler/hostler/internal/panics"
 )
 
 const (
@@ -72,6 +73,7 @@ func (s *Server) Close() {
 
 // ServeDNS implements dns.Handler.
 func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
+	defer panics.Handle(func(error) { _ = w.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)) })
 	from, _ := netip.ParseAddrPort(w.RemoteAddr().String())
 	zone, client := s.zone.Load(), from.Addr().Unmap()
 	reply, sets := zone.answer(client, query)

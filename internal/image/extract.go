@@ -17,6 +17,7 @@ import (
 	"github.com/moby/go-archive"
 
 	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/panics"
 )
 
 // extract unpacks a layer's tar into dir, and notes there what it needs of lower layers.
@@ -33,7 +34,7 @@ func (s *Store) extract(content io.Reader, dir string) error {
 	}
 	filtered := make(chan error)
 	go func() {
-		err := f.run(tar.NewReader(content))
+		err := panics.Catch(func() error { return f.run(tar.NewReader(content)) })
 		writer.CloseWithError(err)
 		filtered <- err
 	}()

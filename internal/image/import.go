@@ -20,6 +20,7 @@ import (
 	"github.com/moby/go-archive/compression"
 
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 )
 
 // Import stores the image in an OCI archive, a Docker archive, a tar of a root directory,
@@ -210,7 +211,7 @@ func (im *importer) stageLayer(write func(io.Writer) error) (v1.Descriptor, erro
 	go func() {
 		encoder, err := zstd.NewWriter(writer, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
 		if err == nil {
-			err = errors.Join(write(encoder), encoder.Close())
+			err = errors.Join(panics.Catch(func() error { return write(encoder) }), encoder.Close())
 		}
 		writer.CloseWithError(err)
 	}()

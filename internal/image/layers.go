@@ -20,6 +20,8 @@ import (
 	"github.com/moby/go-archive/compression"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/panics"
 )
 
 // A blobOpener reports progress only if it fetches the blob before it returns.
@@ -42,7 +44,7 @@ func (s *Store) fetchLayers(ctx context.Context, r record, from origin, progress
 			done, counted = done+bytes-counted, bytes
 			progress(done, total)
 		}
-		group.Go(func() error {
+		group.Go(panics.Guard(func() error {
 			defer report(l.Size, l.Size)
 			var ours, unpacked atomic.Bool
 			for {
@@ -66,7 +68,7 @@ func (s *Store) fetchLayers(ctx context.Context, r record, from origin, progress
 					return fmt.Errorf("layer %.19s: %w", l.Digest, err)
 				}
 			}
-		})
+		}))
 	}
 	return group.Wait()
 }

@@ -26,6 +26,7 @@ import (
 
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/wake"
 )
 
@@ -320,7 +321,9 @@ func (s *Store) share(ctx context.Context, running map[string]*fetch, key string
 		}
 		go func() {
 			// Bytes may pass twice, as when they are copied and then unpacked.
-			err := work(workCtx, func(done, total int64) { update(func() { f.done, f.total = max(f.done, done), total }) })
+			err := panics.Catch(func() error {
+				return work(workCtx, func(done, total int64) { update(func() { f.done, f.total = max(f.done, done), total }) })
+			})
 			update(func() { f.ended, f.err = true, err })
 		}()
 	}

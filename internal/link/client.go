@@ -81,7 +81,7 @@ func Ask[T any](ctx context.Context, c *Client, path string, content io.Reader) 
 		return value, err
 	}
 	defer reply.Close()
-	if err := json.NewDecoder(reply).Decode(&value); err != nil {
+	if err := json.NewDecoder(&rationed{reply, maxMessage}).Decode(&value); err != nil {
 		return value, c.NoAnswer(err)
 	}
 	return value, nil

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -38,6 +39,7 @@ const (
 // A Conn is one end of a link. It sends Out and receives In.
 type Conn[Out, In Delta | Report] struct {
 	session *yamux.Session
+	input   *rationed
 	decoder *json.Decoder
 	sending sync.Mutex
 	encoder *json.Encoder
@@ -122,7 +124,25 @@ func over[Out, In Delta | Report](session *yamux.Session, first func() (*yamux.S
 	if err != nil {
 		return nil, errors.Join(err, session.Close())
 	}
-	return &Conn[Out, In]{session: session, encoder: json.NewEncoder(stream), decoder: json.NewDecoder(impatient{stream})}, nil
+	input := &rationed{Reader: impatient{stream}}
+	return &Conn[Out, In]{session: session, encoder: json.NewEncoder(stream), input: input, decoder: json.NewDecoder(input)}, nil
+}
+
+var errTooLarge = fmt.Errorf("a message is over the limit of %d MiB", maxMessage>>20)
+
+// A rationed reader fails when it has given so many bytes.
+type rationed struct {
+	io.Reader
+	left int64
+}
+
+func (r *rationed) Read(p []byte) (int, error) {
+	if r.left <= 0 {
+		return 0, errTooLarge
+	}
+	count, err := r.Reader.Read(p[:min(int64(len(p)), r.left)])
+	r.left -= int64(count)
+	return count, err
 }
 
 // An impatient reader fails when nothing arrives, however long a message may take in all.
@@ -146,6 +166,11 @@ func (c *Conn[Out, In]) Send(message Out) error {
 
 // Receive must not be called from two goroutines at once.
 func (c *Conn[Out, In]) Receive() (message In, err error) {
+	// A delta grows with the cluster, and its sender rules the node in any case.
+	c.input.left = maxMessage
+	if _, isDelta := any(&message).(*Delta); isDelta {
+		c.input.left = math.MaxInt64
+	}
 	err = c.decoder.Decode(&message)
 	return message, err
 }

@@ -97,7 +97,7 @@ func Splice(a, b net.Conn) {
 	}
 }
 
-// maxMessage bounds what Hear takes.
+// maxMessage bounds a report, an answer to Ask, and what Hear takes.
 const maxMessage = 64 << 20
 
 // Say sends a value, in such a way that other bytes may follow it.
@@ -115,8 +115,13 @@ func Hear[T any](from io.Reader) (value T, err error) {
 	if err := binary.Read(from, binary.BigEndian, &size); err != nil {
 		return value, err
 	}
-	encoded, err := io.ReadAll(io.LimitReader(from, min(int64(size), maxMessage)))
-	if err == nil {
+	if size > maxMessage {
+		return value, errTooLarge
+	}
+	encoded, err := io.ReadAll(io.LimitReader(from, int64(size)))
+	if err == nil && len(encoded) < int(size) {
+		err = io.ErrUnexpectedEOF
+	} else if err == nil {
 		err = json.Unmarshal(encoded, &value)
 	}
 	return value, err

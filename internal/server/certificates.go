@@ -12,6 +12,7 @@ import (
 
 	"github.com/hostler/hostler/internal/acme"
 	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -82,13 +83,13 @@ func (l *Leader) orderAll(settings state.ACME, hosts []string) {
 	client := &acme.Client{ACME: settings.ACME, Taken: own, Load: l.loadAccountFile, Save: l.saveAccountFile, Present: l.Control.PresentChallenge}
 	var orders errgroup.Group
 	for _, host := range hosts {
-		orders.Go(func() error {
+		orders.Go(panics.Guard(func() error {
 			issued, err := l.order(client, host)
 			if err != nil {
 				return cmp.Or(l.term.Err(), l.Control.CertificateRefused(l.term, host, settings.Serial, err))
 			}
 			return l.Control.CertificateIssued(l.term, host, issued)
-		})
+		}))
 	}
 	_ = orders.Wait() // storing fails only when the term ends, and the next leader orders again
 }

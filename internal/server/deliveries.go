@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -33,7 +34,7 @@ func (l *Leader) serveWebhooks() {
 			if after != nil && stops[after.ID] == nil {
 				ctx, stop := context.WithCancel(l.term)
 				stops[after.ID] = stop
-				go l.deliver(ctx, after, &recorded)
+				go panics.Keep(ctx, func() { l.deliver(ctx, after, &recorded) })
 			}
 		}
 		for range state.Events.Changed(changes) {

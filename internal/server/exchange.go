@@ -9,6 +9,9 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 )
 
 // An exchange watches a request's connection. It tells the audit of the answer, gives up on a client that stalls,
@@ -74,6 +77,21 @@ func (e *exchange) finish() {
 		_ = e.control.SetReadDeadline(time.Now().Add(headerPatience))
 	}
 	e.over = true
+}
+
+// answerPanic is deferred. Without it the client would see only a broken connection, and try again, and the log nothing.
+func (e *exchange) answerPanic() {
+	value := recover()
+	if value == nil {
+		return
+	}
+	if value != http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+		if err := panics.Record(value); !e.answered {
+			link.WriteProblem(e, problemOf(err))
+			return
+		}
+	}
+	panic(http.ErrAbortHandler) // half an answer must not pass for all
 }
 
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }

@@ -15,6 +15,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/auth"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
 	"github.com/hostler/hostler/internal/web"
@@ -107,6 +108,7 @@ func (f *Front) serveRequest(w http.ResponseWriter, r *http.Request) {
 	}
 	watched := watch(w, r, f.Base.Instruments)
 	defer watched.finish()
+	defer watched.answerPanic()
 	if w = watched; web.Handles(r) {
 		web.Serve(w, r)
 		return
@@ -178,6 +180,7 @@ func (f *Front) serveLink(ctx context.Context, raw *tls.Conn) {
 		return
 	}
 	defer conn.Close()
+	defer panics.Handle(func(error) {}) // net/http would stop it too, but tell nobody
 	defer context.AfterFunc(ctx, conn.Close)()
 	refusal := &link.Refusal{Reason: "no server leads; the cluster may have lost its quorum"}
 	if local, remote := f.await(ctx, time.Now().Add(link.BeatEvery), false); local != nil {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"net/http"
 	"strings"
 	"testing"
@@ -53,32 +52,4 @@ func TestRateIsLimitedForEachCredential(t *testing.T) {
 			t.Errorf("admitted %d at once, %d of another token, and %d a second later", first, other, later)
 		}
 	})
-}
-
-func TestFirstMessage(t *testing.T) {
-	frame := func(flags byte, payload []byte) []byte {
-		out := []byte{flags, 0x80 | byte(len(payload))}
-		if len(payload) > 125 {
-			out = []byte{flags, 0x80 | 126, byte(len(payload) >> 8), byte(len(payload))}
-		}
-		mask := []byte{1, 2, 3, 4}
-		out = append(out, mask...)
-		for i, b := range payload {
-			out = append(out, b^mask[i%4])
-		}
-		return out
-	}
-	long := bytes.Repeat([]byte("x"), 300)
-	data := bytes.Join([][]byte{frame(0x02, []byte("ab")), frame(0x89, []byte("ping")), frame(0x80, long)}, nil)
-	for n := range len(data) {
-		if _, whole := firstMessage(data[:n]); whole {
-			t.Fatalf("%d of %d bytes are taken for all", n, len(data))
-		}
-	}
-	if message, whole := firstMessage(append(data, frame(0x82, []byte("next"))...)); !whole || string(message) != "ab"+string(long) {
-		t.Errorf("got %q, %v", message, whole)
-	}
-	if _, whole := firstMessage(append([]byte{0x82, 0xff}, bytes.Repeat([]byte{0xff}, 20)...)); whole {
-		t.Error("a frame of the largest length is taken for whole")
-	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -89,14 +90,14 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 	l.takeUpKeys()
 	go func() { _ = l.Control.Announce(ctx, api.EventLeaderElected, "node:"+l.Name, "leads the cluster") }() // it fails only when the term ends
 	l.serveWebhooks()
-	go l.keepCopies()
-	go l.tendMembers()
-	go l.followDirectory()
-	go l.bindImages()
-	go l.keepCertificates()
-	go l.keepTickets()
+	go panics.Keep(ctx, l.keepCopies)
+	go panics.Keep(ctx, l.tendMembers)
+	go panics.Keep(ctx, l.followDirectory)
+	go panics.Keep(ctx, l.bindImages)
+	go panics.Keep(ctx, l.keepCertificates)
+	go panics.Keep(ctx, l.keepTickets)
 	context.AfterFunc(ctx, l.Store.Watch(l.waits.observe))
-	go l.keepHistory()
+	go panics.Keep(ctx, l.keepHistory)
 	return l
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -111,7 +112,7 @@ func (l *Leader) endow(ctx context.Context, lease api.Lease, endowment api.Endow
 	content, _ := json.Marshal(endowment)
 	var group errgroup.Group
 	for _, leased := range lease.Instances {
-		group.Go(func() error {
+		group.Go(panics.Guard(func() error {
 			node, err := l.awaitNode(ctx, leased.Node)
 			var reply io.ReadCloser
 			if err == nil {
@@ -121,7 +122,7 @@ func (l *Leader) endow(ctx context.Context, lease api.Lease, endowment api.Endow
 				return api.Problemf(problemOf(err).Status, "cannot give %s its files and variables: %v", leased.Name, err)
 			}
 			return reply.Close()
-		})
+		}))
 	}
 	return group.Wait()
 }

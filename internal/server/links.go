@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 
@@ -117,12 +118,12 @@ func (l *Leader) exchange(ctx context.Context, node *nodeLink) (heard time.Time,
 	deltas, reports := newFeed(node.peer.Name), &inbox{arrived: wake.NewBell()}
 	deltas.sealer = l.Sealer
 	defer l.Store.Watch(deltas.observe)()
-	group.Go(func() error { return deltas.sendAll(broken, node.conn) })
-	group.Go(func() error {
+	group.Go(panics.Guard(func() error { return deltas.sendAll(broken, node.conn) }))
+	group.Go(panics.Guard(func() error {
 		return (&http.Server{Handler: l.nodeRoutes(broken, node), ReadHeaderTimeout: time.Minute, ErrorLog: quiet}).Serve(node.conn.Streams())
-	})
+	}))
 	heard = time.Now()
-	group.Go(func() error {
+	group.Go(panics.Guard(func() error {
 		for {
 			report, err := node.conn.Receive()
 			if err != nil || broken.Err() != nil {
@@ -138,11 +139,11 @@ func (l *Leader) exchange(ctx context.Context, node *nodeLink) (heard time.Time,
 			}
 			node.vitals.Store(&vitals{*report.Beat, time.Until(report.Beat.Time)})
 			if deltas.answer(0); report.Beat.Clock != 0 {
-				group.Go(func() error { l.grantLease(broken, deltas, report.Beat.Clock); return nil })
+				group.Go(panics.Guard(func() error { l.grantLease(broken, deltas, report.Beat.Clock); return nil }))
 			}
 		}
-	})
-	group.Go(func() error {
+	}))
+	group.Go(panics.Guard(func() error {
 		for {
 			select {
 			case <-broken.Done():
@@ -157,7 +158,7 @@ func (l *Leader) exchange(ctx context.Context, node *nodeLink) (heard time.Time,
 				return err
 			}
 		}
-	})
+	}))
 	err = group.Wait()
 	return heard, err
 }

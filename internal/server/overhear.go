@@ -15,7 +15,9 @@ const mostOverheard = 256 << 10
 type overheard struct {
 	net.Conn
 	heard func(command []string)
-	start []byte
+	// unread is the start of a frame, and message what those before it have held. Each frame is looked at once.
+	unread, message []byte
+	total           int
 }
 
 func (o *overheard) Read(p []byte) (int, error) {
@@ -23,20 +25,21 @@ func (o *overheard) Read(p []byte) (int, error) {
 	if o.heard == nil {
 		return n, err
 	}
-	o.start = append(o.start, p[:n]...)
-	if message, whole := firstMessage(o.start); whole || len(o.start) > mostOverheard {
+	o.total += n
+	part, unread, whole := takeFrames(append(o.unread, p[:n]...))
+	if o.unread, o.message = unread, append(o.message, part...); whole || o.total > mostOverheard {
 		var request api.SessionStart
-		if len(message) == 0 || json.Unmarshal(message[1:], &request) != nil {
+		if !whole || len(o.message) == 0 || json.Unmarshal(o.message[1:], &request) != nil {
 			request.Command = []string{"(not readable)"}
 		}
 		o.heard(request.Command)
-		o.heard, o.start = nil, nil
+		o.heard, o.unread, o.message = nil, nil, nil
 	}
 	return n, err
 }
 
-// firstMessage joins the frames of the first message that a client has sent (RFC 6455, section 5.2), if they are all there.
-func firstMessage(data []byte) (message []byte, whole bool) {
+// takeFrames joins the complete frames that a client has sent (RFC 6455, section 5.2), up to the one that ends a message.
+func takeFrames(data []byte) (message, unread []byte, whole bool) {
 	const final, control, maskSize = 0x80, 0x08, 4
 	for len(data) >= 2 {
 		flags, size, rest := data[0], uint64(data[1]&0x7f), data[2:]
@@ -56,8 +59,8 @@ func firstMessage(data []byte) (message []byte, whole bool) {
 			message = append(message, b^mask[i%maskSize])
 		}
 		if flags&final != 0 {
-			return message, true
+			return message, data, true
 		}
 	}
-	return nil, false
+	return message, data, false
 }

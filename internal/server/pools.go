@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/control"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -106,7 +107,7 @@ func (l *Leader) bindImages() {
 		}
 		// Each by itself, so that a registry which does not answer holds up no other.
 		for image := range maps.Keys(awaited) {
-			go l.bindImage(image)
+			go func() { _ = panics.Do(func() { l.bindImage(image) }) }() // it is tried again
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/ticket"
@@ -33,7 +34,7 @@ func (l *Leader) keepTickets() {
 				} else if _, begun := busy.LoadOrStore(row.Key(), true); !begun {
 					go func() {
 						turns <- struct{}{}
-						if l.term.Err() == nil && task() != nil {
+						if l.term.Err() == nil && panics.Catch(task) != nil {
 							wake.Sleep(l.term, time.Second) // it could not be stored, and is still due
 						}
 						<-turns

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -116,7 +117,7 @@ func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint, dry bool
 	group.SetLimit(8)
 	dockerfiles := spec.Dockerfiles()
 	for i, name := range names {
-		group.Go(func() error {
+		group.Go(panics.Guard(func() error {
 			switch {
 			case spec.Builds(name):
 				if known := l.knownImage(spec.Tenant, name); known != nil && known.Tenant == spec.Tenant && known.Repository == "" {
@@ -133,7 +134,7 @@ func (l *Leader) resolveImages(ctx context.Context, spec api.Blueprint, dry bool
 				results[i].warning, failures[i] = failures[i].Error()+"; its pools wait for it", nil
 			}
 			return failures[i]
-		})
+		}))
 	}
 	if err := group.Wait(); err != nil {
 		problem := api.Problemf(problemOf(err).Status, "an image of %s is not available, so nothing was changed", spec.Name)

@@ -10,6 +10,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/auth"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -20,7 +21,7 @@ func (l *Leader) takeUpKeys() {
 	l.keys.holdings, l.keys.settled = map[string]link.Holding{}, map[string]string{}
 	_ = l.arrangeAuthority() // the loop tries again, and says why it fails
 	_ = l.arrangeSecretKeys()
-	go l.keepRotating()
+	go panics.Keep(l.term, l.keepRotating)
 }
 
 // keepRotating takes each step of a rotation when the nodes are ready for it. All steps can be repeated, so a new leader just goes on.

@@ -236,6 +236,9 @@ func describeJob(name string, job api.JobStatus) string {
 
 // obstaclesOf lists what holds a service back that no single instance shows.
 func obstaclesOf(v *store.View, service *state.Service) (obstacles []string) {
+	if service.Fault != "" {
+		obstacles = append(obstacles, service.Workload.Workload+" has failed: "+service.Fault)
+	}
 	if service.Blocked != "" {
 		obstacles = append(obstacles, service.Blocked)
 	}

@@ -209,6 +209,8 @@ type Service struct {
 	Avoid []string `json:"avoid,omitempty"`
 	// Blocked says why the next old instance is not being replaced.
 	Blocked string `json:"blocked,omitempty"`
+	// Fault names a bug that it has set off, until its blueprint changes or another leader tries.
+	Fault string `json:"fault,omitempty"`
 }
 
 // Key implements store.Row.

@@ -90,14 +90,7 @@ func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 func (c *codec) commit(ctx context.Context, backend Backend, changes Changes) error {
 	rows := map[string][]byte{}
 	for _, change := range changes {
-		key := rowPrefix + change.table.name + "/" + change.key
-		rows[key] = nil
-		if change.after != nil {
-			var err error
-			if rows[key], err = json.Marshal(change.after); err != nil {
-				return fmt.Errorf("encode %s: %w", key, err)
-			}
-		}
+		rows[rowPrefix+change.table.name+"/"+change.key] = change.encoded
 	}
 	var writes []Write
 	size := 0

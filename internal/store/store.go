@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/wake"
 )
 
@@ -48,6 +49,7 @@ type Store struct {
 	last   *Commit
 	err    error
 	shadow func(*View, Changes)
+	mend   func(*View)
 	// rewrite is nil until Rewrite is called.
 	rewrite Rewriter
 
@@ -57,6 +59,15 @@ type Store struct {
 }
 
 type watcher struct{ notify func(*View, Changes) }
+
+// tell repeats the changes one by one after a panic, so that the watcher misses only the row that has caused it.
+func (w *watcher) tell(v *View, changes Changes) {
+	if panics.Do(func() { w.notify(v, changes) }) != nil && len(changes) > 1 {
+		for i := range changes {
+			w.tell(v, changes[i:i+1])
+		}
+	}
+}
 
 // Open loads the tables. Nothing is committed until Run is called.
 func Open(ctx context.Context, schema *Schema, backend Backend) (*Store, error) {
@@ -74,8 +85,9 @@ func Open(ctx context.Context, schema *Schema, backend Backend) (*Store, error) 
 		return nil, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
 	for _, row := range rows {
-		s.head.set(row.table, row.key, row.after)
-		s.durable.set(row.table, row.key, row.after)
+		// A row that an index panics over has been logged, and must not keep the others from loading.
+		_ = s.head.set(row.table, row.key, row.after)
+		_ = s.durable.set(row.table, row.key, row.after)
 	}
 	return s, nil
 }
@@ -99,7 +111,7 @@ func (s *Store) Watch(notify func(*View, Changes)) (stop func()) {
 			present = append(present, change{table: table, key: key, after: row})
 		}
 	}
-	notify(s.durable, present)
+	w.tell(s.durable, present)
 	s.watchers[w] = struct{}{}
 	return func() {
 		s.durableMu.Lock()
@@ -114,6 +126,13 @@ func (s *Store) Shadow(follow func(*View, Changes)) {
 	s.headMu.Lock()
 	defer s.headMu.Unlock()
 	s.shadow = follow
+}
+
+// AfterBug has mend called when a transaction has been undone for a panics.ErrInternal, before the next begins.
+func (s *Store) AfterBug(mend func(*View)) {
+	s.headMu.Lock()
+	defer s.headMu.Unlock()
+	s.mend = mend
 }
 
 // A Commit is a transaction on its way to etcd.
@@ -148,6 +167,9 @@ func (s *Store) Begin(update func(*Tx) error) (*Commit, error) {
 	}
 	tx := &Tx{View: s.head, rewrite: s.rewrite}
 	err := tx.run(update, s.shadow)
+	if s.mend != nil && errors.Is(err, panics.ErrInternal) {
+		s.mend(s.head)
+	}
 	if len(tx.changes) > 0 {
 		s.last = &Commit{changes: tx.changes, done: make(chan struct{})}
 		s.queue = append(s.queue, s.last)
@@ -229,10 +251,10 @@ func (s *Store) nextGroup() (group []*Commit, changes Changes) {
 func (s *Store) publish(changes Changes) {
 	s.durableMu.Lock()
 	for _, change := range changes {
-		s.durable.set(change.table, change.key, change.after)
+		_ = s.durable.set(change.table, change.key, change.after)
 	}
 	for w := range s.watchers {
-		w.notify(s.durable, changes)
+		w.tell(s.durable, changes)
 	}
 	s.durableMu.Unlock()
 	s.Changed.Notify()

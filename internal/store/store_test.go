@@ -89,9 +89,9 @@ func TestUnchangedRowsWakeNobody(t *testing.T) {
 
 func TestFailedTransactionIsUndone(t *testing.T) {
 	for want, fail := range map[string]func(*Tx) error{
-		"refused":              func(*Tx) error { return errors.New("refused") },
-		"internal error: oops": func(*Tx) error { panic("oops") },
-		"over the limit":       put(litter("p", maxTxRows, "")...),
+		"refused":                               func(*Tx) error { return errors.New("refused") },
+		"internal error at store/store_test.go": func(*Tx) error { panic("oops") },
+		"over the limit":                        put(litter("p", maxTxRows, "")...),
 	} {
 		backend, rex := &probe{}, pet{Name: "rex", Owner: "ann"}
 		s, _ := start(t, backend)

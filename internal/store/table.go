@@ -1,11 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"iter"
 	"maps"
 	"reflect"
 	"slices"
+
+	"github.com/hostler/hostler/internal/panics"
 )
 
 // A Row is a record with a key that is unique in its table. Rows that come out
@@ -69,13 +72,14 @@ func newView(schema *Schema) *View {
 	return view
 }
 
-// set stores row under key, or deletes the key if row is nil.
-func (v *View) set(table *layout, key string, row Row) {
+// set stores row under key, or deletes the key if row is nil. An index that panics over a row leaves it out, which is the error.
+func (v *View) set(table *layout, key string, row Row) (err error) {
 	data := v.tables[table.slot]
 	for i, valuesOf := range table.indexes {
 		index := data.indexes[i]
 		if old := data.rows[key]; old != nil {
-			for _, value := range valuesOf(old) {
+			values, _ := indexed(valuesOf, old)
+			for _, value := range values {
 				if delete(index[value], key); len(index[value]) == 0 {
 					delete(index, value)
 				}
@@ -84,7 +88,9 @@ func (v *View) set(table *layout, key string, row Row) {
 		if row == nil {
 			continue
 		}
-		for _, value := range valuesOf(row) {
+		values, failure := indexed(valuesOf, row)
+		err = cmp.Or(err, failure)
+		for _, value := range values {
 			if index[value] == nil {
 				index[value] = map[string]Row{}
 			}
@@ -96,6 +102,12 @@ func (v *View) set(table *layout, key string, row Row) {
 	} else {
 		data.rows[key] = row
 	}
+	return err
+}
+
+func indexed(valuesOf func(Row) []string, row Row) (values []string, err error) {
+	defer panics.Handle(func(caught error) { err = caught })
+	return valuesOf(row), nil
 }
 
 // Get returns the row with the given key, or nil.

@@ -1,10 +1,13 @@
 package store
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"reflect"
-	"runtime/debug"
 	"slices"
+
+	"github.com/hostler/hostler/internal/panics"
 )
 
 const (
@@ -21,6 +24,8 @@ type change struct {
 	table         *layout
 	key           string
 	before, after Row
+	// encoded is the JSON of after, once the transaction has ended.
+	encoded []byte
 }
 
 // A Tx is a transaction. It sees its own writes, and those of earlier
@@ -29,6 +34,8 @@ type Tx struct {
 	View    *View
 	changes Changes
 	rewrite Rewriter
+	// unindexed is the first panic of an index over a row that it has written.
+	unindexed error
 }
 
 // Full reports whether a loop should stop writing and go on in a later transaction.
@@ -51,35 +58,48 @@ func (tx *Tx) write(table *layout, key string, row Row) {
 	default:
 		tx.changes[at].after = row
 	}
-	tx.View.set(table, key, row)
+	tx.unindexed = cmp.Or(tx.unindexed, tx.View.set(table, key, row))
 }
 
 // run calls update, and undoes its writes unless it succeeds. A panic over one
 // object must not stop the server, so it becomes an error.
-func (tx *Tx) run(update func(*Tx) error, shadow func(*View, Changes)) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("internal error: %v\n%s", cause, debug.Stack())
+func (tx *Tx) run(update func(*Tx) error, shadow func(*View, Changes)) error {
+	err := panics.Catch(func() error {
+		if err := cmp.Or(update(tx), tx.unindexed); err != nil {
+			return err
 		}
-		if err != nil {
-			tx.undo()
+		if len(tx.changes) > maxTxRows {
+			return fmt.Errorf("%w: a transaction wrote %d rows, over the limit of %d", panics.ErrInternal, len(tx.changes), maxTxRows)
 		}
-	}()
-	if err := update(tx); err != nil {
-		return err
+		if err := tx.encode(); err != nil {
+			return err
+		}
+		if shadow != nil && len(tx.changes) > 0 {
+			shadow(tx.View, tx.changes)
+		}
+		return nil
+	})
+	if err != nil {
+		tx.undo()
 	}
-	if len(tx.changes) > maxTxRows {
-		return fmt.Errorf("internal error: a transaction wrote %d rows, over the limit of %d", len(tx.changes), maxTxRows)
-	}
-	if shadow != nil && len(tx.changes) > 0 {
-		shadow(tx.View, tx.changes)
+	return err
+}
+
+// encode is part of the transaction, because a row that failed later, in its commit, would end the term.
+func (tx *Tx) encode() (err error) {
+	for i := range tx.changes {
+		if c := &tx.changes[i]; c.after != nil {
+			if c.encoded, err = json.Marshal(c.after); err != nil {
+				return fmt.Errorf("%w: a row of %s cannot be stored: %w", panics.ErrInternal, c.table.name, err)
+			}
+		}
 	}
 	return nil
 }
 
 func (tx *Tx) undo() {
 	for _, change := range tx.changes {
-		tx.View.set(change.table, change.key, change.before)
+		_ = tx.View.set(change.table, change.key, change.before)
 	}
 	tx.changes = nil
 }

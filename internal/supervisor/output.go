@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/logs"
+	"github.com/hostler/hostler/internal/panics"
 )
 
 var pipes = []struct {
@@ -126,7 +127,7 @@ func (o *output) move(fd uintptr, stream logs.Stream) (int, error) {
 	defer buffers.Put(buffer)
 	count, err := unix.Read(int(fd), buffer[:])
 	if count > 0 {
-		_ = o.sink.Write(stream, buffer[:count]) // a full disk loses output, and never stalls the instance
+		_ = panics.Catch(func() error { return o.sink.Write(stream, buffer[:count]) }) // a full disk or a bug loses output, and never stalls the instance
 	}
 	return count, err
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/dns"
+	"github.com/hostler/hostler/internal/panics"
 )
 
 // listenerFD is where the supervisor finds its socket, which the agent has already bound.
@@ -76,6 +77,7 @@ func Main(group cgroup.Group) error {
 
 func (s *server) serve(conn net.Conn) {
 	defer conn.Close()
+	defer panics.Handle(func(err error) { _ = json.NewEncoder(conn).Encode(response{Error: err.Error()}) })
 	var r request
 	if json.NewDecoder(conn).Decode(&r) != nil {
 		return
