@@ -103,6 +103,9 @@ func parsePrivilege(text string) (Privilege, error) {
 			return "", errors.New("its value is too long, or has a control character in it")
 		default:
 			value, err := canonicalGrant(kind, value)
+			if err == nil && value != strings.TrimSpace(value) { // read again, it would name another
+				err = errors.New("a path cannot end with a space")
+			}
 			return privilege(kind, value), err
 		}
 	}
@@ -122,7 +125,7 @@ func canonicalGrant(kind, value string) (string, error) {
 		return names[0], nil
 	case grantHostPath:
 		name := strings.TrimSuffix(value, readOnlySuffix)
-		if !path.IsAbs(name) || strings.HasSuffix(name, ":rw") || strings.Contains(name, anyValue) || slices.Contains(strings.Split(name, "/"), "..") {
+		if !path.IsAbs(name) || strings.HasSuffix(path.Clean(name), ":rw") || strings.HasSuffix(path.Clean(name), readOnlySuffix) || strings.Contains(name, anyValue) || slices.Contains(strings.Split(name, "/"), "..") {
 			return "", errors.New("write an absolute path, which covers all below it, like host-path=/srv/data or host-path=/var/log:ro")
 		}
 		return path.Clean(name) + value[len(name):], nil

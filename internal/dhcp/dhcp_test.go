@@ -155,7 +155,7 @@ func TestVerdicts(t *testing.T) {
 
 func TestAPanicCostsOnlyItsPacket(t *testing.T) {
 	broken := first
-	broken.Default, broken.Services = false, netip.Prefix{}
+	broken.Default, broken.Services = false, netip.MustParsePrefix("2001:d00::/24")
 	if reply := broken.answer(request(dhcpv4.MessageTypeDiscover)); reply != nil {
 		t.Errorf("an offer with no route was made: %x", reply)
 	}

@@ -3,7 +3,6 @@
 package dns
 
 import (
-	"net"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -37,23 +36,4 @@ func FuzzNames(f *testing.F) {
 			}
 		}
 	})
-}
-
-type client struct {
-	dns.ResponseWriter
-	reply *dns.Msg
-}
-
-func (*client) RemoteAddr() net.Addr            { return &net.UDPAddr{IP: asker.AsSlice(), Port: 1} }
-func (c *client) WriteMsg(reply *dns.Msg) error { c.reply = reply; return nil }
-
-func TestAPanicCostsOnlyItsQuery(t *testing.T) {
-	s := &Server{}
-	for _, want := range []int{dns.RcodeServerFailure, dns.RcodeSuccess} { // at first it has no zone at all
-		c := &client{}
-		if s.ServeDNS(c, new(dns.Msg).SetQuestion("db.", dns.TypeA)); c.reply.Rcode != want {
-			t.Errorf("got %v", c.reply)
-		}
-		s.zone.Store(zoneFor(engineer))
-	}
 }

@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/types"
@@ -122,4 +123,13 @@ func TestPlainHTTPIsOnlyForLoopback(t *testing.T) {
 	host := startRegistry(t, "REGISTRY_HTTP_ADDR="+net.JoinHostPort(address.IP.String(), "0"))
 	_, err := pull(t, newStore(t), push(t, host+"/app", imageOf(gzipped("a"))))
 	wantError(t, err, "speaks plain HTTP")
+}
+
+func TestLayersHaveALimit(t *testing.T) {
+	s, host := newStore(t), startRegistry(t)
+	layers := slices.Repeat([]v1.Layer{gzipped("a")}, maxLayers+1)
+	_, err := s.Resolve(t.Context(), push(t, host+"/most", imageOf(layers[1:]...)))
+	must(t, err)
+	_, err = s.Resolve(t.Context(), push(t, host+"/more", imageOf(layers...)))
+	wantError(t, err, "over the limit")
 }

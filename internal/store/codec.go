@@ -73,6 +73,9 @@ func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 			c.chunks[key] = r.Chunks
 		}
 		row, err := c.schema.tables[at].decode(r.Row)
+		if err == nil && row.Key() != string([]rune(rowKey)) { // as JSON spells it; no loop could ever change or delete such a row
+			err = fmt.Errorf("it holds the row %.100q", row.Key())
+		}
 		if err != nil {
 			return nil, fmt.Errorf("the stored record %s is damaged: %w", key, err)
 		}

@@ -1,6 +1,7 @@
 package compose
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -249,4 +250,16 @@ func TestAnEnvFileWithSecretsStaysBehind(t *testing.T) {
 	result := load(t, Options{Dir: dir})
 	equal(t, "the files", slices.Sorted(maps.Keys(result.Blueprint.Services["web"].Files)), []string{"/code/compose.yaml", "/run/secrets/key"})
 	contains(t, result.Warnings, "without .env", "the blueprint is named caf,")
+}
+
+func TestABoundDirectoryHasALimit(t *testing.T) {
+	files := tree{"compose.yaml": `services: {web: {image: base, volumes: ["./site:/site:ro"]}}`}
+	for i := range maxBindFiles {
+		files[fmt.Sprint("site/", i)] = "x"
+	}
+	dir := files.write(t)
+	equal(t, "the files", len(load(t, Options{Dir: dir}).Blueprint.Services["web"].Files), maxBindFiles)
+	check(t, os.WriteFile(dir+"/site/more", nil, 0o600))
+	_, err := Load(t.Context(), Options{Dir: dir})
+	contains(t, []string{fmt.Sprint(err)}, "too large to travel")
 }

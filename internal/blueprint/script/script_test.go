@@ -225,3 +225,12 @@ func TestTypes(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLogHasALimit(t *testing.T) {
+	for size, want := range map[int]string{maxLogSize: "xxx", maxLogSize + 1: "the rest of the script's log is left out"} {
+		enter(t, files{"main.ts": fmt.Sprintf("console.log('x'.repeat(%d));\n", size-len("\n")) + withWeb("")})
+		if _, notes := mustLoad(t, "main.ts", nil); len(notes) != 1 || !strings.HasPrefix(notes[0], want) {
+			t.Errorf("%d bytes give %.100q", size, notes)
+		}
+	}
+}
