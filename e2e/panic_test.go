@@ -60,7 +60,7 @@ services:
 		}
 	}
 	equal(t, "the sound instance's process", node.Await("shop/sound-0", lab.IsReady).PID, before["shop/sound-0"].PID)
-	lab.Contains(t, node.Must("events"), "instance.failing")
+	lab.Contains(t, node.Must("events", "-o", "json"), "instance.failing")
 	node.Apply("name: blog\nservices: {web: {kind: process, command: [sleep, '1000'], stop_grace: 0s}}")
 	node.Must("destroy", "shop")
 	equal(t, "the instances that are left", len(node.Instances()), 1)

@@ -63,6 +63,8 @@ type Controller struct {
 	unrecorded map[string]*fault
 	aside      map[string]error
 	consulted  bool
+	// inHand is the lease that the waiters' round is busy with.
+	inHand string
 }
 
 // A loop reconciles one key at a time. A step that fills its transaction simply
@@ -118,7 +120,7 @@ func New(ctx context.Context, s *store.Store, config Config) (*Controller, error
 		return nil, err
 	}
 	// The cluster is better off without one of these than without a leader.
-	for _, opening := range []func(*store.Tx){forgiveAll, c.abortUnlinked, endAllRuns} {
+	for _, opening := range []func(*store.Tx){c.abortUnlinked, endAllRuns} {
 		if err := c.inSteps(ctx, opening); errors.Is(err, panics.ErrInternal) {
 			c.config.Log.Error("cannot clear up after the last leader", "error", err)
 		} else if err != nil {

@@ -33,7 +33,9 @@ type setback struct {
 
 // blame has an object marked as failed. That is a workload's or a blueprint's key, a lease's ID, an operation's subject, or an event's object of the cluster's own.
 func (c *Controller) blame(object string, cause error) {
-	c.unrecorded[object] = &fault{cause: cause}
+	if c.unrecorded[object] == nil {
+		c.unrecorded[object] = &fault{cause: cause}
+	}
 	c.faults.queue.Add(object)
 }
 
@@ -92,7 +94,11 @@ func (c *Controller) setBack(v *store.View, l *loop, key string, cause error) {
 	failures := l.setbacks[key].failures + 1
 	l.setbacks[key] = setback{failures, time.Now().Add(panics.Pause(failures))}
 	l.wakeIn(key, panics.Pause(failures))
-	c.blame(c.objectOf(l, key), cause)
+	if l == &c.waiters && c.inHand != "" {
+		c.blame(c.inHand, cause)
+	} else {
+		c.blame(c.objectOf(l, key), cause)
+	}
 }
 
 // recordFault marks an object as failed, and ends what waits for it.
@@ -106,21 +112,28 @@ func (c *Controller) recordFault(tx *store.Tx, object string) error {
 		return nil
 	}
 	tenant, name := link.SplitKey(object)
+	subject, _ := subjectOf(object)
 	lease := state.Leases.Get(tx.View, object)
 	switch {
 	case lease != nil:
 		tenant, name = lease.Tenant, lease.ID
 	case strings.HasPrefix(object, state.DrainKey("")):
 		tenant, name = "", "node:"+object[1:]
-	case state.Blueprints.Get(tx.View, firstOf(subjectOf(object))) == nil && state.InstancesByWorkload.Count(tx.View, object) == 0:
+	case state.Blueprints.Get(tx.View, subject) == nil && state.InstancesByWorkload.Count(tx.View, object) == 0:
 		tenant, name = "", object
 	}
 	c.event(tx, api.EventInternalFailed, tenant, name, f.cause.Error())
 	if service := state.Services.Get(tx.View, object); service != nil && f.tries < mostFaultTries {
 		markService(tx, *service, f.cause.Error())
 	}
-	if lease != nil && !lease.State.Ended() && f.tries < mostFaultTries {
-		c.endLease(tx, *lease, api.LeaseFailed, f.cause.Error())
+	if lease != nil && !lease.State.Ended() {
+		delete(c.waiters.setbacks, everything) // the others need not wait
+		if failed := *lease; f.tries == 1 {
+			c.endLease(tx, failed, api.LeaseFailed, f.cause.Error())
+		} else {
+			failed.State, failed.Reason, failed.Ended = api.LeaseFailed, f.cause.Error(), now()
+			state.Leases.Put(tx, failed)
+		}
 	}
 	for _, running := range operationsOn(tx.View, object) {
 		operation, cause := *running, name+" has failed: "+f.cause.Error()
@@ -138,20 +151,9 @@ func (c *Controller) recordFault(tx *store.Tx, object string) error {
 	return nil
 }
 
-func firstOf(first, _ string) string { return first }
-
 func markService(tx *store.Tx, service state.Service, cause string) {
 	service.Fault = cause
 	state.Services.Put(tx, service)
-}
-
-// forgiveAll opens a term, whose release may be one without the bug.
-func forgiveAll(tx *store.Tx) {
-	for _, service := range state.Services.All(tx.View) {
-		if service.Fault != "" && !tx.Full() {
-			markService(tx, *service, "")
-		}
-	}
 }
 
 // distrustMirror follows a transaction that a bug has ended, and that may have told the scheduler of what is now undone.

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -41,7 +43,9 @@ func (w *world) panicsMet() (count int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, fault := range w.faults {
-		if count++; !strings.Contains(fault, "internal error at") {
+		if strings.Contains(fault, "internal error at") {
+			count++
+		} else if !strings.Contains(fault, "template") { // the checker sees the damage too
 			w.t.Fatalf("%s", fault)
 		}
 	}
@@ -65,7 +69,7 @@ func (w *world) wantFault(workload, place string) {
 // wantOthersServed fills the node exactly, so it fails too if the scheduler has lost or gained any room.
 func (w *world) wantOthersServed(name string, freeCores int) {
 	w.t.Helper()
-	fits := w.apply(name, map[string]string{"web": "cpu: " + string(rune('0'+freeCores))})
+	fits := w.apply(name, map[string]string{"web": "cpu: " + strconv.Itoa(freeCores)})
 	w.panicsMet()
 	w.expect(fits, api.OperationSucceeded, "")
 	over := w.apply(name+"-more", map[string]string{"web": "cpu: 1"})
@@ -83,15 +87,16 @@ func TestAPanicInAStepFailsOnlyItsService(t *testing.T) {
 		services := map[string]string{"web": "cpu: 1"}
 		w.apply("shop", services)
 		w.settle()
-		w.damage(func(tx *store.Tx) { // the step finds this only after it has written
-			service := *state.Services.Get(tx.View, "default:shop/web")
-			service.Count, service.Template = 2, "lost"
-			state.Services.Put(tx, service)
+		w.damage(func(tx *store.Tx) {
+			blueprint := *state.Blueprints.Get(tx.View, "default:shop")
+			blueprint.Templates = map[string]string{"web": "lost"}
+			state.Blueprints.Put(tx, blueprint)
 		})
-		w.mu.Lock()
-		w.faults = nil // the checker sees the damage too
-		w.mu.Unlock()
+		w.want("panics", w.panicsMet(), 1)
+		restart, err := w.Restart(context.Background(), anyRequest, "shop/web")
+		w.must(err)
 		w.panicsMet()
+		w.expect(restart, api.OperationFailed, "shop/web has failed: internal error")
 		w.wantFault("default:shop/web", "control/")
 		w.wantOthersServed("blog", 3)
 
@@ -115,22 +120,30 @@ func TestAPanicInAStepFailsOnlyItsService(t *testing.T) {
 func TestAPanicInTheSchedulerFailsOnlyItsWorkload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, nodes: []string{"n1"}, depose: func() {}, describe: func(_ string, machine *link.Machine) {
-			machine.Devices = []api.Device{{Name: "example.com/gpu=0", Kind: api.KindGPU}}
+			machine.Devices = []api.Device{{Name: "example.com/fpga=0", Kind: "example.com/fpga"}}
 		}}
 		w.elect()
 		defer func() { w.depose() }()
-		w.apply("shop", map[string]string{"a": "count: 0, cpu: 1", "bad": "count: 0", "c": "count: 0, cpu: 1"})
+		w.submit(api.DefaultTenant, "batch", "jobs: {j: {kind: process, command: [run], cpu: 1}}")
+		w.apply("innocent", map[string]string{"a": "cpu: 1, on: {disk: none}"})
+		w.apply("unrelated", map[string]string{"z": "cpu: 1, on: {disk: none}"})
+		w.apply("shop", map[string]string{"bad": "count: 0, cpu: 4"})
 		w.settle()
-		w.damageTemplate("default:shop/bad", func(spec *api.Template) { spec.Devices = []api.DeviceRequest{{Kind: api.KindGPU}} })
-		grown := w.apply("shop", map[string]string{"a": "cpu: 1", "bad": "count: 1", "c": "cpu: 1"})
-		for _, other := range []string{"blog", "wiki"} {
+		// Saving room up for it divides by its need.
+		w.damageTemplate("default:shop/bad", func(spec *api.Template) { spec.Devices = []api.DeviceRequest{{Kind: "example.com/fpga"}} })
+		grown := w.apply("shop", map[string]string{"bad": "cpu: 4"})
+		w.settle()
+		time.Sleep(schedule.SaveAfter + time.Second)
+		for range 2 {
 			w.want("panics", w.panicsMet(), 1)
 			w.expect(grown, api.OperationFailed, "shop/bad has failed: internal error at schedule/")
 			w.wantFault("default:shop/bad", "schedule/")
-			w.want("ready instances", w.count((*state.Instance).Ready), 2)
-			w.wantOthersServed(other, 2)
 			w.elect()
 		}
+		w.panicsMet()
+		w.want("workloads that are set aside", len(w.aside), 1)
+		w.exit(0, w.at("batch/")...)
+		w.wantOthersServed("blog", 4)
 		mended := w.apply("shop", map[string]string{"bad": "cpu: 2"})
 		w.panicsMet()
 		w.expect(mended, api.OperationSucceeded, "")
@@ -144,6 +157,7 @@ func TestALeaderStartsDespiteAnInstanceThatItPanicsOver(t *testing.T) {
 		w.damage(func(tx *store.Tx) {
 			state.Instances.Put(tx, state.Instance{Assignment: link.Assignment{ID: "stray", Template: "lost", Workload: link.Workload{Tenant: "default", Blueprint: "gone", Workload: "x"}}})
 		})
+		synctest.Wait()
 		w.elect()
 		synctest.Wait()
 		w.faults = nil

@@ -28,11 +28,11 @@ func (w *world) fill(count int, put func(tx *store.Tx, i int)) {
 // withoutLoops runs a test on a leader that only answers, so that rows cost nothing but their room.
 func withoutLoops(t *testing.T, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, term: t.Context()}
-		tables, err := store.Open(t.Context(), state.Schema, &w.backend)
+		w := &world{t: t, term: context.Background()}
+		tables, err := store.Open(context.Background(), state.Schema, &w.backend)
 		w.must(err)
 		go func() { _ = tables.Run(t.Context()) }()
-		w.Controller, err = New(t.Context(), tables, Config{})
+		w.Controller, err = New(context.Background(), tables, Config{})
 		w.must(err)
 		test(w)
 	})
@@ -40,9 +40,9 @@ func withoutLoops(t *testing.T, test func(*world)) {
 
 func TestAccessHasLimits(t *testing.T) {
 	withoutLoops(t, func(w *world) {
-		ctx := t.Context()
+		ctx := context.Background()
 		member := func(i int) api.Member {
-			return api.Member{Name: fmt.Sprint(api.UserPrefix, i), Tenant: api.DefaultTenant, Role: api.RoleViewer}
+			return api.Member{Name: fmt.Sprint(api.UserPrefix, i), Binding: api.Binding{Tenant: api.DefaultTenant, Role: api.RoleViewer}}
 		}
 		w.fill(maxMembers-1, func(tx *store.Tx, i int) { state.Memberships.Put(tx, state.Membership{Member: member(i)}) })
 		w.must(w.AddMember(ctx, member(-1)))
@@ -84,14 +84,14 @@ func TestNodesHaveLimits(t *testing.T) {
 		for i := range maxLabels {
 			labels[fmt.Sprint("k", i)] = "v"
 		}
-		w.must(w.ChangeNode(t.Context(), "n1", api.NodeChange{Labels: labels}))
-		w.wantError(w.ChangeNode(t.Context(), "n1", api.NodeChange{Labels: map[string]string{"more": "v"}}), "over the limit")
+		w.must(w.ChangeNode(context.Background(), "n1", api.NodeChange{Labels: labels}))
+		w.wantError(w.ChangeNode(context.Background(), "n1", api.NodeChange{Labels: map[string]string{"more": "v"}}), "over the limit")
 
 		w.fill(link.MaxNodes-2, func(tx *store.Tx, i int) {
 			state.Nodes.Put(tx, state.Node{Name: fmt.Sprint("gone", i), Number: i + 2, Removed: true})
 		})
 		w.connect("last")
-		w.wantError(w.NodeConnected(t.Context(), Credential{Name: "more", Key: "more", Server: true}, link.Machine{}), "which is its limit")
+		w.wantError(w.NodeConnected(context.Background(), Credential{Name: "more", Key: "more", Server: true}, link.Machine{}), "which is its limit")
 	})
 }
 
@@ -100,7 +100,7 @@ func TestWaitingLeasesHaveALimit(t *testing.T) {
 		w.submit(api.DefaultTenant, "ci", "pools: {p: {kind: process, command: [run], ready: 0}}")
 		w.settle()
 		w.depose()
-		tables, err := store.Open(t.Context(), state.Schema, &w.backend)
+		tables, err := store.Open(context.Background(), state.Schema, &w.backend)
 		w.must(err)
 		ctx, stop := context.WithCancel(context.Background())
 		defer stop()
@@ -130,11 +130,44 @@ func TestEndedLeasesAreForgotten(t *testing.T) {
 		w.fill(all, func(tx *store.Tx, i int) {
 			state.Leases.Put(tx, state.Lease{Lease: api.Lease{ID: fmt.Sprint("lease-", i), State: api.LeaseReleased, Ended: now().Add(time.Duration(i) * time.Second)}})
 		})
-		w.must(w.drain(t.Context(), &w.history))
+		w.must(w.drain(context.Background(), &w.history))
 		w.store.Read(func(v *store.View) {
 			if kept := state.Leases.Len(v); kept < keptLeases || kept > keptLeases+pruneSurplus || state.Leases.Get(v, fmt.Sprint("lease-", all-keptLeases)) == nil {
 				t.Errorf("%d are kept, or not the newest", kept)
 			}
 		})
 	})
+}
+
+func TestNetworksHaveALimit(t *testing.T) {
+	withoutLoops(t, func(w *world) {
+		w.connect("n1") // which makes the default one
+		w.fill(maxNetworks-2, func(tx *store.Tx, i int) {
+			state.Networks.Put(tx, state.Network{Tenant: "other", Name: fmt.Sprint("n", i), Network: link.Network{Number: i + 2}})
+		})
+		create := func(name, addresses string) error {
+			return w.CreateNetwork(context.Background(), api.Network{Tenant: api.DefaultTenant, Name: name, NetworkSpec: api.NetworkSpec{Range: addresses}}, func(string) bool { return true })
+		}
+		w.must(create("last", "192.168.1.0/24"))
+		w.wantError(create("more", "192.168.2.0/24"), "which is its limit")
+	})
+}
+
+func TestAMoveHasALimit(t *testing.T) {
+	for _, count := range []int{maxMoved, maxMoved + 1} {
+		simulate(t, []string{"n1", "n2"}, func(w *world) {
+			volumes, services := "shared: {}", ""
+			for i := range count - 1 {
+				volumes += fmt.Sprintf(", v%d: {}", i)
+				services += fmt.Sprintf("s%dx: {<<: *p, volumes: {/shared: shared, /own: v%[1]d}}, ", i)
+			}
+			w.runShop("volumes: {" + volumes + "}, services: {" + services + "}")
+			_, err := w.MoveVolume(context.Background(), anyRequest, "shop", "shared", map[string]string{"n1": "n2", "n2": "n1"}[w.instances()[0].Node])
+			if count > maxMoved {
+				w.wantRefusal(err, "over the limit")
+			} else {
+				w.must(err)
+			}
+		})
+	}
 }

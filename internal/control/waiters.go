@@ -84,11 +84,13 @@ func (c *Controller) wakeWaiters(v *store.View) {
 // serveWaiters grants the leases that can be, and starts the instances that the next need.
 func (c *Controller) serveWaiters(tx *store.Tx, _ string) error {
 	c.scheduling(tx.View, func(m *mirror) {
+		c.inHand = ""
 		r := c.newRound(tx, m)
 		var waiting []*state.Lease
 		var bids []schedule.Bid
 		a := newAssessor(tx.View)
 		for _, lease := range state.LeasesWaiting.Find(tx.View, state.Yes) {
+			c.inHand = lease.ID
 			if fault := a.leaseFault(lease); fault != "" { // its pool has changed since it asked
 				if !tx.Full() {
 					c.endLease(tx, *lease, api.LeaseFailed, fault)
@@ -97,7 +99,12 @@ func (c *Controller) serveWaiters(tx *store.Tx, _ string) error {
 				waiting, bids = append(waiting, lease), append(bids, r.bidOf(lease))
 			}
 		}
-		m.Auction(bids, slices.Collect(maps.Keys(m.claims)), func(at int, auction *schedule.Auction) { r.serve(waiting[at], auction) })
+		c.inHand = ""
+		m.Auction(bids, slices.Collect(maps.Keys(m.claims)), func(at int, auction *schedule.Auction) {
+			c.inHand = waiting[at].ID
+			r.serve(waiting[at], auction)
+			c.inHand = ""
+		})
 		for _, d := range r.weak {
 			r.gather(d, d.shelves, true)
 		}

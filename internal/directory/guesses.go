@@ -10,6 +10,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
+const guessesPerName, guessesPerAddress = 5, 50
+
 // A budget allows some wrong passwords at once, and then one now and again.
 type budget struct {
 	name, from string
@@ -53,7 +55,7 @@ func (g *Guesses) take(name, from string) (giveBack func(right bool), err error)
 		g.swept = now
 	}
 	name = folded(name)
-	budgets := [2]budget{{name: name, free: 5, every: 30 * time.Second}, {from: from, free: 50, every: 5 * time.Second}}
+	budgets := [2]budget{{name: name, free: guessesPerName, every: 30 * time.Second}, {from: from, free: guessesPerAddress, every: 5 * time.Second}}
 	if g.homes[name] == from { // so that a stranger cannot lock a person out
 		budgets[0].from = from
 	}

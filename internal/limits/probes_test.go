@@ -163,3 +163,13 @@ func rebalanceBudget(n int64) error {
 func rebalanceMoves(n int64) error {
 	return api.RebalanceRequest{MaxMoves: int(n)}.WithDefaults().Check()
 }
+
+func keytab(n int64) error { return firstOf(api.Kerberos{Keytab: make([]byte, n)}.Validate()) }
+
+func ldap(keys string, fill filler) probe {
+	return object(`"user_base": "dc=example", `+keys, fill, func(l api.LDAP) []api.FieldError { return l.WithDefaults().Validate() })
+}
+
+func oidc(keys string, fill filler) probe {
+	return object(`"issuer": "https://id.example.com", "client_id": "hostler", `+keys, fill, func(o api.OIDC) []api.FieldError { return o.WithDefaults().Validate() })
+}

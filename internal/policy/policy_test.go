@@ -150,3 +150,22 @@ func TestLargestRulesCompileToFew(t *testing.T) {
 		}
 	}
 }
+
+func TestAGraphHasALimit(t *testing.T) {
+	b, all := api.Blueprint{Tenant: "eng", Name: "shop", Services: map[string]api.Service{}}, api.Rule{Ports: []string{"80"}}
+	for i := range 200 {
+		name := fmt.Sprint("s", i, "x")
+		b.Services[name], all.From = api.Service{Template: api.Template{Image: "x"}}, append(all.From, name)
+	}
+	for i := range 100 {
+		all.To = append(all.To, fmt.Sprintf("h%d.example.com", i))
+	}
+	b.Allow = []api.Rule{all}
+	if graph, err := policy.TrafficIn([]api.Blueprint{b.WithDefaults()}, nil).Graph("eng", ""); err != nil || len(graph.Edges) != 20_000 {
+		t.Errorf("%d edges: %v", len(graph.Edges), err)
+	}
+	b.Allow = append(b.Allow, api.Rule{From: all.From[:1], To: []string{"more.example.com"}, Ports: all.Ports})
+	if _, err := policy.TrafficIn([]api.Blueprint{b.WithDefaults()}, nil).Graph("eng", ""); err == nil {
+		t.Error("one more is drawn")
+	}
+}

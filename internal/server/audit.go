@@ -135,8 +135,10 @@ type refused struct {
 	due bool
 }
 
+const refusalsPerSecond, refusalsAtOnce = 2, 200
+
 func (s *refusals) record(l *Leader, entry api.AuditEntry) {
-	const perSecond, burst = 2, 200
+	const perSecond, burst = refusalsPerSecond, refusalsAtOnce
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.callers == nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/hostler/hostler/internal/store"
 )
 
-// Limits on one request. The manual's page on access states them.
+// Limits on one request. docs/limits.md states them.
 const (
 	maxHeaders    = 64 << 10
 	maxPublicBody = 64 << 10

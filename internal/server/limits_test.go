@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -90,4 +91,33 @@ func TestQuotas(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestRefusalsAreRecordedAtARate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDesk(t)
+		flood := func(count int) (entries int) {
+			for range count {
+				d.refusals.record(d.Leader, api.AuditEntry{From: "192.0.2.1", Status: http.StatusUnauthorized, Refused: true})
+			}
+			time.Sleep(time.Second)
+			d.Store.Read(func(v *store.View) { entries = state.Audit.Len(v) })
+			return entries
+		}
+		if first, later := flood(refusalsAtOnce+50), flood(50); first != refusalsAtOnce || later != first+refusalsPerSecond {
+			t.Errorf("%d entries, and a second later %d", first, later)
+		}
+	})
+}
+
+func TestADepositHasALimit(t *testing.T) {
+	d := newDesk(t)
+	for _, size := range []api.Size{api.MaxDeposit, api.MaxDeposit + 1} {
+		row := &state.Ticket{}
+		row.Principal = "ann@EXAMPLE.COM"
+		// What is not too large is looked at, and found to be no keytab.
+		if err := d.takeDeposit(row, api.Deposit{Keytab: make([]byte, size)}); err == nil || strings.Contains(err.Error(), "over the limit") != (size > api.MaxDeposit) {
+			t.Errorf("%d bytes: %v", size, err)
+		}
+	}
 }

@@ -31,13 +31,15 @@ type archive struct {
 }
 
 // newArchives sets the bounds that the manual's page on metrics states.
+const mostInstanceHistories, mostTenantHistories, mostNodeHistories, mostPoolHistories = 10_000, 1000, 2000, 500
+
 func newArchives() map[api.Subject]archive {
 	of := func(most int, measures []string, counts int) archive {
 		return archive{history.NewTable(most, len(measures), counts), measures}
 	}
 	return map[api.Subject]archive{
-		api.SubjectCluster: of(1, machineMeasures, 0), api.SubjectNode: of(2000, machineMeasures, 0), api.SubjectTenant: of(1000, tenantMeasures, 0),
-		api.SubjectPool: of(500, poolMeasures, len(waitCounts{})), api.SubjectInstance: of(10_000, useMeasures, 0),
+		api.SubjectCluster: of(1, machineMeasures, 0), api.SubjectNode: of(mostNodeHistories, machineMeasures, 0), api.SubjectTenant: of(mostTenantHistories, tenantMeasures, 0),
+		api.SubjectPool: of(mostPoolHistories, poolMeasures, len(waitCounts{})), api.SubjectInstance: of(mostInstanceHistories, useMeasures, 0),
 	}
 }
 

@@ -209,7 +209,7 @@ type Service struct {
 	Avoid []string `json:"avoid,omitempty"`
 	// Blocked says why the next old instance is not being replaced.
 	Blocked string `json:"blocked,omitempty"`
-	// Fault names a bug that it has set off, until its blueprint changes or another leader tries.
+	// Fault names a bug that it has set off, until a step succeeds or its blueprint is expanded again.
 	Fault string `json:"fault,omitempty"`
 }
 

@@ -65,8 +65,8 @@ func (tx *Tx) write(table *layout, key string, row Row) {
 // object must not stop the server, so it becomes an error.
 func (tx *Tx) run(update func(*Tx) error, shadow func(*View, Changes)) error {
 	err := panics.Catch(func() error {
-		if err := cmp.Or(update(tx), tx.unindexed); err != nil {
-			return err
+		if err := update(tx); err != nil || tx.unindexed != nil {
+			return cmp.Or(err, tx.unindexed)
 		}
 		if len(tx.changes) > maxTxRows {
 			return fmt.Errorf("%w: a transaction wrote %d rows, over the limit of %d", panics.ErrInternal, len(tx.changes), maxTxRows)
