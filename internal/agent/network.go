@@ -136,17 +136,22 @@ func (a *Agent) recheck(insides int) {
 }
 
 func (a *Agent) syncNetwork(ctx context.Context, last *told) link.NetworkStatus {
+	var plan network.Plan
 	a.mu.Lock()
-	plan, wanted, status := a.plan(), a.net.wanted, link.NetworkStatus{Generation: a.desired.Generation}
+	err := panics.Do(func() { plan = a.plan() })
+	wanted, status := a.net.wanted, link.NetworkStatus{Generation: a.desired.Generation}
 	present, certificates := a.presences(), copied(a.desired.Certificates)
 	if a.net.newSupervisor {
 		*last, a.net.newSupervisor = told{}, false
 	}
 	a.mu.Unlock()
 
-	a.closeIngress(ctx, plan.Services, last)
-	blocked, refused, err := a.holdPorts(ctx, plan.Services, present, last)
-	if status.Blocked = blocked; err == nil {
+	var refused map[string]string
+	if err == nil { // else what is in force stays
+		a.closeIngress(ctx, plan.Services, last)
+		status.Blocked, refused, err = a.holdPorts(ctx, plan.Services, present, last)
+	}
+	if err == nil {
 		var zones []dns.Zone
 		if err = panics.Catch(func() (err error) { zones, err = a.host.Sync(plan); return err }); err == nil && !reflect.DeepEqual(zones, last.zones) {
 			if err = a.supervisor.SetZones(ctx, zones); err == nil {

@@ -240,9 +240,9 @@ func (t target) forward(w http.ResponseWriter, r *http.Request) error {
 
 // dial tries the instance's loopback addresses, and then its own.
 func (t target) dial(ctx context.Context, port uint16) (conn net.Conn, err error) {
-	a := t.worker.agent
+	a, kind := t.worker.agent, t.worker.template.Load().Spec.Kind
 	a.mu.Lock()
-	places := a.attachmentsOf(t.assignment, t.worker.template.Load().Spec.Kind)
+	places := a.attachmentsOf(t.assignment, kind)
 	a.mu.Unlock()
 	if machine, lack := t.machine(); lack != nil {
 		places = append([]network.Attachment{{Address: netip.MustParseAddr("127.0.0.1")}, {Address: netip.IPv6Loopback()}}, places...)

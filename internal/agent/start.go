@@ -90,11 +90,12 @@ func offersOf(spec driver.Spec, namespace string) (offers []dhcp.Offer) {
 
 // fetch gathers what the driver needs to know, which may mean pulling the image.
 func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec driver.Spec, err error) {
-	a := w.agent
+	// What could panic comes before the lock, which it would leave held.
+	a, first, image := w.agent, assignment.Interfaces[0].Network, w.template.Load().Image
 	a.mu.Lock()
-	network, status := a.desired.Networks[assignment.Interfaces[0].Network], a.statuses[assignment.ID]
+	network, status := a.desired.Networks[first], a.statuses[assignment.ID]
 	attachments := a.attachmentsOf(assignment, w.record.Kind)
-	bounds, pulling := a.boundsOf(assignment.Workload), a.pullContext(ctx, assignment.Workload, w.template.Load().Image)
+	bounds, pulling := a.boundsOf(assignment.Workload), a.pullContext(ctx, assignment.Workload, image)
 	a.mu.Unlock()
 	if network == nil || len(attachments) < len(assignment.Interfaces) {
 		return spec, errors.New("the node has not been told of its network")

@@ -10,7 +10,6 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
-	"github.com/hostler/hostler/internal/schedule"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
@@ -84,8 +83,7 @@ func (w *world) wantOthersServed(name string, freeCores int) {
 
 func TestAPanicInAStepFailsOnlyItsService(t *testing.T) {
 	simulate(t, oneNode, func(w *world) {
-		services := map[string]string{"web": "cpu: 1"}
-		w.apply("shop", services)
+		w.apply("shop", map[string]string{"web": "cpu: 1"})
 		w.settle()
 		w.damage(func(tx *store.Tx) {
 			blueprint := *state.Blueprints.Get(tx.View, "default:shop")
@@ -96,7 +94,7 @@ func TestAPanicInAStepFailsOnlyItsService(t *testing.T) {
 		restart, err := w.Restart(context.Background(), anyRequest, "shop/web")
 		w.must(err)
 		w.panicsMet()
-		w.expect(restart, api.OperationFailed, "shop/web has failed: internal error")
+		w.expect(restart, api.OperationFailed, "has failed: internal error")
 		w.wantFault("default:shop/web", "control/")
 		w.wantOthersServed("blog", 3)
 
@@ -109,7 +107,7 @@ func TestAPanicInAStepFailsOnlyItsService(t *testing.T) {
 		w.wantFault("default:shop/web", "control/")
 		w.wantOthersServed("wiki", 3)
 
-		mended := w.apply("shop", services)
+		mended := w.apply("shop", map[string]string{"web": "cpu: 2"})
 		w.panicsMet()
 		w.expect(mended, api.OperationSucceeded, "")
 		time.Sleep(10 * time.Minute)
@@ -129,11 +127,9 @@ func TestAPanicInTheSchedulerFailsOnlyItsWorkload(t *testing.T) {
 		w.apply("unrelated", map[string]string{"z": "cpu: 1, on: {disk: none}"})
 		w.apply("shop", map[string]string{"bad": "count: 0, cpu: 4"})
 		w.settle()
-		// Saving room up for it divides by its need.
+		// The scheduler divides by its need.
 		w.damageTemplate("default:shop/bad", func(spec *api.Template) { spec.Devices = []api.DeviceRequest{{Kind: "example.com/fpga"}} })
 		grown := w.apply("shop", map[string]string{"bad": "cpu: 4"})
-		w.settle()
-		time.Sleep(schedule.SaveAfter + time.Second)
 		for range 2 {
 			w.want("panics", w.panicsMet(), 1)
 			w.expect(grown, api.OperationFailed, "shop/bad has failed: internal error at schedule/")

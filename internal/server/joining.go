@@ -13,6 +13,7 @@ import (
 	"github.com/hostler/hostler/internal/auth"
 	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -138,8 +139,9 @@ func (l *Leader) tendMembers() {
 				}
 			}
 		})
+		unfinished := false
 		l.joining.Lock()
-		unfinished := l.Etcd.TendMembers(l.term, addresses)
+		_ = panics.Do(func() { unfinished = l.Etcd.TendMembers(l.term, addresses) }) // the lock must be given back
 		l.joining.Unlock()
 		if retry = nil; unfinished {
 			retry = time.After(200 * time.Millisecond)

@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/dhcp"
 	"github.com/hostler/hostler/internal/logs"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/spool"
 )
 
@@ -117,7 +118,7 @@ func (p *processes) start(dir string, launch Launch) (Process, error) {
 	p.tracked[dir] = t
 	p.mu.Unlock()
 	defer close(t.launched)
-	if err := p.launch(dir, launch, t); err != nil {
+	if err := panics.Catch(func() error { return p.launch(dir, launch, t) }); err != nil {
 		p.untrack(dir)
 		return Process{}, err
 	}
