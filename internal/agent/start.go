@@ -21,6 +21,7 @@ import (
 	"github.com/hostler/hostler/internal/dhcp"
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
@@ -89,11 +90,12 @@ func offersOf(spec driver.Spec, namespace string) (offers []dhcp.Offer) {
 
 // fetch gathers what the driver needs to know, which may mean pulling the image.
 func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec driver.Spec, err error) {
-	a := w.agent
+	// What could panic comes before the lock, which it would leave held.
+	a, first, image := w.agent, assignment.Interfaces[0].Network, w.template.Load().Image
 	a.mu.Lock()
-	network, status := a.desired.Networks[assignment.Interfaces[0].Network], a.statuses[assignment.ID]
+	network, status := a.desired.Networks[first], a.statuses[assignment.ID]
 	attachments := a.attachmentsOf(assignment, w.record.Kind)
-	bounds, pulling := a.boundsOf(assignment.Workload), a.pullContext(ctx, assignment.Workload, w.template.Load().Image)
+	bounds, pulling := a.boundsOf(assignment.Workload), a.pullContext(ctx, assignment.Workload, image)
 	a.mu.Unlock()
 	if network == nil || len(attachments) < len(assignment.Interfaces) {
 		return spec, errors.New("the node has not been told of its network")
@@ -168,11 +170,11 @@ func (w *worker) prepare(ctx context.Context, spec *driver.Spec, mode driver.Mod
 		return command, w.nameFullDisk(fmt.Errorf("confine it: %w", err))
 	}
 	var steps errgroup.Group
-	steps.Go(func() error { return w.enclose(ctx, *spec) })
-	steps.Go(func() (err error) {
+	steps.Go(panics.Guard(func() error { return w.enclose(ctx, *spec) }))
+	steps.Go(panics.Guard(func() (err error) {
 		command, err = kind.Start(ctx, w.instance, *spec, mode)
 		return err
-	})
+	}))
 	if err := steps.Wait(); err != nil {
 		command.Remove()
 		return driver.Command{}, w.nameFullDisk(err)
@@ -191,13 +193,13 @@ func (w *worker) findPorts(ctx context.Context, spec *driver.Spec) (err error) {
 func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	go w.agent.supervisor.Group.PrepareJoin()
 	var steps errgroup.Group
-	steps.Go(func() error {
+	steps.Go(panics.Guard(func() error {
 		// The rules are in force before the instance has a link to send on.
 		if err := w.agent.awaitNetwork(ctx); err != nil {
 			return err
 		}
 		return w.attachLinks()
-	})
+	}))
 	limits := cgroup.Limits{CPU: spec.CPU, Memory: int64(spec.Memory)}
 	if machine := w.machine(); machine != nil {
 		limits.Memory = machine.Memory(spec)
@@ -205,7 +207,7 @@ func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	if spec.IDs != 0 {
 		limits.Processes = cmp.Or(w.agent.config.MaxProcesses, api.DefaultMaxProcesses)
 	}
-	steps.Go(func() error { return w.instance.Cgroup.Create(limits) })
+	steps.Go(panics.Guard(func() error { return w.instance.Cgroup.Create(limits) }))
 	return steps.Wait()
 }
 

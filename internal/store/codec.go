@@ -73,6 +73,9 @@ func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 			c.chunks[key] = r.Chunks
 		}
 		row, err := c.schema.tables[at].decode(r.Row)
+		if err == nil && row.Key() != string([]rune(rowKey)) { // as JSON spells it; no loop could ever change or delete such a row
+			err = fmt.Errorf("it holds the row %.100q", row.Key())
+		}
 		if err != nil {
 			return nil, fmt.Errorf("the stored record %s is damaged: %w", key, err)
 		}
@@ -90,14 +93,7 @@ func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 func (c *codec) commit(ctx context.Context, backend Backend, changes Changes) error {
 	rows := map[string][]byte{}
 	for _, change := range changes {
-		key := rowPrefix + change.table.name + "/" + change.key
-		rows[key] = nil
-		if change.after != nil {
-			var err error
-			if rows[key], err = json.Marshal(change.after); err != nil {
-				return fmt.Errorf("encode %s: %w", key, err)
-			}
-		}
+		rows[rowPrefix+change.table.name+"/"+change.key] = change.encoded
 	}
 	var writes []Write
 	size := 0
