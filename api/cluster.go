@@ -16,6 +16,7 @@ type Node struct {
 	Devices        []NodeDevice      `json:"devices,omitempty"`
 	Traits         map[string]string `json:"traits,omitempty" doc:"What it has detected of itself."`
 	Version        string            `json:"version"`
+	Supervisor     string            `json:"supervisor,omitempty" doc:"The version of its supervisor, while that is still another binary."`
 	Architecture   string            `json:"architecture"`
 	CPU            float64           `json:"cpu" doc:"Cores for instances, after what is kept for the host, times its overcommit."`
 	Memory         Size              `json:"memory" doc:"Memory for instances, after what is kept for the host, times its overcommit."`

@@ -15,6 +15,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/e2e/lab"
 	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/link"
 )
 
@@ -148,7 +149,7 @@ func TestANodeReadsOnlyWhatIsAssignedToIt(t *testing.T) {
 			return err
 		}))
 		t.Cleanup(conn.Close)
-		lab.Check(t, conn.Send(link.Report{Machine: &link.Machine{Place: link.Place{Server: node.Address() + ":7460"}}}))
+		lab.Check(t, conn.Send(link.Report{Machine: &link.Machine{Protocol: buildinfo.Protocol(), Place: link.Place{Server: node.Address() + ":7460"}}}))
 		first, err = conn.Receive()
 		return lab.Unless(first.Full, "%v, %v", first.Refusal, err)
 	})

@@ -155,6 +155,7 @@ func (a *Agent) instancesDir() string { return filepath.Join(a.config.Dir, "inst
 // Run works until ctx ends, or returns a *link.Refusal. Either way the instances still run.
 func (a *Agent) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
+	a.upgradeSupervisor(ctx)
 	// Instances whose supervisor has died need a new one for their output and their fences, with or without a leader.
 	for id := range a.leftovers() {
 		dir := filepath.Join(a.instancesDir(), id)
@@ -210,6 +211,9 @@ func (a *Agent) receive(ctx context.Context, delta link.Delta) {
 	}
 	if delta.Beat, delta.Lease = false, 0; delta.Empty() {
 		return
+	}
+	if delta.Unknown != "" {
+		a.config.Log.Warn("the leader has sent a key that this release does not know; upgrade this node", "key", delta.Unknown)
 	}
 	if delta.Reboot != nil {
 		go a.reboot(*delta.Reboot)

@@ -67,7 +67,7 @@ func (a *Agent) serveLink(ctx context.Context, address string, through bool, pro
 	}
 	defer conn.Close()
 	defer a.update(func() { a.leader = nil })
-	a.update(func() { a.machine = machine })
+	a.update(func() { machine.Supervisor = a.machine.Supervisor; a.machine = machine })
 	// A failure to send shows better in what is received, such as a refusal.
 	_ = conn.Send(link.Report{Machine: &machine, Process: process})
 	group, linkCtx := errgroup.WithContext(ctx)

@@ -45,7 +45,7 @@ func (a *Agent) describeMachine() (m link.Machine, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	m.Server, m.Partition, m.Devices = a.config.Server, a.config.Partition, a.devices
-	m.Ingress = a.config.Ingress
+	m.Ingress, m.Protocol, m.Supervisor = a.config.Ingress, buildinfo.Protocol(), a.machine.Supervisor
 	return m, err
 }
 

@@ -89,6 +89,9 @@ func offersOf(spec driver.Spec, namespace string) (offers []dhcp.Offer) {
 
 // fetch gathers what the driver needs to know, which may mean pulling the image.
 func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec driver.Spec, err error) {
+	if err := w.requireKnown(assignment); err != nil {
+		return spec, err
+	}
 	a := w.agent
 	a.mu.Lock()
 	network, status := a.desired.Networks[assignment.Interfaces[0].Network], a.statuses[assignment.ID]

@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/driver/vm"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
 	"github.com/hostler/hostler/internal/session"
@@ -148,6 +149,7 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 			a.config.Log.Warn("an instance's record is lost; its restart count starts again", "instance", assignment.ID, "error", err)
 		}
 		w.record = record{Generation: assignment.Generation, StopSignal: sigTerm, StopGrace: api.DefaultStopGrace, LogSize: api.DefaultLogSize}
+		w.record.Precious = vm.HasDisks(w.instance) // until a template says otherwise
 	}
 	if len(assignment.Interfaces) > 0 {
 		w.floatingTag = network.FloatingTag(assignment.Interfaces[0])

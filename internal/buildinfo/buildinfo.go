@@ -4,6 +4,7 @@ package buildinfo
 import (
 	"runtime"
 	"runtime/debug"
+	"strconv"
 	"strings"
 
 	"github.com/hostler/hostler/api"
@@ -11,6 +12,15 @@ import (
 
 // version is set by the linker in builds that the Makefile makes.
 var version string
+
+// protocol is a string so that tests can have the linker set it.
+var protocol = "1"
+
+// Protocol numbers what machines say to each other. It rises by one with each release that changes that, and machines one apart work together.
+func Protocol() int {
+	number, _ := strconv.Atoi(protocol)
+	return number
+}
 
 // Get describes the running binary.
 func Get() api.Version {

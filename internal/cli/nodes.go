@@ -52,7 +52,7 @@ func (a *app) node() *cobra.Command {
 		lister(a, "List nodes", (*client.Client).Nodes, "NAME STATE ROLE ADDRESS PARTITION INSTANCES CPU MEMORY GPU DISK-FREE VERSION REBOOT PROBLEMS", func(n api.Node) []string {
 			return []string{
 				n.Name, string(n.State), string(n.Role), n.Address, n.Partition, strconv.Itoa(n.Instances), fmt.Sprintf("%v/%v", n.CPUReserved, n.CPU),
-				n.MemoryReserved.Rounded() + "/" + n.Memory.Rounded(), gpusOf(n), strings.TrimPrefix(n.DiskFree.Rounded(), "0B"), n.Version, spellReboot(n.Reboot), strings.Join(n.Problems, "; "),
+				n.MemoryReserved.Rounded() + "/" + n.Memory.Rounded(), gpusOf(n), strings.TrimPrefix(n.DiskFree.Rounded(), "0B"), spellVersion(n), spellReboot(n.Reboot), strings.Join(n.Problems, "; "),
 			}
 		}),
 		a.joinToken(), a.setNode(names),
@@ -60,6 +60,13 @@ func (a *app) node() *cobra.Command {
 		drain,
 		a.simple("resume NODE", "Let a frozen or drained node take work again", names, (*client.Client).ResumeNode),
 		a.removeNode(names))
+}
+
+func spellVersion(n api.Node) string {
+	if n.Supervisor != "" {
+		return n.Version + " (supervisor " + n.Supervisor + ")"
+	}
+	return n.Version
 }
 
 func (a *app) removeNode(names cobra.CompletionFunc) *cobra.Command {

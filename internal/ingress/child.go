@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -26,6 +27,7 @@ type Child struct {
 
 	configs, sockets *net.UnixConn
 	allowed          atomic.Pointer[map[Target]bool]
+	providing        sync.WaitGroup
 }
 
 // Start starts a process that serves on the listeners, of which either may be nil, once it has been sent a config.
@@ -52,8 +54,46 @@ func Start(emptyDir string, http, https *os.File) (*Child, error) {
 		c.Close()
 		return nil, fmt.Errorf("start the ingress: %w", err)
 	}
-	go provideSockets(c.sockets, func(target Target) bool { return (*c.allowed.Load())[target] })
+	c.Resume()
 	return c, nil
+}
+
+// Adopt goes on with a process, given the descriptors that Pause has returned and the config that it has.
+func Adopt(pid, configs, sockets int, config Config) (*Child, error) {
+	c := &Child{PID: pid}
+	c.allowed.Store(new(targetsOf(config)))
+	var configsErr, socketsErr error
+	c.configs, configsErr = connOf(configs)
+	c.sockets, socketsErr = connOf(sockets)
+	if err := errors.Join(configsErr, socketsErr); err != nil {
+		return nil, err
+	}
+	c.Resume()
+	return c, nil
+}
+
+// Pause returns the supervisor's ends, once every question that has been read from them is answered.
+func (c *Child) Pause() (configs, sockets *net.UnixConn) {
+	_ = c.sockets.SetReadDeadline(time.Now())
+	_ = c.sockets.SetWriteDeadline(time.Now().Add(time.Second))
+	c.providing.Wait()
+	return c.configs, c.sockets
+}
+
+// Resume answers the process's questions.
+func (c *Child) Resume() {
+	_ = c.sockets.SetDeadline(time.Time{})
+	c.providing.Go(func() { provideSockets(c.sockets, func(target Target) bool { return (*c.allowed.Load())[target] }) })
+}
+
+func targetsOf(config Config) map[Target]bool {
+	targets := map[Target]bool{}
+	for _, route := range config.Routes {
+		for _, target := range route.Targets {
+			targets[target] = true
+		}
+	}
+	return targets
 }
 
 func socketPair(kind int) (ours *net.UnixConn, theirs *os.File, err error) {
@@ -69,12 +109,7 @@ func socketPair(kind int) (ours *net.UnixConn, theirs *os.File, err error) {
 
 // Send returns once a config is in force. After an error the process is of no more use.
 func (c *Child) Send(config Config) error {
-	targets := map[Target]bool{}
-	for _, route := range config.Routes {
-		for _, target := range route.Targets {
-			targets[target] = true
-		}
-	}
+	targets := targetsOf(config)
 	either := maps.Clone(*c.allowed.Load())
 	maps.Copy(either, targets)
 	c.allowed.Store(&either)

@@ -17,6 +17,8 @@ type Config struct {
 	Routes []Route           `json:"routes,omitempty"`
 	// Certificates is by the host of a route.
 	Certificates map[string]link.Certificate `json:"certificates,omitempty"`
+	// Retire has the process leave its listeners to a successor, and end with its last connection.
+	Retire bool `json:"retire,omitempty"`
 }
 
 // A Route is a blueprint's route with the instances that are to get its requests.

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,6 +29,9 @@ const (
 
 const nobody = 65534
 
+// longestRetirement ends the connections, such as WebSockets, that would keep the process of an earlier release for ever.
+const longestRetirement = time.Hour
+
 // Main gives up root inside an empty directory, and serves until the supervisor goes.
 func Main(emptyDir string) error {
 	configs, err := connOf(configFD)
@@ -42,13 +46,21 @@ func Main(emptyDir string) error {
 		return fmt.Errorf("the ingress cannot give up its privileges: %w", err)
 	}
 	proxy := New((&socketSource{conn: sockets}).dial)
+	door := &door{}
 	for decoder, first := json.NewDecoder(configs), true; ; first = false {
 		var config Config
 		if err := decoder.Decode(&config); err != nil {
 			return fmt.Errorf("the ingress has lost its supervisor: %w", err)
 		}
 		if proxy.Apply(config); first {
-			err = errors.Join(serveOn(proxy, httpFD, config.Ports.HTTP), serveOn(proxy, httpsFD, config.Ports.HTTPS))
+			err = errors.Join(serveOn(proxy, door, httpFD, config.Ports.HTTP), serveOn(proxy, door, httpsFD, config.Ports.HTTPS))
+		}
+		if config.Retire && !proxy.retired.Swap(true) {
+			door.shut()
+			go func() {
+				door.awaitEmpty(longestRetirement)
+				os.Exit(0)
+			}()
 		}
 		if err == nil {
 			_, err = configs.Write([]byte{0})
@@ -66,7 +78,7 @@ func confine(emptyDir string) error {
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
-func serveOn(proxy *Proxy, fd uintptr, port int) error {
+func serveOn(proxy *Proxy, door *door, fd uintptr, port int) error {
 	if port == 0 {
 		return nil
 	}
@@ -78,9 +90,12 @@ func serveOn(proxy *Proxy, fd uintptr, port int) error {
 	if err != nil {
 		return err
 	}
+	listener = door.watch(listener)
 	go func() {
-		fmt.Fprintln(os.Stderr, "the ingress cannot accept:", proxy.Serve(listener, fd == httpsFD))
-		os.Exit(1)
+		if err := proxy.Serve(listener, fd == httpsFD); !proxy.retired.Load() {
+			fmt.Fprintln(os.Stderr, "the ingress cannot accept:", err)
+			os.Exit(1)
+		}
 	}()
 	return nil
 }

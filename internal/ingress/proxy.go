@@ -34,6 +34,8 @@ var quiet = log.New(io.Discard, "", 0)
 type Proxy struct {
 	dial  Dial
 	table atomic.Pointer[table]
+	// retired has it send each client to its successor after one more answer.
+	retired atomic.Bool
 }
 
 // New returns a proxy with no routes.
@@ -80,6 +82,9 @@ func (p *Proxy) Serve(listener net.Listener, secure bool) error {
 }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if p.retired.Load() && r.Header.Get("Upgrade") == "" {
+		w.Header().Set("Connection", "close") // in HTTP/2, this becomes a GOAWAY
+	}
 	body := watchBody(w, r)
 	defer body.finish()
 	t, host := p.table.Load(), hostOf(r.Host)

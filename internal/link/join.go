@@ -19,6 +19,7 @@ type JoinRequest struct {
 	// ExternalEtcd says that it was started with --etcd.
 	ExternalEtcd bool      `json:"external_etcd,omitempty"`
 	Time         time.Time `json:"time"`
+	Protocol     int       `json:"protocol"`
 }
 
 // A JoinResponse admits a machine.

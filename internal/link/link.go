@@ -23,6 +23,7 @@ import (
 )
 
 // Protocol is the ALPN name that tells a link from an API request on the same port.
+// It never changes, so that a machine of any release can be told why it is refused.
 const Protocol = "hostler-link/1"
 
 const (

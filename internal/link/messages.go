@@ -58,6 +58,8 @@ type Delta struct {
 	Certificates map[string]*Certificate `json:"certificates,omitempty"`
 	// Reboot comes when it is ordered, and with each full delta until the node is back.
 	Reboot *Reboot `json:"reboot,omitempty"`
+	// Unknown is a key in it that only a newer release knows.
+	Unknown string `json:"-"`
 }
 
 // ChangesNetwork reports whether the delta bears on links, rules or names.
@@ -128,6 +130,8 @@ type Assignment struct {
 	Yields bool `json:"yields,omitempty"`
 	// Next is the image of the instance's successor, to fetch while this one still serves.
 	Next Prefetch `json:"next,omitzero"`
+	// Unknown is as in Delta.
+	Unknown string `json:"-"`
 }
 
 // A Prefetch asks for an image. A new Attempt asks again at once.
@@ -155,6 +159,8 @@ type Template struct {
 	SecretStamp string `json:"secret_stamp,omitempty"`
 	// Confined says that a container runs in a user namespace, with a limit on its processes.
 	Confined bool `json:"confined,omitempty"`
+	// Unknown is as in Delta.
+	Unknown string `json:"-"`
 }
 
 // A Report carries observed state up to the leader. What is absent is unchanged.
@@ -197,6 +203,15 @@ type Machine struct {
 	Ingress IngressPorts `json:"ingress,omitzero"`
 	// Routes holds the ranges that the host already routes, which networks avoid.
 	Routes []netip.Prefix `json:"routes,omitempty"`
+	// Protocol is the number of its release's.
+	Protocol   int `json:"protocol"`
+	Supervisor Lag `json:"supervisor,omitzero"`
+}
+
+// A Lag is set while a node's supervisor is of another binary than its agent.
+type Lag struct {
+	Version string `json:"version"`
+	Cause   string `json:"cause"`
 }
 
 // Status is the observed state of an instance.

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strings"
 	"time"
@@ -22,8 +23,10 @@ import (
 
 // What a data directory holds, besides admin.json.
 const (
-	lockFile      = "lock"
-	identityFile  = "node.json"
+	lockFile     = "lock"
+	identityFile = "node.json"
+	// spareFile is a copy of identityFile, without which the whole node would be lost.
+	spareFile     = "node.spare.json"
 	authorityFile = "authority.pem"
 	etcdDir       = "etcd"
 )
@@ -122,15 +125,47 @@ type identity struct {
 	Removed    bool   `json:"removed,omitempty"`
 	// Authorities holds the fingerprints of those that it has trusted.
 	Authorities []string `json:"authorities,omitempty"`
+	// StateFormat is the store's, as of the last release that has run a server here.
+	StateFormat int `json:"state_format,omitempty"`
 }
 
 func (d *dataDir) saveIdentity(id identity) error {
-	return atomicfile.Save(d.file(identityFile), id, atomicfile.SurvivePowerCut)
+	if err := atomicfile.Save(d.file(identityFile), id, atomicfile.SurvivePowerCut); err != nil {
+		return err
+	}
+	if atomicfile.Save(d.file(spareFile), id, atomicfile.SurvivePowerCut) != nil {
+		_ = os.Remove(d.file(spareFile)) // none is better than an old one
+	}
+	return nil
+}
+
+// loadIdentity goes by the spare if the original is damaged.
+func (d *dataDir) loadIdentity() (identity, error) {
+	id, err := atomicfile.Load[identity](d.file(identityFile))
+	if err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, atomicfile.ErrNewer) {
+		return id, err
+	}
+	if spare, spareErr := atomicfile.Load[identity](d.file(spareFile)); spareErr == nil {
+		return spare, nil
+	}
+	return id, fmt.Errorf("%w, and %s is of no use either; restore one of them; workloads keep running", err, spareFile)
+}
+
+// mendIdentity makes both copies whole. On a full disk that waits for the next start.
+func (d *dataDir) mendIdentity(id identity) {
+	for _, name := range []string{identityFile, spareFile} {
+		if stored, err := atomicfile.Load[identity](d.file(name)); err != nil || !reflect.DeepEqual(stored, id) {
+			_ = atomicfile.Save(d.file(name), id, atomicfile.SurvivePowerCut)
+		}
+	}
 }
 
 // identify returns the stored identity. Until the node is in a cluster, it takes the name that is asked for.
 func (d *dataDir) identify(name string, enrolled bool) (identity, error) {
-	stored, err := atomicfile.Load[identity](d.file(identityFile))
+	stored, err := d.loadIdentity()
+	if err == nil {
+		d.mendIdentity(stored)
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && !enrolled:
 		hostname, _ := os.Hostname()

@@ -25,6 +25,9 @@ func Down(ctx context.Context, config Config, grace time.Duration) (stopped int,
 		return 0, err
 	}
 	defer dir.close()
+	if err := dir.checkRecords(config.Log); err != nil {
+		return 0, err
+	}
 	if err := dir.takeOver(ctx); err != nil {
 		return 0, err
 	}

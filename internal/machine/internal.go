@@ -8,7 +8,6 @@ import (
 
 	"github.com/hostler/hostler/internal/ingress"
 
-	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/driver/container"
 	"github.com/hostler/hostler/internal/driver/process"
 	"github.com/hostler/hostler/internal/driver/vm"
@@ -41,8 +40,14 @@ func RunInternal(args []string) (status int, ran bool) {
 	}
 	switch args[0] {
 	case supervisor.Subcommand:
-		fmt.Fprintln(os.Stderr, supervisor.Main(cgroup.Group(args[1])))
+		fmt.Fprintln(os.Stderr, supervisor.Main(args[1:]))
 		return 1, true
+	case supervisor.TrialSubcommand:
+		if err := supervisor.Trial(args[1]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1, true
+		}
+		return 0, true
 	case ingress.Subcommand:
 		fmt.Fprintln(os.Stderr, ingress.Main(args[1]))
 		return 1, true

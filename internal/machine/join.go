@@ -19,6 +19,7 @@ import (
 	"github.com/hostler/hostler/internal/agent"
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/store"
 	"github.com/hostler/hostler/internal/wake"
@@ -116,7 +117,7 @@ func (r *running) askEachServer(ctx context.Context) (response link.JoinResponse
 		DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext, TLSHandshakeTimeout: 5 * time.Second, ResponseHeaderTimeout: 30 * time.Second,
 	}
 	for _, server := range r.Join.Servers {
-		content, _ := json.Marshal(link.JoinRequest{Name: r.Name, Key: r.credentials.PublicKey, Server: r.address, ExternalEtcd: len(r.Etcd) > 0, Time: time.Now()})
+		content, _ := json.Marshal(link.JoinRequest{Name: r.Name, Key: r.credentials.PublicKey, Server: r.address, ExternalEtcd: len(r.Etcd) > 0, Time: time.Now(), Protocol: buildinfo.Protocol()})
 		request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+server+link.JoinPath, bytes.NewReader(content))
 		if err != nil {
 			return response, err

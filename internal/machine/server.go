@@ -39,6 +39,9 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 	case r.identity.JoinedWith != "" && !external && members == nil && !store.HasMember(r.dir.file(etcdDir)):
 		return errors.New("this server has not finished joining; start it with --join again")
 	}
+	if err := r.remember(func(id *identity) { id.StateFormat = store.Format }); err != nil {
+		return err
+	}
 	front := &server.Front{}
 	config := store.EtcdConfig{
 		Name: r.Name, Address: r.address, Log: r.Log, LeaderChanged: front.LeaderChanged, URLs: r.Etcd, TLS: r.EtcdTLS,
@@ -191,6 +194,14 @@ func (r *running) keepLeading(ctx context.Context, etcd *store.Etcd, front *serv
 		config := front.Base
 		config.Etcd, config.Term = etcd, term
 		config.Store, err = store.Open(termCtx, state.Schema, config.Instruments.BeginTerm(term))
+		if err == nil {
+			err = r.checkFitToLead(config.Store)
+		}
+		if r.mayStandAside(err) {
+			term.Resign()
+			r.standAside(ctx, etcd, err)
+			continue
+		}
 		if errors.Is(err, store.ErrUnreadable) {
 			term.Resign()
 			return err

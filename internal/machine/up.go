@@ -37,6 +37,8 @@ type running struct {
 	local, address string
 	authority      *auth.Authority
 	keyring        keyring
+	// stoodAside is when it last said that it cannot lead.
+	stoodAside time.Time
 
 	// certifying is held while the node's certificate is replaced, and adminFile while admin.json is.
 	certifying, adminFile sync.Mutex
@@ -72,6 +74,9 @@ func Up(ctx context.Context, config Config) error {
 }
 
 func (r *running) run(ctx context.Context) (err error) {
+	if err := r.dir.checkRecords(r.Log); err != nil {
+		return err
+	}
 	_ = r.dir.checkDisk() // a full disk is no reason not to start
 	r.keyring.dir = r.dir
 	if r.credentials, err = auth.OpenIdentity(r.dir.path); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
@@ -92,6 +93,9 @@ func (l *Leader) join(w http.ResponseWriter, r *http.Request) error {
 func (l *Leader) checkJoin(request link.JoinRequest, server bool) error {
 	address, _ := netip.ParseAddrPort(request.Server)
 	own, _ := netip.ParseAddrPort(l.Address)
+	if err := link.CheckProtocol(buildinfo.Protocol(), request.Protocol); err != nil {
+		return api.Problemf(http.StatusConflict, "%v", err)
+	}
 	switch skew := time.Until(request.Time); {
 	case api.CheckLabel(request.Name) != nil:
 		return api.Problemf(http.StatusUnprocessableEntity, "%v", api.CheckLabel(request.Name))

@@ -64,6 +64,8 @@ type Leader struct {
 
 	mu    sync.Mutex
 	links map[string]*nodeLink
+	// misfits holds, by name, the refusal of each node whose release is too far from ours.
+	misfits sync.Map
 
 	// joining is held for a change of etcd's members.
 	joining sync.Mutex

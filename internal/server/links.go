@@ -63,6 +63,9 @@ func (l *Leader) serveLink(peer auth.Peer, conn *link.ServerConn) *link.Refusal 
 	defer close(node.ended)
 	who, heard := control.Credential{Name: peer.Name, Key: auth.Digest(peer.PublicKey), Server: peer.Server}, time.Now()
 	if err = l.Control.Vouch(who); err == nil {
+		err = l.checkProtocol(peer.Name, *hello.Machine)
+	}
+	if err == nil {
 		err = l.admit(node)
 	}
 	if err == nil {

@@ -111,7 +111,10 @@ func (l *Leader) nodeOf(v *store.View, node *state.Node) api.Node {
 	if shown.Role == api.RoleLearner {
 		shown.Problems = append(shown.Problems, "it has no vote until it has caught up; if that lasts, check that the other servers reach "+machine.Server)
 	}
-	if machine.Address.IsValid() {
+	if refusal, ok := l.misfits.Load(node.Name); ok {
+		shown.Problems = append(shown.Problems, fmt.Sprint(refusal))
+	}
+	if shown.Supervisor = machine.Supervisor.Version; machine.Address.IsValid() {
 		shown.Address = machine.Address.String()
 	}
 	if linked, err := l.node(node.Name); err == nil {
@@ -227,6 +230,7 @@ func (l *Leader) checkCluster(ctx context.Context, _ *struct{}) ([]api.Check, er
 		}
 		checks = append(checks, check)
 	}
+	checks = append(checks, l.checkVersions()...)
 	if short > 0 && len(nodes) > 1 {
 		checks = append(checks, api.Check{Name: "images", Status: api.CheckWarning, Detail: fmt.Sprintf("%d of the imported images are on fewer than two nodes; see `hostler image ls`", short)})
 	}

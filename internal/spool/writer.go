@@ -24,6 +24,7 @@ type Writer struct {
 	size    int64
 	taken   int64
 	hurried bool
+	excused bool
 }
 
 // NewWriter continues the spool in dir. If it is lossless, writes wait instead of dropping what has not been taken.
@@ -38,7 +39,7 @@ func (w *Writer) Write(stream byte, data []byte) (err error) {
 	defer w.Changed.Notify()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for w.lossless && !w.hurried && w.size-w.taken >= 2*w.window {
+	for w.lossless && !w.hurried && !w.excused && w.size-w.taken >= 2*w.window {
 		w.room.Wait()
 	}
 	if w.file == nil || w.size-w.starts[len(w.starts)-1] >= w.window {
@@ -92,6 +93,21 @@ func (w *Writer) Take(offset int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.taken = max(w.taken, min(offset, w.size))
+	w.room.Broadcast()
+}
+
+// Taken returns the highest offset that Take was given.
+func (w *Writer) Taken() int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.taken
+}
+
+// Excuse lets writes pass the window for a while, or has them wait again.
+func (w *Writer) Excuse(excused bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.excused = excused
 	w.room.Broadcast()
 }
 

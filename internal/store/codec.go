@@ -47,6 +47,9 @@ func newCodec(schema *Schema) *codec {
 // ErrUnreadable marks state that is damaged or too new, and so will not load at another try either.
 var ErrUnreadable = errors.New("cannot read the cluster's state")
 
+// ErrNewer marks the one of those that a later release can read.
+var ErrNewer = errors.New("was written by a newer Hostler; run that version")
+
 func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 	var rows Changes
 	named := map[string]bool{}
@@ -62,7 +65,7 @@ func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 		name, rowKey, _ := strings.Cut(path, "/")
 		at := slices.IndexFunc(c.schema.tables, func(table *layout) bool { return table.name == name })
 		if r.Format > Format || at < 0 {
-			return nil, fmt.Errorf("the stored record %s was written by a newer Hostler; run that version", key)
+			return nil, fmt.Errorf("the stored record %s %w", key, ErrNewer)
 		}
 		for _, chunk := range r.Chunks {
 			if len(stored[chunk]) == 0 {
@@ -73,7 +76,9 @@ func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 			c.chunks[key] = r.Chunks
 		}
 		row, err := c.schema.tables[at].decode(r.Row)
-		if err != nil {
+		if errors.Is(err, ErrNewer) {
+			return nil, fmt.Errorf("the stored record %s %w", key, err)
+		} else if err != nil {
 			return nil, fmt.Errorf("the stored record %s is damaged: %w", key, err)
 		}
 		rows = append(rows, change{table: c.schema.tables[at], key: rowKey, after: row})

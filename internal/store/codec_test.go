@@ -84,6 +84,7 @@ func TestStoredFormat(t *testing.T) {
 func TestOpenRefuses(t *testing.T) {
 	for _, c := range []struct{ key, value, want string }{
 		{"rows/pets/rex", `{"format":2,"row":{}}`, "was written by a newer Hostler"},
+		{"rows/pets/rex", `{"format":1,"row":{"Name":"rex","Breed":"pug"}}`, `has the key "Breed", and so was written by a newer Hostler`},
 		{"rows/plants/fern", `{"format":1,"row":{}}`, "was written by a newer Hostler"},
 		{"rows/pets/rex", `{"format":1,"ro`, "is damaged"},
 		{"rows/pets/rex", `{"format":1,"row":7}`, "is damaged"},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -81,6 +82,16 @@ func (e *Etcd) TendMembers(ctx context.Context, addresses map[string]string) (un
 		unfinished = unfinished || err != nil || member.Name == ""
 	}
 	return unfinished
+}
+
+// PassLead has another member lead raft, if this one does. It is chosen by chance, since any may be down, or as unfit as this one.
+func (e *Etcd) PassLead(ctx context.Context) {
+	others := slices.DeleteFunc(e.members(), func(member *membership.Member) bool { return member.IsLearner || member.ID == e.member.MemberID() })
+	if len(others) > 0 && e.Leader().Self {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = e.member.MoveLeader(ctx, uint64(e.member.MemberID()), uint64(others[rand.N(len(others))].ID))
+	}
 }
 
 // ErrHandedOver says that the leader has passed its lead on, and the new one must be asked.

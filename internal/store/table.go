@@ -1,11 +1,13 @@
 package store
 
 import (
-	"encoding/json"
+	"fmt"
 	"iter"
 	"maps"
 	"reflect"
 	"slices"
+
+	"github.com/hostler/hostler/internal/link"
 )
 
 // A Row is a record with a key that is unique in its table. Rows that come out
@@ -15,6 +17,15 @@ type Row interface{ Key() string }
 
 // A Schema lists the tables of a store. Declare them all before Open.
 type Schema struct{ tables []*layout }
+
+// Tables returns the type of each table's rows, by its name.
+func (s *Schema) Tables() map[string]reflect.Type {
+	types := map[string]reflect.Type{}
+	for _, table := range s.tables {
+		types[table.name] = table.row
+	}
+	return types
+}
 
 // A layout is a table without its row type.
 type layout struct {
@@ -34,7 +45,11 @@ type Table[T Row] struct{ *layout }
 func NewTable[T Row](schema *Schema, name string) Table[T] {
 	table := &layout{name: name, slot: len(schema.tables), row: reflect.TypeFor[T](), hasBytes: holdsBytes(reflect.TypeFor[T](), map[reflect.Type]bool{}), decode: func(data []byte) (Row, error) {
 		row := new(T)
-		return box(row), json.Unmarshal(data, row)
+		unknown, err := link.DecodeKnowing(data, row)
+		if unknown != "" { // it would be lost when the row is next written
+			err = fmt.Errorf("has the key %s, and so %w", unknown, ErrNewer)
+		}
+		return box(row), err
 	}}
 	schema.tables = append(schema.tables, table)
 	return Table[T]{table}

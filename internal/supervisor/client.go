@@ -3,15 +3,18 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,6 +34,8 @@ type Client struct {
 	Started func()
 
 	mu sync.Mutex
+	// handovers is raised before and after each attempt at one.
+	handovers atomic.Int64
 }
 
 // An Instance is what the supervisor needs to know of one.
@@ -119,7 +124,51 @@ func (c *Client) ProbePorts(ctx context.Context, ports []Port) ([]string, error)
 	return answer.Refusals, err
 }
 
-func (c *Client) call(ctx context.Context, r request) (answer response, err error) {
+// A Holdout is a supervisor that has not become the caller's binary.
+type Holdout struct {
+	Version string
+	// Busy says that it may at a later try.
+	Busy  bool
+	Cause error
+}
+
+// Upgrade has the supervisor, if there is one, become the binary at a path. It returns nil once none is of another.
+// Calls must not overlap.
+func (c *Client) Upgrade(ctx context.Context, binary string) *Holdout {
+	conn, err := DialIn(c.Dir, socketName)
+	if err != nil {
+		return nil
+	}
+	_ = conn.Close()
+	c.handovers.Add(1)
+	defer c.handovers.Add(1)
+	// One that succeeds hangs up, and it is the new binary that answers when the question is put again.
+	r := request{Verb: verbBecome, Binary: binary}
+	answer, err := c.callOnce(ctx, r)
+	if hungUp(err) {
+		answer, err = c.callOnce(ctx, r)
+	}
+	if err != nil {
+		return &Holdout{Version: cmp.Or(answer.Version, "unknown"), Busy: answer.Busy || answer.Error == "", Cause: err}
+	}
+	return nil
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// call asks again what a handover has cut off. Nothing of that has been done.
+func (c *Client) call(ctx context.Context, r request) (response, error) {
+	before := c.handovers.Load()
+	answer, err := c.callOnce(ctx, r)
+	if hungUp(err) && (before%2 == 1 || c.handovers.Load() != before) {
+		return c.callOnce(ctx, r)
+	}
+	return answer, err
+}
+
+func (c *Client) callOnce(ctx context.Context, r request) (answer response, err error) {
 	conn, err := c.connect()
 	if err != nil {
 		return answer, fmt.Errorf("start the supervisor: %w", err)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,7 +39,7 @@ type Input struct {
 // A command is what the supervisor holds for one that runs.
 type command struct {
 	*spool.Writer
-	timedOut bool
+	timedOut atomic.Bool
 
 	// input is nil if it takes none, or an earlier supervisor had it.
 	input   *os.File
@@ -95,7 +96,7 @@ func (c *command) limit(process Process, gone <-chan struct{}) {
 	select {
 	case <-gone:
 	case <-time.After(time.Until(process.Started.Add(process.Command.Timeout))):
-		c.timedOut = true
+		c.timedOut.Store(true)
 		process.signal(unix.SIGKILL)
 	}
 }

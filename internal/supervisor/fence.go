@@ -52,15 +52,20 @@ func (c *Client) RenewLease(clock time.Duration) error {
 
 // Left returns how long the instance may still run undisturbed.
 func (f Fence) Left() time.Duration {
+	left, _ := f.read()
+	return left
+}
+
+func (f Fence) read() (left time.Duration, legible bool) {
 	for range 3 {
 		var clock, again time.Duration
 		var boot string
 		content, _ := os.ReadFile(f.Lease)
 		if _, err := fmt.Sscanf(string(content), "%d %d %s", &clock, &again, &boot); err == nil && clock == again && boot == BootID() {
-			return clock + f.After - f.Notice - Clock()
+			return clock + f.After - f.Notice - Clock(), true
 		}
 	}
-	return -f.Notice
+	return -f.Notice, false
 }
 
 // enforce returns when the process has exited, and leaves nothing of its instance running. It calls fenced before it acts.
@@ -78,11 +83,20 @@ func (f Fence) enforce(exited <-chan struct{}, fenced func(), signal func(unix.S
 		}
 		return false
 	}
-	if await(f.Left) {
+	// A lease that was read holds, whatever becomes of its file.
+	until := Clock() - f.Notice
+	left := func() time.Duration {
+		now := Clock()
+		if left, legible := f.read(); legible {
+			until = now + left
+		}
+		return until - Clock()
+	}
+	if await(left) {
 		return
 	}
 	fenced()
-	deadline := Clock() + f.Left() + f.Notice
+	deadline := until + f.Notice
 	signal(unix.Signal(f.Signal))
 	await(func() time.Duration { return deadline - Clock() })
 }

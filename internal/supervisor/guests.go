@@ -115,6 +115,14 @@ func (g *guests) join(conn net.Conn, r request) {
 
 // DialGuest opens a stream to the agent of the VM whose sockets are in dir, through the supervisor in another. It waits for as long as that takes to boot.
 func DialGuest(ctx context.Context, supervisor, dir string) (net.Conn, error) {
+	conn, err := dialGuest(ctx, supervisor, dir)
+	if hungUp(err) { // as at a handover
+		return dialGuest(ctx, supervisor, dir)
+	}
+	return conn, err
+}
+
+func dialGuest(ctx context.Context, supervisor, dir string) (net.Conn, error) {
 	conn, err := DialIn(supervisor, socketName)
 	if err != nil {
 		return nil, err

@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,6 +49,8 @@ type ingressKeeper struct {
 	// child is nil while none runs, and exited is closed once it has been reaped.
 	child  *ingress.Child
 	exited chan struct{}
+	// retired holds those from before a handover. They accept nothing, and end with their last connections.
+	retired map[*ingress.Child]bool
 }
 
 // An ingressPort is a listener, or with the number 0 none.
@@ -96,6 +100,7 @@ func (k *ingressKeeper) set(emptyDir string, config ingress.Config) error {
 		k.stop() // it takes listeners only when it starts
 	}
 	k.emptyDir, k.config = emptyDir, config
+	k.tellRetired()
 	for _, err := range []error{k.tell(), httpErr, httpsErr} {
 		if err != nil {
 			return err
@@ -153,6 +158,68 @@ func (k *ingressKeeper) stop() {
 	}
 	k.child.Close()
 	k.child = nil
+}
+
+// tellRetired keeps their open connections from going by old routes. It is called under mu.
+func (k *ingressKeeper) tellRetired() {
+	config := k.config
+	config.Retire = true
+	for child := range k.retired {
+		if child.Send(config) != nil {
+			child.Close() // which ends it
+			delete(k.retired, child)
+		}
+	}
+}
+
+// pause is called under mu and the reaper's. The processes go on serving, and their questions wait.
+func (k *ingressKeeper) pause(h *handedIngress, left *bequest) (resume func()) {
+	*h = handedIngress{EmptyDir: k.emptyDir, Config: k.config, HTTP: left.add(k.http.socket), HTTPS: left.add(k.https.socket)}
+	children := slices.DeleteFunc(append(slices.Collect(maps.Keys(k.retired)), k.child), func(child *ingress.Child) bool {
+		return child == nil || k.reaper.waiters[child.PID] == nil
+	})
+	for _, child := range children {
+		configs, sockets := child.Pause()
+		h.Children = append(h.Children, handedChild{child.PID, left.add(configs), left.add(sockets)})
+	}
+	return func() {
+		for _, child := range children {
+			child.Resume()
+		}
+	}
+}
+
+func (k *ingressKeeper) resume(h handedIngress) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.emptyDir, k.config, k.retired = h.EmptyDir, h.Config, map[*ingress.Child]bool{}
+	k.http, k.https = ingressPort{h.Config.Ports.HTTP, inherit(h.HTTP)}, ingressPort{h.Config.Ports.HTTPS, inherit(h.HTTPS)}
+	for _, handed := range h.Children {
+		child, err := ingress.Adopt(handed.PID, handed.Configs, handed.Sockets, h.Config)
+		if err != nil {
+			continue // it ends, having lost its supervisor
+		}
+		status := k.reaper.claim(child.PID)
+		k.retired[child] = true
+		go func() {
+			<-status
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			child.Close()
+			delete(k.retired, child)
+		}()
+	}
+}
+
+// renew starts a process of this binary, and only then has those from before a handover stop accepting.
+func (k *ingressKeeper) renew() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.tell() == nil {
+		k.tellRetired()
+	} else {
+		go k.replace(k.child, time.Second)
+	}
 }
 
 // excuse clears the refusals of the ports that the ingress has. Whether they stay its own is for the leader to say.

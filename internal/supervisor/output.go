@@ -5,8 +5,10 @@ package supervisor
 import (
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -68,29 +70,69 @@ type sink interface {
 	Close()
 }
 
+// A flow is what all outputs share.
+type flow struct {
+	// moving is shared by all that have read from a pipe and not yet written. A handover has it alone.
+	moving sync.RWMutex
+
+	mu        sync.Mutex
+	discarded map[*os.File]bool
+}
+
+// discard empties a pipe until it ends.
+func (f *flow) discard(pipe *os.File) {
+	if pipe == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.discarded[pipe] = true
+	go func() {
+		defer pipe.Close()
+		_ = pipe.SetReadDeadline(time.Time{})
+		_, _ = io.Copy(io.Discard, pipe)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		delete(f.discarded, pipe)
+	}()
+}
+
+func (f *flow) allDiscarded() []*os.File {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Collect(maps.Keys(f.discarded))
+}
+
 // An output copies a process's pipes to its sink.
 type output struct {
 	sink    sink
 	gathers bool
-	files   []*os.File
+	flow    *flow
+	// files is in the order of pipes. One that could not be opened is nil.
+	files   [2]*os.File
 	copying sync.WaitGroup
 }
 
-func (t *tracked) copyOutput(dir string, logSize int64, spec *Command) *output {
-	o := &output{}
+func (p *processes) copyOutput(t *tracked, dir string, logSize int64, spec *Command) {
+	var files [2]*os.File
+	for at, pipe := range pipes {
+		files[at], _ = os.OpenFile(filepath.Join(dir, pipe.name), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	}
+	p.copyFrom(files, t, dir, logSize, spec)
+}
+
+func (p *processes) copyFrom(files [2]*os.File, t *tracked, dir string, logSize int64, spec *Command) {
+	o := &output{flow: &p.flow, files: files}
+	t.output, t.logSize = o, logSize
 	if spec != nil {
 		t.command = newCommand(dir, *spec)
 		o.sink = t.command
 	} else {
 		o.sink, o.gathers = logs.NewWriter(LogDir(dir), logSize), true
 	}
-	for _, pipe := range pipes {
-		if file, err := os.OpenFile(filepath.Join(dir, pipe.name), os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
-			o.files = append(o.files, file)
-			o.copying.Go(func() { o.copy(file, pipe.stream) })
-		}
+	for at, pipe := range pipes {
+		o.copying.Go(func() { o.copy(files[at], pipe.stream) })
 	}
-	return o
 }
 
 // A serial port writes byte by byte, and each read is a record of the log. So after a trickle, more is given time to gather.
@@ -122,6 +164,8 @@ func (o *output) copy(pipe *os.File, stream logs.Stream) {
 
 // move borrows a buffer only while there is something to read, so a quiet instance holds none.
 func (o *output) move(fd uintptr, stream logs.Stream) (int, error) {
+	o.flow.moving.RLock()
+	defer o.flow.moving.RUnlock()
 	buffer, _ := buffers.Get().(*[64 << 10]byte)
 	defer buffers.Put(buffer)
 	count, err := unix.Read(int(fd), buffer[:])
@@ -145,10 +189,6 @@ func (o *output) finish() {
 	o.copying.Wait()
 	o.sink.Close()
 	for _, file := range o.files {
-		go func() {
-			defer file.Close()
-			_ = file.SetReadDeadline(time.Time{})
-			_, _ = io.Copy(io.Discard, file)
-		}()
+		o.flow.discard(file)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -46,6 +47,12 @@ func (p *ports) hold(wanted []Port) []string {
 		}
 	}
 	return refusals
+}
+
+func (p *ports) all() []Port {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.held))
 }
 
 // probe is hold without the holding. A port that we hold on any address counts as free.

@@ -32,6 +32,7 @@ var BootID = sync.OnceValue(func() string {
 // processes tracks main processes and commands by their directories.
 type processes struct {
 	reaper *reaper
+	flow   flow
 
 	mu       sync.Mutex
 	tracked  map[string]*tracked
@@ -44,12 +45,16 @@ type tracked struct {
 	launched, exited chan struct{}
 	process, ended   Process
 	fenced           atomic.Bool
+	// orphan says that it is the child of an earlier supervisor.
+	orphan  bool
+	logSize int64
+	output  *output
 	// command is nil for a main process.
 	command *command
 }
 
 func newProcesses() *processes {
-	return &processes{reaper: newReaper(), tracked: map[string]*tracked{}, standbys: map[string]*standby{}}
+	return &processes{reaper: newReaper(), flow: flow{discarded: map[*os.File]bool{}}, tracked: map[string]*tracked{}, standbys: map[string]*standby{}}
 }
 
 func newTracked() *tracked {
@@ -87,20 +92,16 @@ func (p *processes) inspect(dir string, logSize int64) (Process, *tracked) {
 		return process, nil
 	}
 	t := newTracked()
-	t.process = process
-	pidfd, err := unix.PidfdOpen(process.PID, 0)
-	if err != nil || process.EarlierBoot() || startTicks(process.PID) != process.StartTicks {
-		if err == nil {
-			_ = unix.Close(pidfd)
-		}
+	t.process, t.orphan = process, true
+	if !process.exists() {
 		process.Exit, process.Output = &api.Exit{Code: -1, Time: time.Now().UTC()}, spool.Size(dir)
 		_ = atomicfile.Save(recordPath(dir), process, atomicfile.SurviveCrash)
 		return process, nil
 	}
 	close(t.launched)
 	p.tracked[dir] = t
-	output := t.copyOutput(dir, logSize, process.Command)
-	go p.follow(dir, t, func() api.Exit { return awaitOrphan(pidfd) }, output)
+	p.copyOutput(t, dir, logSize, process.Command)
+	go p.follow(dir, t, process.watchOrphan)
 	return process, t
 }
 
@@ -128,10 +129,10 @@ func (p *processes) launch(dir string, launch Launch, t *tracked) error {
 	if launch.Fence != nil && launch.Fence.Left() <= 0 {
 		return errors.New("the node's lease has run out")
 	}
-	pid, await, output := p.useStandby(dir, launch, t)
+	pid, await := p.useStandby(dir, launch, t)
 	if await == nil {
 		var err error
-		if pid, await, output, err = p.launchAfresh(dir, launch, t); err != nil {
+		if pid, await, err = p.launchAfresh(dir, launch, t); err != nil {
 			return err
 		}
 	}
@@ -141,17 +142,17 @@ func (p *processes) launch(dir string, launch Launch, t *tracked) error {
 	t.process = Process{PID: pid, Started: time.Now().UTC(), Boot: BootID(), StartTicks: startTicks(pid), Fence: launch.Fence, Command: launch.Command, Offers: launch.Offers}
 	// Without the record only a later supervisor is at a loss, and its agent then starts the instance afresh.
 	_ = atomicfile.Save(recordPath(dir), t.process, atomicfile.SurviveCrash)
-	go p.follow(dir, t, await, output)
+	go p.follow(dir, t, await)
 	return nil
 }
 
-func (p *processes) launchAfresh(dir string, launch Launch, t *tracked) (pid int, await func() api.Exit, o *output, err error) {
+func (p *processes) launchAfresh(dir string, launch Launch, t *tracked) (pid int, await func() api.Exit, err error) {
 	defer p.reaper.beginLaunch()()
 	ends, err := openPipes(dir, launch.OpenInput)
 	if err != nil {
-		return 0, nil, nil, err
+		return 0, nil, err
 	}
-	o = t.copyOutput(dir, launch.LogSize, launch.Command)
+	p.copyOutput(t, dir, launch.LogSize, launch.Command)
 	if launch.Command != nil && launch.Command.Input {
 		var input int
 		if input, t.command.input, err = openInput(); err == nil {
@@ -166,11 +167,10 @@ func (p *processes) launchAfresh(dir string, launch Launch, t *tracked) (pid int
 		pid, err = p.runLauncher(launch, files)
 	}
 	if closeAll(ends); err != nil {
-		o.finish()
-		return 0, nil, nil, err
+		t.output.finish()
+		return 0, nil, err
 	}
-	exited := p.reaper.claim(pid)
-	return pid, func() api.Exit { return ExitOf(<-exited) }, o, nil
+	return pid, p.reaper.await(pid), nil
 }
 
 // runLauncher returns the ID of the process that it has left to us.
@@ -187,7 +187,7 @@ func (p *processes) runLauncher(launch Launch, files []uintptr) (int, error) {
 }
 
 // follow holds a process to its fence or its timeout, makes its offers, and stores its exit once the output before it is in the log.
-func (p *processes) follow(dir string, t *tracked, await func() api.Exit, output *output) {
+func (p *processes) follow(dir string, t *tracked, await func() api.Exit) {
 	var fencing sync.WaitGroup
 	gone := make(chan struct{})
 	if fence := t.process.Fence; fence != nil {
@@ -199,7 +199,7 @@ func (p *processes) follow(dir string, t *tracked, await func() api.Exit, output
 	for _, offer := range t.process.Offers {
 		server, err := dhcp.Serve(offer)
 		if err != nil {
-			_ = output.sink.Write(logs.Stderr, fmt.Appendf(nil, "hostler: cannot serve DHCP: %v\n", err))
+			_ = t.output.sink.Write(logs.Stderr, fmt.Appendf(nil, "hostler: cannot serve DHCP: %v\n", err))
 			continue
 		}
 		fencing.Go(func() { <-gone; _ = server.Close() })
@@ -207,10 +207,10 @@ func (p *processes) follow(dir string, t *tracked, await func() api.Exit, output
 	exit := await()
 	close(gone)
 	fencing.Wait()
-	output.finish()
+	t.output.finish()
 	t.ended = t.process
 	if t.ended.Exit, t.ended.Fenced = &exit, t.fenced.Load(); t.command != nil {
-		t.ended.Output, t.ended.TimedOut = t.command.Size(), t.command.timedOut
+		t.ended.Output, t.ended.TimedOut = t.command.Size(), t.command.timedOut.Load()
 	}
 	_ = atomicfile.Save(recordPath(dir), t.ended, atomicfile.SurviveCrash)
 	p.untrack(dir)
@@ -258,12 +258,24 @@ func ReadPID(path string) int {
 	return max(pid, 0)
 }
 
-// awaitOrphan waits for a process that is not our child. Its status went to its new parent.
-func awaitOrphan(pidfd int) api.Exit {
+func (p Process) exists() bool {
+	ticks := startTicks(p.PID)
+	return ticks != "" && ticks == p.StartTicks && !p.EarlierBoot()
+}
+
+// watchOrphan waits for a process that is not our child. Its status went to its new parent.
+func (p Process) watchOrphan() api.Exit {
+	pidfd, err := unix.PidfdOpen(p.PID, 0)
+	for ; err != nil && p.exists(); pidfd, err = unix.PidfdOpen(p.PID, 0) {
+		time.Sleep(100 * time.Millisecond) // out of descriptors, for now
+	}
+	if err != nil {
+		return api.Exit{Code: -1, Time: time.Now().UTC()}
+	}
 	_ = unix.SetNonblock(pidfd, true)
 	file := os.NewFile(uintptr(pidfd), "pidfd")
 	defer file.Close()
-	if raw, err := file.SyscallConn(); err == nil {
+	if raw, err := file.SyscallConn(); err == nil && p.exists() {
 		_ = raw.Read(func(fd uintptr) bool {
 			for {
 				ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)

@@ -89,10 +89,16 @@ const (
 	verbZones   verb = "zones"
 	verbHold    verb = "hold"
 	verbProbe   verb = "probe"
+	verbBecome  verb = "become"
 )
 
-// A connection carries one request and its response, as JSON. An agent may meet
-// the supervisor of an earlier release, so fields are only ever added.
+// changes reports whether the verb does what a handover must not cut short. The others can be asked again.
+func (v verb) changes() bool {
+	return v != verbInspect && v != verbWait && v != verbOutput && v != verbBecome
+}
+
+// A connection carries one request and its response, as JSON. Until a handover an agent
+// has the supervisor of another release, so fields are only ever added.
 type request struct {
 	Verb verb `json:"verb"`
 	// Dir is an instance's directory, which holds its pipes, its log and its Process.
@@ -106,6 +112,8 @@ type request struct {
 	Offset int64      `json:"offset,omitempty"`
 
 	Ingress ingress.Config `json:"ingress,omitzero"`
+	// Binary is the path of what the supervisor is to become.
+	Binary string `json:"binary,omitempty"`
 }
 
 type response struct {
@@ -113,6 +121,9 @@ type response struct {
 	Process Process `json:"process,omitzero"`
 	// Refusals says, for each of the request's ports, why it is not free, or "".
 	Refusals []string `json:"refusals,omitempty"`
+	// Version is that of a supervisor that has not become another. Busy says that it may at a later try.
+	Version string `json:"version,omitempty"`
+	Busy    bool   `json:"busy,omitempty"`
 }
 
 // LogDir returns the directory of the log of the instance in dir.

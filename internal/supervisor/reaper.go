@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/api"
 )
 
 // A reaper collects the exit status of every child. It is the only caller of
@@ -23,15 +25,18 @@ type reaper struct {
 }
 
 func newReaper() *reaper {
-	r := &reaper{waiters: map[int]chan unix.WaitStatus{}, unclaimed: map[int]unix.WaitStatus{}}
+	return &reaper{waiters: map[int]chan unix.WaitStatus{}, unclaimed: map[int]unix.WaitStatus{}}
+}
+
+// begin comes once the children from before a handover have been claimed. Some may have exited by then.
+func (r *reaper) begin() {
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
 	go func() {
-		for range exits {
+		for ; ; <-exits {
 			r.reap()
 		}
 	}()
-	return r
 }
 
 func (r *reaper) reap() {
@@ -79,6 +84,12 @@ func (r *reaper) claim(pid int) <-chan unix.WaitStatus {
 	}
 	delete(r.unclaimed, pid)
 	return waiter
+}
+
+// await claims a child, and returns a function that waits for its exit.
+func (r *reaper) await(pid int) func() api.Exit {
+	exited := r.claim(pid)
+	return func() api.Exit { return ExitOf(<-exited) }
 }
 
 // run runs a program to its end. It is called during a launch.

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/dns"
 )
@@ -25,6 +26,11 @@ import (
 const listenerFD = 3
 
 type server struct {
+	group    cgroup.Group
+	listener *net.UnixListener
+	// changing is shared by the requests that change something, until they are answered. A handover has it alone.
+	changing sync.RWMutex
+
 	processes *processes
 	ports     ports
 	guests    guests
@@ -35,14 +41,19 @@ type server struct {
 }
 
 // Main runs a supervisor in the given cgroup until it is killed, or has had SIGTERM and has no process left.
-func Main(group cgroup.Group) error {
-	socket := os.NewFile(listenerFD, "socket")
-	listener, err := net.FileListener(socket)
+// With a second argument it goes on from the handover in that descriptor.
+func Main(args []string) (err error) {
+	group, h := cgroup.Group(args[0]), handover{Listener: listenerFD}
+	if len(args) > 1 {
+		if h, err = readHandover(args[1]); err != nil {
+			return fmt.Errorf("take over from the last supervisor: %w", err)
+		}
+	}
+	listener, err := listenerOf(h.Listener)
 	if err != nil {
 		return fmt.Errorf("the supervisor is started by `hostler up`, not by hand: %w", err)
 	}
-	_ = socket.Close()
-	if err := group.Join(os.Getpid()); err != nil {
+	if err := group.Join(os.Getpid()); err != nil && len(args) == 1 {
 		return err
 	}
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
@@ -55,8 +66,11 @@ func Main(group cgroup.Group) error {
 	ending := make(chan os.Signal, 1)
 	signal.Notify(ending, unix.SIGTERM)
 	debug.SetGCPercent(25)
-	s := &server{processes: newProcesses(), ports: ports{held: map[Port]io.Closer{}}, names: map[string]*dns.Server{}, guests: guests{ports: map[string]*guestPort{}}}
+	s := &server{group: group, listener: listener, processes: newProcesses(), ports: ports{held: map[Port]io.Closer{}}, names: map[string]*dns.Server{}, guests: guests{ports: map[string]*guestPort{}}}
 	s.ingress.reaper = s.processes.reaper
+	s.takeOver(h)
+	s.processes.reaper.begin()
+	s.ingress.renew()
 	go func() {
 		// A machine that shuts down waits for every process, and the instances' last output needs this one.
 		for <-ending; !s.processes.idle(); {
@@ -79,6 +93,10 @@ func (s *server) serve(conn net.Conn) {
 	var r request
 	if json.NewDecoder(conn).Decode(&r) != nil {
 		return
+	}
+	if r.Verb.changes() {
+		s.changing.RLock()
+		defer s.changing.RUnlock()
 	}
 	if r.Verb == verbGuest {
 		s.guests.join(conn, r)
@@ -115,6 +133,10 @@ func (s *server) handle(conn net.Conn, r request) (answer response, err error) {
 		answer.Refusals = s.ingress.excuse(r.Ports, s.ports.probe(r.Ports))
 	case verbIngress:
 		err = s.ingress.set(r.Dir, r.Ingress)
+	case verbBecome:
+		err = s.become(r.Binary)
+		_, answer.Busy = errors.AsType[busyError](err)
+		answer.Version = buildinfo.Get().Version
 	default:
 		err = fmt.Errorf("the supervisor does not know %q; it is of an older release", r.Verb)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/hostler/hostler/api"
 )
 
-// A standby is a shell in an instance that waits for one line, which makes it a command. It ends with the supervisor.
+// A standby is a shell in an instance that waits for one line, which makes it a command. It ends with the supervisor, and at a handover.
 type standby struct {
 	pid     int
 	input   *os.File
@@ -64,9 +64,9 @@ func (s *standby) close() {
 }
 
 // useStandby makes a standby the command in dir. It returns a nil function if there is none to be had.
-func (p *processes) useStandby(dir string, launch Launch, t *tracked) (pid int, await func() api.Exit, o *output) {
+func (p *processes) useStandby(dir string, launch Launch, t *tracked) (pid int, await func() api.Exit) {
 	if launch.Command == nil || launch.Command.Line == "" {
-		return 0, nil, nil
+		return 0, nil
 	}
 	from, line := launch.Command.Standby, launch.Command.Line
 	p.mu.Lock()
@@ -74,13 +74,13 @@ func (p *processes) useStandby(dir string, launch Launch, t *tracked) (pid int, 
 	delete(p.standbys, from)
 	p.mu.Unlock()
 	if s == nil {
-		return 0, nil, nil
+		return 0, nil
 	}
 	for at, pipe := range pipes {
 		// A shell that has had something to say while it waited is not trusted to be silent.
 		if waiting, _ := unix.IoctlGetInt(s.outputs[at], unix.TIOCINQ); waiting > 0 || os.Rename(filepath.Join(from, pipe.name), filepath.Join(dir, pipe.name)) != nil {
 			s.close()
-			return 0, nil, nil
+			return 0, nil
 		}
 	}
 	if !launch.Command.Input {
@@ -88,12 +88,12 @@ func (p *processes) useStandby(dir string, launch Launch, t *tracked) (pid int, 
 	}
 	if _, err := fmt.Fprintln(s.input, line); err != nil {
 		s.close()
-		return 0, nil, nil
+		return 0, nil
 	}
 	// Our own ends of the pipes have kept what it may have written already.
-	if o = t.copyOutput(dir, 0, launch.Command); launch.Command.Input {
+	if p.copyOutput(t, dir, 0, launch.Command); launch.Command.Input {
 		t.command.input, s.input = s.input, nil
 	}
 	s.close()
-	return s.pid, func() api.Exit { <-s.exited; return ExitOf(s.status) }, o
+	return s.pid, func() api.Exit { <-s.exited; return ExitOf(s.status) }
 }

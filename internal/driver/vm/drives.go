@@ -118,6 +118,12 @@ func eachExtent(file *os.File, visit func(offset, length int64) error) (int64, e
 
 func layerFile(name string, level int) string { return fmt.Sprintf("disk.%s.%d", name, level) }
 
+// HasDisks reports whether an instance's directory holds any, whatever its records say.
+func HasDisks(instance driver.Instance) bool {
+	disks, _ := fs.Glob(os.DirFS(homeOf(instance).dir), "disk.*")
+	return len(disks) > 0
+}
+
 // fromImage links in one of an image's drives.
 func (h home) fromImage(source image.Drive, digest, file string) (layer, error) {
 	l := layer{File: file, Format: strings.Replace(source.Format, "iso", "raw", 1), Origin: originOf(digest, source)}

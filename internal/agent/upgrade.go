@@ -1,0 +1,54 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/wake"
+)
+
+// upgradeSupervisor brings the supervisor to this binary. If that has to wait, it goes on trying in the background.
+func (a *Agent) upgradeSupervisor(ctx context.Context) {
+	if pause := a.offerBinary(ctx); pause > 0 {
+		a.running.Go(func() {
+			for pause > 0 && wake.Sleep(ctx, pause) {
+				pause = a.offerBinary(ctx)
+			}
+		})
+	}
+}
+
+// offerBinary returns when to try again, or 0.
+func (a *Agent) offerBinary(ctx context.Context) (pause time.Duration) {
+	var lag link.Lag
+	if holdout := a.supervisor.Upgrade(ctx, fmt.Sprintf("/proc/%d/exe", os.Getpid())); holdout != nil {
+		if lag, pause = (link.Lag{Version: holdout.Version, Cause: holdout.Cause.Error()}), time.Minute; holdout.Busy {
+			pause = time.Second
+		}
+	}
+	if ctx.Err() != nil {
+		return 0
+	}
+	a.update(func() {
+		if lag != a.machine.Supervisor && pause > 0 {
+			a.config.Log.Warn("the supervisor stays at its release for now; workloads keep running", "version", lag.Version, "reason", lag.Cause)
+		}
+		a.machine.Supervisor = lag
+	})
+	a.reportBell.Ring()
+	return pause
+}
+
+// requireKnown keeps an instance from starting without something that a newer leader has asked for.
+func (w *worker) requireKnown(assignment link.Assignment) error {
+	if key := cmp.Or(w.template.Load().Unknown, assignment.Unknown); key != "" {
+		return fmt.Errorf("this node's release does not know the key %s; upgrade it", key)
+	}
+	return nil
+}
