@@ -7,11 +7,12 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 VERSION ?= $(shell scripts/version)
 DATA_DIR ?= /var/lib/hostler
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+OASDIFF := github.com/oasdiff/oasdiff@v1.39.0
 
 # Tests make namespaces and cgroups, so their binaries run as root. The go command does not.
-GO_TEST = env go test -trimpath -count=1 -exec '$(SUDO) env "PATH=$(PATH)" "HOSTLER_TEST_BINARY=$(CURDIR)/bin/hostler" "GOMODCACHE='"$$(go env GOMODCACHE)"'"'
+GO_TEST = env go test -trimpath -count=1 -exec '$(SUDO) env "PATH=$(PATH)" "HOSTLER_TEST_BINARY=$(CURDIR)/bin/hostler" "HOSTLER_REMAKE_FIXTURES=$(HOSTLER_REMAKE_FIXTURES)" "GOMODCACHE='"$$(go env GOMODCACHE)"'"'
 
-.PHONY: build demo test soak bench lint dist clean test-setup
+.PHONY: build demo test soak fixtures bench lint dist clean test-setup
 
 build:
 	@scripts/install build
@@ -23,6 +24,7 @@ demo: build
 
 test-setup: build
 	@scripts/install run test
+	@test -x .tools/bin/oasdiff || GOBIN='$(CURDIR)/.tools/bin' go install $(OASDIFF)
 	@$(SUDO) scripts/test-images
 	@$(SUDO) scripts/small-guest
 
@@ -34,6 +36,10 @@ soak: test-setup dist
 	@$(SUDO) scripts/guest-image
 	@$(SUDO) scripts/cloud-image
 	$(GO_TEST) -timeout 2h -tags soak -run Soak -v ./e2e
+
+fixtures: export HOSTLER_REMAKE_FIXTURES := 1
+fixtures: test-setup
+	$(GO_TEST) -run 'TestFixtureOf|TestRemake' ./internal/blueprint ./internal/cli ./internal/server ./internal/state ./e2e
 
 bench: test-setup
 	$(GO_TEST) -timeout 1h -run '^$$' -bench . -benchtime 50x ./bench

@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,6 +24,8 @@ type Cluster struct {
 	Nodes  []*Node
 	// ServerFlags is what each server gets besides its name.
 	ServerFlags []string
+	// Binary, if set, is what new nodes run.
+	Binary string
 }
 
 // NewCluster returns a switch with no nodes.
@@ -40,7 +43,7 @@ func (n *Node) Address() string { return "198.51.100." + n.Name[1:] }
 func (c *Cluster) Plug() *Node {
 	c.t.Helper()
 	node := NewHost(c.t).NewNode()
-	node.Name = fmt.Sprint("n", len(c.Nodes)+1)
+	node.Name, node.Binary = fmt.Sprint("n", len(c.Nodes)+1), cmp.Or(c.Binary, Binary)
 	node.Flags, c.Nodes = []string{"--name", node.Name}, append(c.Nodes, node)
 	c.wire(node)
 	return node

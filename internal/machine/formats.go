@@ -31,7 +31,10 @@ func (d *dataDir) checkRecords(log *slog.Logger) error {
 				return fmt.Errorf("%w; nothing has been changed", err)
 			}
 			// Other JSON, such as admin.json, has no format. A .new file is a write that was cut short.
-			if _, garbled := errors.AsType[*json.SyntaxError](err); garbled && path.Ext(name) != ".new" {
+			if err == nil || path.Ext(name) == ".new" {
+				continue
+			}
+			if content, err := os.ReadFile(d.file(name)); !errors.Is(err, fs.ErrNotExist) && !json.Valid(content) {
 				log.Warn("a file is damaged, and what it recorded is lost; no volume or disk is deleted for that", "file", d.file(name))
 			}
 		}

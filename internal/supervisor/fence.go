@@ -68,6 +68,18 @@ func (f Fence) read() (left time.Duration, legible bool) {
 	return -f.Notice, false
 }
 
+// watch returns a Left by which a lease that was once read holds, whatever becomes of its file.
+func (f Fence) watch() (left func() time.Duration) {
+	until := Clock() - f.Notice
+	return func() time.Duration {
+		now := Clock()
+		if left, legible := f.read(); legible {
+			until = now + left
+		}
+		return until - Clock()
+	}
+}
+
 // enforce returns when the process has exited, and leaves nothing of its instance running. It calls fenced before it acts.
 func (f Fence) enforce(exited <-chan struct{}, fenced func(), signal func(unix.Signal)) {
 	defer network.ReleaseFloating(f.Floating)
@@ -83,20 +95,12 @@ func (f Fence) enforce(exited <-chan struct{}, fenced func(), signal func(unix.S
 		}
 		return false
 	}
-	// A lease that was read holds, whatever becomes of its file.
-	until := Clock() - f.Notice
-	left := func() time.Duration {
-		now := Clock()
-		if left, legible := f.read(); legible {
-			until = now + left
-		}
-		return until - Clock()
-	}
+	left := f.watch()
 	if await(left) {
 		return
 	}
 	fenced()
-	deadline := until + f.Notice
+	deadline := Clock() + left() + f.Notice
 	signal(unix.Signal(f.Signal))
 	await(func() time.Duration { return deadline - Clock() })
 }
