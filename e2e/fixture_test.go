@@ -31,10 +31,14 @@ func withEtcd(t *testing.T, n *lab.Node, use func(context.Context, *store.Term))
 	use(ctx, term)
 }
 
-// importTinyDisk imports the image tiny, a disk whose boot sector only halts.
+// importTinyDisk imports the image tiny, a disk whose boot sector prompts for a login, and halts.
 func importTinyDisk(t *testing.T, n *lab.Node) {
 	disk := make([]byte, 1<<20)
-	copy(disk, "\xf4\xeb\xfd")
+	code := []byte{0xba, 0xf8, 0x03} // mov dx, the serial port
+	for _, letter := range []byte("\nlogin: ") {
+		code = append(code, 0xb0, letter, 0xee) // mov al; out
+	}
+	copy(disk, append(code, 0xf4, 0xeb, 0xfd)) // hlt, for ever
 	copy(disk[510:], "\x55\xaa")
 	n.Must("image", "import", "tiny", lab.Write(t, "tiny.raw", string(disk)))
 }

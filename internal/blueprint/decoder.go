@@ -1,6 +1,7 @@
 package blueprint
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -128,8 +129,9 @@ func (v *value) child(name string, key, node *yaml.Node) *value {
 	return child
 }
 
+// failOn takes the value's own node for nil, which is the key of an item of a list.
 func (v *value) failOn(at *yaml.Node, format string, args ...any) {
-	v.d.failIn(v.path(), at, fmt.Sprintf(format, args...))
+	v.d.failIn(v.path(), cmp.Or(at, v.node), fmt.Sprintf(format, args...))
 }
 
 func (v *value) fail(format string, args ...any) {

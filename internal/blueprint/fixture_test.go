@@ -64,3 +64,10 @@ func TestFixtureOfBlueprintKeysStillHolds(t *testing.T) {
 	}
 	fixture.Keep(t, "keys.txt", keysBelow(candidates))
 }
+
+func TestAnItemWithNoContentIsRefusedWithItsPlace(t *testing.T) {
+	_, err := read("name: a\nservices: {a: {kind: vm, image: a, ssh_keys: [{}]}}")
+	if text := fmt.Sprint(err); !strings.Contains(text, "shop.yaml:2:47") || !strings.Contains(text, "no content") {
+		t.Fatal(err)
+	}
+}

@@ -19,7 +19,7 @@ func TestFixtureOfCommandsStillHolds(t *testing.T) {
 			lines = append(lines, path+" is also "+alias)
 		}
 		command.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-			if lines = append(lines, path+" --"+flag.Name+" "+flag.Value.Type()); flag.Shorthand != "" {
+			if lines = append(lines, path+" --"+flag.Name+" ("+flag.Value.Type()+")"); flag.Shorthand != "" {
 				lines = append(lines, path+" --"+flag.Name+" is also -"+flag.Shorthand)
 			}
 		})

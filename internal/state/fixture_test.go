@@ -12,8 +12,8 @@ import (
 	"github.com/hostler/hostler/internal/link"
 )
 
-// keysOf lists the path of each value in a type's JSON, with its kind. A type that holds itself is cut short.
-func keysOf(path string, t reflect.Type, above map[reflect.Type]bool) (lines []string) {
+// pathsOf lists the path of each value in a type's JSON, with its kind. A type that holds itself is cut short.
+func pathsOf(path string, t reflect.Type, above map[reflect.Type]bool) (lines []string) {
 	if pointer := reflect.PointerTo(t); pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]()) || pointer.Implements(reflect.TypeFor[json.Marshaler]()) || above[t] {
 		return []string{path + " " + t.Name()}
 	}
@@ -21,18 +21,18 @@ func keysOf(path string, t reflect.Type, above map[reflect.Type]bool) (lines []s
 	defer delete(above, t)
 	switch t.Kind() {
 	case reflect.Pointer:
-		return keysOf(path, t.Elem(), above)
+		return pathsOf(path, t.Elem(), above)
 	case reflect.Slice, reflect.Array:
-		return keysOf(path+"[]", t.Elem(), above)
+		return pathsOf(path+"[]", t.Elem(), above)
 	case reflect.Map:
-		return keysOf(path+".*", t.Elem(), above)
+		return pathsOf(path+".*", t.Elem(), above)
 	case reflect.Struct:
 		for field := range t.Fields() {
 			switch name, _, _ := strings.Cut(field.Tag.Get("json"), ","); {
 			case field.Anonymous && name == "":
-				lines = append(lines, keysOf(path, field.Type, above)...)
+				lines = append(lines, pathsOf(path, field.Type, above)...)
 			case field.IsExported() && name != "-":
-				lines = append(lines, keysOf(path+"."+cmp.Or(name, field.Name), field.Type, above)...)
+				lines = append(lines, pathsOf(path+"."+cmp.Or(name, field.Name), field.Type, above)...)
 			}
 		}
 		return lines
@@ -44,7 +44,7 @@ func keysOf(path string, t reflect.Type, above map[reflect.Type]bool) (lines []s
 func TestFixtureOfStoredKeysStillHolds(t *testing.T) {
 	var lines []string
 	for name, row := range Schema.Tables() {
-		lines = append(lines, keysOf(name, row, map[reflect.Type]bool{})...)
+		lines = append(lines, pathsOf(name, row, map[reflect.Type]bool{})...)
 	}
 	fixture.Keep(t, "rows.txt", lines)
 }
@@ -55,7 +55,7 @@ func TestFixtureOfTheLinkStillHolds(t *testing.T) {
 		reflect.TypeFor[link.Delta](), reflect.TypeFor[link.Report](), reflect.TypeFor[link.JoinRequest](), reflect.TypeFor[link.JoinResponse](),
 		reflect.TypeFor[link.Holding](), reflect.TypeFor[link.KeyOrder](),
 	} {
-		lines = append(lines, keysOf(message.Name(), message, map[reflect.Type]bool{})...)
+		lines = append(lines, pathsOf(message.Name(), message, map[reflect.Type]bool{})...)
 	}
 	fixture.Keep(t, "link.txt", lines)
 }
