@@ -12,8 +12,10 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/auth"
+	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
 
@@ -82,6 +84,16 @@ func (r *running) settleSecretKey(ctx context.Context, etcd *store.Etcd, keys []
 		return k.keep(keys)
 	}
 	return nil
+}
+
+// checkSecretKey says so at once if the stored key is not the cluster's, which would otherwise show only when a secret is next needed.
+func (r *running) checkSecretKey(tables *store.Store) {
+	var named []string
+	tables.Read(func(v *store.View) { named = state.RotationOf(v, api.RotateSecrets).Keys() })
+	held := r.keyring.sealer.Held()
+	if len(named) > 0 && len(held) > 0 && !slices.ContainsFunc(held, func(key auth.SealingKey) bool { return slices.Contains(named, key.Fingerprint()) }) {
+		r.Log.Error("the key of the secrets is damaged, or not this cluster's; start a server that has it, or put the file back", "file", r.dir.file(secretKeyFile))
+	}
 }
 
 // keep replaces the keys, of which there are at most two, the older first. At no moment is one that stays off the disk.

@@ -234,6 +234,7 @@ func (r *running) lead(ctx context.Context, front *server.Front, config server.C
 			})
 			return linked
 		})
+		r.checkSecretKey(config.Store)
 		front.Open()
 		r.Log.Info("leads the cluster")
 		return nil

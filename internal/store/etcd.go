@@ -120,7 +120,7 @@ func (e *Etcd) embed() (err error) {
 	c.BackendBatchInterval = time.Second // its log is what makes a write durable, and each tick costs an idle machine CPU
 	log := zap.New(etcdLog{config: config})
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(log)
-	if e.embedded, err = embed.StartEtcd(c); err != nil {
+	if e.embedded, err = startEtcd(c); err != nil {
 		return fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
 	if e.member = e.embedded.Server; config.PeerTLS != nil {
@@ -133,6 +133,16 @@ func (e *Etcd) embed() (err error) {
 	}
 	e.client, e.peers = v3client.New(e.member), etcdhttp.NewPeerHandler(log, e.member)
 	return nil
+}
+
+// startEtcd reports the panic with which etcd meets some damaged files, such as an empty log.
+func startEtcd(config *embed.Config) (started *embed.Etcd, err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("its files are damaged (%v); workloads keep running; put the directory back, or remove this server and join it again", fault)
+		}
+	}()
+	return embed.StartEtcd(config)
 }
 
 // Peers returns the handler of other members' requests, whose senders the caller must have checked. It is nil for an external etcd.
