@@ -71,6 +71,9 @@ func TestRemakeTheDataFixture(t *testing.T) {
 	n.Must("ticket", "realm", "set", lab.Realm, lab.SwitchAddress)
 	n.Must("ticket", "add", "--keytab", kdc.Add("etl"))
 	n.Must("webhook", "create", "pager", "http://"+lab.SwitchAddress+":9/pager", "--cluster", "--severity", "error")
+	create := n.Hostler("secret", "create", "token")
+	create.Stdin = strings.NewReader("hush")
+	lab.Start(t, create).Wait().Want(0)
 	n.Must("rotate", "secrets")
 	startPebble(t, c, n.Address()+" secure.test\n", 14000, 3600)
 
@@ -158,7 +161,7 @@ func TestTheDataOfEveryReleaseOpensAndRuns(t *testing.T) {
 		n.Must("lease", "shop/box", "--", "true")
 		for command, text := range map[string]string{
 			"image ls": "saved:v1", "sign-in ls": "kerberos", "tenant ls": "eng/web", "tenant grants ci": "port=25", "member ls --tenant ci": "user:zoe",
-			"ticket ls": "etl@", "history shop": "1", "volume ls": "data",
+			"ticket ls": "etl@", "history shop": "1", "volume ls": "data", "secret ls": "token",
 		} {
 			lab.Contains(t, n.Must(strings.Fields(command)...), text)
 		}
