@@ -120,7 +120,7 @@ func (e *Etcd) embed() (err error) {
 	c.BackendBatchInterval = time.Second // its log is what makes a write durable, and each tick costs an idle machine CPU
 	log := zap.New(etcdLog{config: config})
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(log)
-	if e.embedded, err = startEtcd(c); err != nil {
+	if e.embedded, err = startContained(c); err != nil {
 		return fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
 	if e.member = e.embedded.Server; config.PeerTLS != nil {
@@ -135,8 +135,8 @@ func (e *Etcd) embed() (err error) {
 	return nil
 }
 
-// startEtcd reports the panic with which etcd meets some damaged files, such as an empty log.
-func startEtcd(config *embed.Config) (started *embed.Etcd, err error) {
+// startContained reports the panic with which etcd meets some damaged files, such as an empty log.
+func startContained(config *embed.Config) (started *embed.Etcd, err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			err = fmt.Errorf("its files are damaged (%v); workloads keep running; put the directory back, or remove this server and join it again", fault)
