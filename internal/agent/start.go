@@ -90,6 +90,9 @@ func offersOf(spec driver.Spec, namespace string) (offers []dhcp.Offer) {
 
 // fetch gathers what the driver needs to know, which may mean pulling the image.
 func (w *worker) fetch(ctx context.Context, assignment link.Assignment) (spec driver.Spec, err error) {
+	if err := w.requireKnown(assignment); err != nil {
+		return spec, err
+	}
 	// What could panic comes before the lock, which it would leave held.
 	a, first, image := w.agent, assignment.Interfaces[0].Network, w.template.Load().Image
 	a.mu.Lock()

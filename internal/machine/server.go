@@ -40,6 +40,9 @@ func (r *running) startServer(ctx context.Context, group *errgroup.Group, member
 	case r.identity.JoinedWith != "" && !external && members == nil && !store.HasMember(r.dir.file(etcdDir)):
 		return errors.New("this server has not finished joining; start it with --join again")
 	}
+	if err := r.remember(func(id *identity) { id.StateFormat = store.Format }); err != nil {
+		return err
+	}
 	front := &server.Front{}
 	config := store.EtcdConfig{
 		Name: r.Name, Address: r.address, Log: r.Log, LeaderChanged: front.LeaderChanged, URLs: r.Etcd, TLS: r.EtcdTLS,
@@ -198,6 +201,14 @@ func (r *running) keepLeading(ctx context.Context, etcd *store.Etcd, front *serv
 		if err = r.importStaged(termCtx, term); err == nil {
 			config.Store, err = store.Open(termCtx, state.Schema, config.Instruments.BeginTerm(term))
 		}
+		if err == nil {
+			err = r.checkFitToLead(config.Store)
+		}
+		if r.mayStandAside(err) {
+			term.Resign()
+			r.standAside(ctx, etcd, err)
+			continue
+		}
 		if errors.Is(err, store.ErrUnreadable) {
 			term.Resign()
 			return err
@@ -231,6 +242,7 @@ func (r *running) lead(ctx context.Context, front *server.Front, config server.C
 			})
 			return linked
 		})
+		r.checkSecretKey(config.Store)
 		front.Open()
 		r.Log.Info("leads the cluster")
 		return nil

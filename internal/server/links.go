@@ -64,6 +64,9 @@ func (l *Leader) serveLink(peer auth.Peer, conn *link.ServerConn) *link.Refusal 
 	defer close(node.ended)
 	who, heard := control.Credential{Name: peer.Name, Key: auth.Digest(peer.PublicKey), Server: peer.Server, Epoch: hello.Epoch}, time.Now()
 	if err = cmp.Or(l.refuseFormerServer(peer.Name, hello), l.Control.Vouch(who)); err == nil {
+		err = l.checkProtocol(peer.Name, *hello.Machine)
+	}
+	if err == nil {
 		err = l.Control.TakeIn(l.term, who, *hello.Machine, hello.Belongings)
 	}
 	if err == nil {
