@@ -31,8 +31,10 @@ func TestDashboardOverview(t *testing.T) {
 	node.Up().Must("destroy", "big")
 	browser.Sees("All is well")
 	browser.Misses("Connection lost")
+	equal(t, "the cookies", browser.Cookies(), 1)
 	browser.Click("Sign out")
 	browser.Sees("Sign in to Hostler")
+	equal(t, "the cookies after signing out", browser.Cookies(), 0)
 }
 
 func TestDashboardLinks(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
 )
 
@@ -106,6 +107,14 @@ func Eval[T any](b *Browser, expression string) T {
 func (b *Browser) Text() string {
 	b.t.Helper()
 	return strings.Join(strings.Fields(Eval[string](b, `document.body?.innerText ?? ""`)), " ")
+}
+
+// Cookies counts those that the browser would send, which no script can see.
+func (b *Browser) Cookies() int {
+	b.t.Helper()
+	found, err := chromedp.Call(b.ctx, network.GetCookies, network.GetCookiesParams{})
+	Check(b.t, err)
+	return len(found.Cookies)
 }
 
 // Sees waits until the page shows all the texts at once.

@@ -18,10 +18,18 @@ const (
 	keyParameter  = "browser_key"
 )
 
-type browserAnswer struct {
-	Cookie http.Cookie `header:"Set-Cookie"`
-	Body   api.Browser
-}
+type (
+	browserAnswer struct {
+		Cookie http.Cookie `header:"Set-Cookie"`
+		Body   api.Browser
+	}
+	signOutRequest struct {
+		Key string `header:"Hostler-Key"`
+	}
+	signOutAnswer struct {
+		Cookie http.Cookie `header:"Set-Cookie"`
+	}
+)
 
 func (l *Leader) addBrowserRoutes() {
 	answer(l, withStatus(http.StatusCreated, route("POST /v1/browser/link", "link-browser", "Make a link that signs one browser in as the caller")),
@@ -30,9 +38,9 @@ func (l *Leader) addBrowserRoutes() {
 			return api.BrowserLink{Code: code}, err
 		})
 	register(l, route("POST /v1/browser", "sign-browser-in", "Use a link up, and answer with a cookie and a key"), l.signBrowserIn)
-	perform(l, route("DELETE /v1/browser", "sign-browser-out", "Sign the calling browser out"),
-		func(ctx context.Context, _ *struct{}) error {
-			return l.Control.SignBrowserOut(l.term, visitOf(ctx).hash)
+	register(l, withStatus(http.StatusNoContent, route("DELETE /v1/browser", "sign-browser-out", "Sign the calling browser out")),
+		func(ctx context.Context, in *signOutRequest) (*signOutAnswer, error) {
+			return &signOutAnswer{cookieOf(in.Key, "", -1)}, l.Control.SignBrowserOut(l.term, visitOf(ctx).hash)
 		})
 }
 
@@ -44,13 +52,11 @@ func (l *Leader) signBrowserIn(ctx context.Context, in *body[api.BrowserLink]) (
 	}
 	entry := entryOf(ctx)
 	entry.Who, entry.TokenID, entry.Tenant = caller.Name, caller.TokenID, caller.Tenant
-	return &browserAnswer{
-		Cookie: http.Cookie{
-			Name: cookieName(key), Value: half, Path: "/", MaxAge: int(time.Until(caller.Expires).Seconds()) + 1,
-			Secure: true, HttpOnly: true, SameSite: http.SameSiteStrictMode,
-		},
-		Body: api.Browser{Key: key, Expires: caller.Expires},
-	}, nil
+	return &browserAnswer{cookieOf(key, half, int(time.Until(caller.Expires).Seconds())+1), api.Browser{Key: key, Expires: caller.Expires}}, nil
+}
+
+func cookieOf(key, half string, seconds int) http.Cookie {
+	return http.Cookie{Name: cookieName(key), Value: half, Path: "/", MaxAge: seconds, Secure: true, HttpOnly: true, SameSite: http.SameSiteStrictMode}
 }
 
 // cookieName differs between sign-ins, for two clusters may be behind two ports of one host.

@@ -100,7 +100,8 @@ export function Logs({ instance }: { instance: Schemas["Instance"] }) {
 }
 
 function Output({ instance, previous, search }: { instance: Schemas["Instance"]; previous: boolean; search: string }) {
-	const log = useLog(instance.id, previous, ["pending", "succeeded", "failed"].includes(instance.state) ? instance.state : "");
+	const stage = ["pending", "succeeded", "failed"].includes(instance.state) ? instance.state : previous ? String(instance.restarts) : "";
+	const log = useLog(instance.id, previous, stage);
 	const box = useRef<HTMLElement>(null);
 	// While the reader has scrolled up, what is drawn stands still.
 	const [held, hold] = useState<Line[]>();

@@ -50,7 +50,7 @@ export function Images() {
 								{ name: "Digest", is: "minor", cell: ({ digest }) => <code title={digest}>{digest.replace("sha256:", "").slice(0, 12)}</code> },
 								{ name: "Used by", is: "wide minor", cell: (image) => <Users names={image.used_by} tenant={image.tenant} /> },
 								{ name: "Changed", is: "minor", cell: (image) => <Ago time={image.updated} /> },
-								{ name: "", is: "numeric minor", cell: (image) => !image.used_by?.length && <Remove image={image} /> },
+								{ name: "", is: "numeric", cell: (image) => !image.used_by?.length && <Remove image={image} /> },
 							]}
 						/>
 					)}

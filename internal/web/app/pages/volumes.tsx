@@ -77,7 +77,7 @@ export function Volumes() {
 									is: "wide",
 									cell: (volume) => <Prose text={sentence(volume.problem ?? "")} />,
 								},
-								{ name: "", is: "numeric minor", cell: (volume) => !volume.used_by?.length && <Delete volume={volume} /> },
+								{ name: "", is: "numeric", cell: (volume) => !volume.used_by?.length && <Delete volume={volume} /> },
 							]}
 						/>
 					)}
