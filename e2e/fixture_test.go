@@ -50,6 +50,14 @@ func TestRemakeTheDataFixture(t *testing.T) {
 	}
 	c := lab.NewCluster(t)
 	n := c.Plug().Up()
+	file := filepath.Join(t.TempDir(), "backup")
+	n.Must("backup", file)
+	n.Apply("name: late\nservices: {app: {kind: process, command: [sleep, infinity], cpu: 0.001, memory: 16Mi}}")
+	n.Daemon.Kill()
+	n.Must("restore", file, "--data-dir", n.Dir, "--force")
+	n.Up().Await("late/app-0", lab.IsReady)
+	n.Must("restore", "finish", "--force")
+	n.Must("backup", file+"-2")
 	c.Plug().Up("--join", c.Token())
 	n.Must("node", "rm", "n2")
 
@@ -119,7 +127,7 @@ func TestRemakeTheDataFixture(t *testing.T) {
 			return nil
 		}))
 	})
-	n.Shell(`tar -C "$1" --xattrs --xattrs-include='*' --numeric-owner --sparse --anchored --exclude=./ballast --exclude=./guests -cJf "$2" .`, n.Dir, lab.Source("e2e/testdata/data-next.tar.xz"))
+	n.Shell(`tar -C "$1" --xattrs --xattrs-include='*' --numeric-owner --sparse --anchored --exclude=./ballast --exclude=./guests --exclude="./before-restore-*" -cJf "$2" .`, n.Dir, lab.Source("e2e/testdata/data-next.tar.xz"))
 }
 
 func unpackData(t *testing.T, archive string) *lab.Node {

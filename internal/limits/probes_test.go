@@ -173,3 +173,12 @@ func ldap(keys string, fill filler) probe {
 func oidc(keys string, fill filler) probe {
 	return object(`"issuer": "https://id.example.com", "client_id": "hostler", `+keys, fill, func(o api.OIDC) []api.FieldError { return o.WithDefaults().Validate() })
 }
+
+func backups(keys string, fill filler) probe {
+	return object(`"schedule": "0 3 * * *", "dir": "/backups", `+keys, fill, func(t api.BackupTimetable) []api.FieldError {
+		if err := t.WithDefaults().Check(); err != nil {
+			return []api.FieldError{{Message: err.Error()}}
+		}
+		return nil
+	})
+}

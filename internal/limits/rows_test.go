@@ -12,6 +12,8 @@ var checks = map[string]check{
 	"a script's log":                                                 held("TestTheLogHasALimit", "internal/blueprint/script.maxLogSize"),
 	"a scenario's nodes and instances":                               tried(scenarioNodes, scenarioInstances),
 
+	"a timetable's backups, and their recipients": tried(backups(`"keep": %s`, number), backups(`"recipients": [%s]`, list(`"age#"`))),
+
 	"services, jobs and pools together":                  tried(file("services: {%s}", list(`s#x: {image: x}`))),
 	"characters of a workload's name":                    tried(file("services: {%s: {image: x}}", letters)),
 	"networks that it declares":                          tried(file("services: {web: {image: x}}\nnetworks: {%s}", list(`n#: {range: 10.#.0.0/24}`))),
