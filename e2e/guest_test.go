@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"runtime"
 	"strings"
@@ -46,6 +47,34 @@ services:
     stop_signal: SIGKILL
 `
 
+// confinedBlueprint is for a tenant without grants.
+const confinedBlueprint = `
+name: app
+tenant: red
+services:
+  db: {image: hostler-busybox, command: [sleep, infinity], stop_signal: SIGKILL, cpu: 0.02, memory: 64Mi, volumes: {/data: data}}
+volumes: {data: {size: 16Mi}}
+`
+
+const confinedPool = `
+name: ci
+tenant: red
+pools: {box: {image: hostler-busybox, cpu: 0.01, memory: 16Mi}}
+`
+
+// rivalsBlueprint has two containers that want all of the guest's one processor, and hold 8 MiB each.
+const rivalsBlueprint = `
+name: rivals
+x-service: &service
+  image: hostler-busybox
+  command: [sh, -c, 'head -c 8388608 /dev/zero >/dev/shm/held; while :; do :; done']
+  memory: 32Mi
+  stop_signal: SIGKILL
+services:
+  small: {<<: *service, cpu: 0.02}
+  large: {<<: *service, cpu: 0.08}
+`
+
 // A guestNode is a guest as one step of the test sees it.
 type guestNode struct {
 	*lab.Guest
@@ -57,8 +86,10 @@ func TestSoakUnderSystemd(t *testing.T) {
 	if runtime.GOARCH != "amd64" {
 		t.Skip("the guest is an amd64 machine, and the package in dist/ is not")
 	}
+	lab.BePatient(t)
 	guest := lab.StartGuest(t, distributed(t, ".deb"),
-		lab.Write(t, "pair.yaml", pairBlueprint), lab.Write(t, "hogs.yaml", hogsBlueprint), lab.Write(t, "late.yaml", lateBlueprint))
+		lab.Write(t, "pair.yaml", pairBlueprint), lab.Write(t, "hogs.yaml", hogsBlueprint), lab.Write(t, "late.yaml", lateBlueprint),
+		lab.Write(t, "confined.yaml", confinedBlueprint), lab.Write(t, "pool.yaml", confinedPool), lab.Write(t, "rivals.yaml", rivalsBlueprint))
 	pristine := guestNode{guest, t}.traces()
 	for _, step := range []struct {
 		name string
@@ -66,7 +97,9 @@ func TestSoakUnderSystemd(t *testing.T) {
 	}{
 		{"install", guestNode.install},
 		{"example", guestNode.runTheExample},
+		{"confined", guestNode.confine},
 		{"limits", guestNode.keepLimits},
+		{"shares and usage", guestNode.shareAndMeasure},
 		{"out of memory", guestNode.runOutOfMemory},
 		{"exec and run", guestNode.execAndRun},
 		{"restart, kill and reinstall", guestNode.outliveTheService},
@@ -104,6 +137,49 @@ func (n guestNode) checkTheExample() {
 	connect := " -- nc -w 3 " + n.instances()["hello/greeter-0"].Address + " 7000 -e true"
 	n.sh("hostler exec hello/web" + connect)
 	n.Run(n.t, "hostler exec hello/stranger"+connect).Want(1, "timed out")
+}
+
+func (n guestNode) confine() {
+	n.sh(`hostler tenant create red
+		/usr/share/hostler/examples/busybox-image | hostler --tenant red image import hostler-busybox -
+		hostler apply -f /mnt/confined.yaml
+		hostler exec red:app/db -- sh -c 'echo kept >/data/file; chown 5:6 /data/file; sync /data/file /data'
+		hostler apply -f /mnt/pool.yaml`)
+	n.Run(n.t, "hostler exec red:app/db -- dd if=/dev/zero of=/data/big bs=1M count=20").Want(1, "No space left")
+	n.Run(n.t, "hostler exec red:app/db -- sh -c 'echo max >/sys/fs/cgroup/memory.max'").Want(1, "Read-only")
+	n.Run(n.t, "hostler --tenant red run --memory 16Mi hostler-busybox -- tail /dev/zero").Want(137, "out of memory")
+	equal(n.t, "a lease's command", n.sh(`hostler --tenant red lease ci/box -- awk '{print ($2 > 65535)}' /proc/self/uid_map`), "1")
+	n.sh("hostler exec red:app/db -- rm /data/big; hostler destroy red:ci")
+}
+
+// checkConfined returns the process of the confined container.
+func (n guestNode) checkConfined() int {
+	n.t.Helper()
+	var db api.Instance
+	lab.Eventually(n.t, func() error {
+		db = n.decode(n.sh("hostler --tenant red ps -o json"))["app/db-0"]
+		return lab.Unless(db.Ready && n.Run(n.t, fmt.Sprintf("grep -q %s /proc/%d/cgroup", db.ID, db.PID)).Status == 0, "the confined container is %+v", db)
+	})
+	equal(n.t, "what the confined container sees", n.sh(`hostler exec red:app/db -- sh -c 'id -u; stat -c %u:%g /data/file; cat /data/file /sys/fs/cgroup/pids.max /sys/fs/cgroup/memory.max'`),
+		"0\n5:6\nkept\n4096\n67108864")
+	equal(n.t, "whether the host takes it for another than root", n.sh(fmt.Sprintf(`awk '/^Uid:/ {print ($2 > 65535)}' /proc/%d/status`, db.PID)), "1")
+	return db.PID
+}
+
+func (n guestNode) shareAndMeasure() {
+	n.sh("hostler apply -f /mnt/rivals.yaml")
+	lab.Eventually(n.t, func() error {
+		instances := n.instances()
+		small, large := instances["rivals/small-0"], instances["rivals/large-0"]
+		if small.CPUUsed == nil || large.CPUUsed == nil || large.MemoryUsed == nil {
+			return errors.New("the rivals have no figures")
+		}
+		ratio, memory := *large.CPUUsed / *small.CPUUsed, *large.MemoryUsed
+		return lab.Unless(ratio > 3 && ratio < 5 && *large.CPUUsed < 1 && memory >= 8*api.MiB && memory < 16*api.MiB,
+			"the rivals use %v and %v cores, and the large one %s", *small.CPUUsed, *large.CPUUsed, memory)
+	})
+	lab.Contains(n.t, n.sh("hostler top --once"), "guest", "rivals/large-0")
+	n.sh("hostler destroy rivals")
 }
 
 func (n guestNode) keepLimits() {
@@ -152,7 +228,7 @@ func (n guestNode) execAndRun() {
 
 func (n guestNode) outliveTheService() {
 	const mainPID = "systemctl show --value --property MainPID hostler"
-	before := n.awaitReady(6)
+	before, confined := n.awaitReady(6), n.checkConfined()
 	for _, script := range []string{"systemctl restart hostler", "kill -9 $(" + mainPID + ")", "dpkg --install /mnt/*.deb"} {
 		old := n.sh(mainPID)
 		n.sh(script)
@@ -162,6 +238,7 @@ func (n guestNode) outliveTheService() {
 		})
 		n.checkTheExample()
 		equal(n.t, "process IDs after "+script, each(n.awaitReady(6), processID), each(before, processID))
+		equal(n.t, "the confined process after "+script, n.checkConfined(), confined)
 	}
 	n.checkLimits()
 }
@@ -172,7 +249,7 @@ func (n guestNode) reboot() {
 	// systemd names each process that it had to wait for or kill, and each mount that was busy.
 	lab.Contains(n.t, console, "Sending SIGKILL to remaining processes")
 	journal := n.sh("journalctl --no-pager --boot -1")
-	lab.Contains(n.t, journal, "stopped 6 instances")
+	lab.Contains(n.t, journal, "stopped 7 instances")
 	for line := range strings.Lines(console + journal) {
 		for _, complaint := range []string{"Waiting for process", "Sending SIGKILL to PID", "timed out. ", "Failed unmounting", "did not stop in time"} {
 			if strings.Contains(line, complaint) {
@@ -219,6 +296,8 @@ func (n guestNode) checkRunningAgain(before map[string]api.Instance) {
 	equal(n.t, "IDs and addresses", each(n.awaitReady(len(before)), identity), each(before, identity))
 	n.checkTheExample()
 	n.checkLimits()
+	n.checkConfined()
+	lab.Contains(n.t, n.sh("hostler doctor"), "nothing has two owners")
 }
 
 func (n guestNode) remove(pristine string) {
@@ -234,6 +313,7 @@ func (n guestNode) installAgain() {
 	n.sh("dpkg --install /mnt/*.deb; systemctl is-active hostler")
 	n.awaitReady(7)
 	n.checkTheExample()
+	n.checkConfined()
 	equal(n.t, "a stopped service after an upgrade", n.sh("systemctl stop hostler; dpkg --install /mnt/*.deb >&2; systemctl is-active hostler || true"), "inactive")
 	equal(n.t, "what a purge leaves in /etc", n.sh("dpkg --purge hostler >&2; find /etc -name '*hostler*'"), "")
 }

@@ -23,6 +23,8 @@ type Cluster struct {
 	Nodes  []*Node
 	// ServerFlags is what each server gets besides its name.
 	ServerFlags []string
+	// Disk, such as 1g, gives each node a tmpfs of that size for its data. It does not outlast a PowerCycle.
+	Disk string
 }
 
 // NewCluster returns a switch with no nodes.
@@ -42,7 +44,10 @@ func (c *Cluster) Plug() *Node {
 	node := NewHost(c.t).NewNode()
 	node.Name = fmt.Sprint("n", len(c.Nodes)+1)
 	node.Flags, c.Nodes = []string{"--name", node.Name}, append(c.Nodes, node)
-	c.wire(node)
+	if c.wire(node); c.Disk != "" {
+		node.Shell(`mkdir "$1"; mount -t tmpfs -o size="$2" tmpfs "$1"`, node.Dir, c.Disk)
+		node.config = node.File(node.ConfigPath())
+	}
 	return node
 }
 

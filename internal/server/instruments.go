@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/hostler/hostler/internal/buildinfo"
+	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
 )
 
@@ -82,6 +83,13 @@ func (c serverCollector) Collect(metrics chan<- prometheus.Metric) {
 	out.with("node", c.front.Base.Name, "version", buildinfo.Get().Version).put("server_info", "The server's name and build.", 1)
 	out.put("server_leader", "Whether it leads.", flag(leads))
 	out.put("server_has_leader", "Whether it knows of a leader.", flag(leads || c.front.elected().Address != ""))
+	if leads {
+		leader.Store.Read(func(v *store.View) {
+			for table, rows := range state.Schema.Sizes(v) {
+				out.with("table", table).put("server_rows", "Records in each of the leader's tables.", float64(rows))
+			}
+		})
+	}
 	if etcd != nil && etcd.Embedded() {
 		size, quota := etcd.Size()
 		out.put("server_etcd_size_bytes", "Size of its embedded etcd's database.", float64(size))

@@ -69,6 +69,15 @@ func newView(schema *Schema) *View {
 	return view
 }
 
+// Sizes returns how many rows each table of the schema has in a view, by its name.
+func (s *Schema) Sizes(v *View) map[string]int {
+	sizes := map[string]int{}
+	for _, table := range s.tables {
+		sizes[table.name] = len(v.tables[table.slot].rows)
+	}
+	return sizes
+}
+
 // set stores row under key, or deletes the key if row is nil.
 func (v *View) set(table *layout, key string, row Row) {
 	data := v.tables[table.slot]
