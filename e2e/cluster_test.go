@@ -197,6 +197,10 @@ func TestAtMostOne(t *testing.T) {
 			node.Daemon.Signal(syscall.SIGSTOP)
 			return func() { node.Daemon.Signal(syscall.SIGCONT) }
 		},
+		"cut off with a frozen supervisor": func(c *lab.Cluster, node *lab.Node) func() {
+			node.SignalSupervisor(syscall.SIGSTOP)
+			return c.Cut(node)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

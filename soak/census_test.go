@@ -54,7 +54,7 @@ func (after census) limit(f figure, before census) int {
 	case f.what == descriptors && f.where == allServers:
 		return before[f] + 15
 	case f.what == descriptors:
-		return before[f] + 2
+		return before[f] + 2 // a supervisor has one more for each resident that it has adopted
 	case f.what == heap:
 		return before[f] + 64<<10 + 2*records
 	case f.what == memory && f.where == allServers:
@@ -89,7 +89,7 @@ func (s *soak) census() census {
 			c[figure{"cgroups", node.Name}]++
 			c[figure{"processes", node.Name}] += len(node.Cgroup().Child(group).Processes())
 		}
-		c.countProcess(node.Name+"'s supervisor", supervisorOf(node))
+		c.countProcess(node.Name+"'s supervisor", node.Supervisor())
 		if i >= servers {
 			c.countProcess(node.Name, node.Daemon.PID())
 			continue
@@ -119,15 +119,7 @@ func (s *soak) census() census {
 func (c census) countProcess(where string, pid int) {
 	open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 	c[figure{descriptors, where}] += len(open)
-	c[figure{memory, where}] += statusOf(pid, "RssAnon")
-}
-
-// statusOf returns a number of /proc/PID/status, or 0.
-func statusOf(pid int, key string) (number int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "\n"+key+":")
-	_, _ = fmt.Sscan(rest, &number)
-	return number
+	c[figure{memory, where}] += lab.StatusOf(pid, "RssAnon")
 }
 
 // scrape asks one server, as Prometheus would. The client asks only for the cluster's figures.

@@ -49,13 +49,14 @@ var faults = []fault{
 		node.Daemon.Signal(syscall.SIGSTOP)
 		return func() { node.Daemon.Signal(syscall.SIGCONT) }
 	}},
-	{"kill the supervisor", supervisor, true, func(s *soak, node *lab.Node, _ uint) func() {
-		s.signalSupervisor(node, syscall.SIGKILL)
+	{"kill the supervisor", supervisor, true, func(_ *soak, node *lab.Node, _ uint) func() {
+		node.SignalSupervisor(syscall.SIGKILL)
 		return func() {}
 	}},
-	{"freeze the supervisor", supervisor, false, func(s *soak, node *lab.Node, _ uint) func() {
-		s.signalSupervisor(node, syscall.SIGSTOP)
-		return func() { s.signalSupervisor(node, syscall.SIGCONT) }
+	{"freeze the supervisor", supervisor, false, func(_ *soak, node *lab.Node, _ uint) func() {
+		frozen, _ := os.FindProcess(node.Supervisor()) // a handle, since it may be replaced meanwhile
+		_ = frozen.Signal(syscall.SIGSTOP)
+		return func() { _ = frozen.Signal(syscall.SIGCONT) }
 	}},
 	{"cut off", wire, false, func(s *soak, node *lab.Node, _ uint) func() {
 		return s.drop(node, "ip saddr $node", "ip daddr $node")
@@ -104,26 +105,6 @@ func inNetwork(node *lab.Node, script string) string {
 	return node.Shell(`nsenter --net="$1/networks/1.netns" sh -ec "$2"`, node.Dir, script)
 }
 
-// supervisorOf returns 0 if there is none. The launchers in its cgroup have other arguments, or for a moment are its forks.
-func supervisorOf(node *lab.Node) int {
-	members := node.Cgroup().Child("supervisor").Processes()
-	for _, pid := range members {
-		arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-		if strings.Contains(string(arguments), string(node.Cgroup().Child("supervisor"))) && !slices.Contains(members, statusOf(pid, "PPid")) {
-			return pid
-		}
-	}
-	return 0
-}
-
-func (s *soak) signalSupervisor(node *lab.Node, signal syscall.Signal) {
-	if pid := supervisorOf(node); pid != 0 {
-		lab.Check(s.t, syscall.Kill(pid, signal))
-	} else if signal != syscall.SIGCONT {
-		s.t.Fatalf("%s has no supervisor", node.Name)
-	}
-}
-
 // drop has the switch lose the packets that match, so that nothing on the nodes shows it.
 func (s *soak) drop(node *lab.Node, matches ...string) (heal func()) {
 	s.Switch.Shell(`nft "$1"`, fmt.Sprintf("table bridge %s { chain lose { type filter hook forward priority 0; %s drop; }; }",
@@ -152,7 +133,7 @@ type blow struct {
 	pause time.Duration
 }
 
-// A deck deals every fault once before it deals any again, and half the time another on top.
+// A deck deals every fault once before it deals any again, mostly with one or two more on top.
 type deck struct {
 	random    *rand.Rand
 	all, left []fault
@@ -175,10 +156,17 @@ func (d *deck) draw() []blow {
 	// The pauses lie on both sides of an election, a node's silence and an exclusive instance's fence.
 	pauses := []time.Duration{200 * time.Millisecond, 2 * time.Second, 6 * time.Second, 16 * time.Second}
 	blows := []blow{{d.left[0], min(d.random.IntN(nodes+2), nodes), d.random.Uint(), pick(pauses, d.random.Uint())}}
-	if d.left = d.left[1:]; d.random.IntN(3) > 0 {
-		at := pick([]int{blows[0].at, d.random.IntN(nodes + 1)}, d.random.Uint())
-		blows = append(blows, blow{pick(d.all, d.random.Uint()), at, d.random.Uint(), pick(pauses, d.random.Uint())})
+	for range d.random.IntN(3) {
+		next := blow{pick(d.all, d.random.Uint()), d.random.IntN(nodes + 1), d.random.Uint(), pick(pauses, d.random.Uint())}
+		switch d.random.IntN(4) {
+		case 0, 1:
+			next.at = blows[0].at
+		case 2: // which may cost the quorum
+			next.fault, next.at = blows[0].fault, d.random.IntN(servers)
+		}
+		blows = append(blows, next)
 	}
+	d.left = d.left[1:]
 	return blows
 }
 

@@ -123,7 +123,7 @@ func (s *soak) round(blows []blow) {
 	}
 	s.afterHealing, s.wasFull = nil, nil
 	for _, parts := range taken {
-		if parts == daemon|supervisor {
+		if parts&supervisor != 0 && parts&(daemon|disk) != 0 {
 			s.locks.excuse(s.t)
 		}
 	}

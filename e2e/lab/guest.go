@@ -17,7 +17,7 @@ import (
 )
 
 // guestPatience takes the place of Patience, because an emulated processor is some twenty times slower.
-const guestPatience = 5 * time.Minute
+const guestPatience = 15 * time.Minute
 
 // serve runs in the guest. It says that it is ready, and then answers each line, which is a script,
 // with a line of its status, output and error output. All text travels in base64.
@@ -63,9 +63,11 @@ func (g *Guest) boot(t testing.TB) {
 	g.owner.Cleanup(func() { _ = ours.Close() })
 	// Emulation works everywhere, which KVM inside another virtual machine does not.
 	qemu := exec.Command("qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-smp", "1", "-m", "1024",
+		// Its clock goes by the instructions that it has run, so that no timeout of systemd's depends on how busy this machine is.
+		"-icount", "shift=1",
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(g.image, "kernel"), "-initrd", filepath.Join(g.image, "initrd"),
-		"-append", "root=/dev/vda rw console=ttyS0 panic=-1 no_timer_check mitigations=off printk.devkmsg=on systemd.show_status=0",
+		"-append", "root=/dev/vda rw console=ttyS0 panic=-1 no_timer_check cryptomgr.notests mitigations=off printk.devkmsg=on systemd.show_status=0",
 		// What the guest has written to its disk outlasts QEMU without being flushed here.
 		"-drive", "file=root,format=raw,if=virtio,cache=unsafe", "-drive", "file=mnt,format=raw,if=virtio,readonly=on",
 		"-chardev", "socket,id=lab,fd=3", "-device", "virtio-serial", "-device", "virtserialport,chardev=lab,name=lab")

@@ -155,6 +155,7 @@ func (a *Agent) instancesDir() string { return filepath.Join(a.config.Dir, "inst
 // Run works until ctx ends, or returns a *link.Refusal. Either way the instances still run.
 func (a *Agent) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
+	a.running.Go(func() { a.supervisor.Guard(ctx, a.instancesDir(), a.config.Log) })
 	// Instances whose supervisor has died need a new one for their output and their fences, with or without a leader.
 	for id := range a.leftovers() {
 		dir := filepath.Join(a.instancesDir(), id)

@@ -30,6 +30,8 @@ type Client struct {
 	// Started is called after a supervisor is started. It knows no zones and holds no ports yet.
 	Started func()
 
+	fences fences
+
 	mu sync.Mutex
 }
 
@@ -135,6 +137,7 @@ func (c *Client) call(ctx context.Context, r request) (answer response, err erro
 	if answer.Error != "" {
 		return answer, errors.New(answer.Error)
 	}
+	c.fences.note(r.Dir, &answer.Process)
 	return answer, nil
 }
 

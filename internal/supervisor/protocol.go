@@ -89,6 +89,7 @@ const (
 	verbZones   verb = "zones"
 	verbHold    verb = "hold"
 	verbProbe   verb = "probe"
+	verbPing    verb = "ping"
 )
 
 // A connection carries one request and its response, as JSON. An agent may meet

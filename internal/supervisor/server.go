@@ -109,6 +109,7 @@ func (s *server) handle(conn net.Conn, r request) (answer response, err error) {
 		s.processes.signal(r.Dir, r.Launch.LogSize, unix.Signal(r.Signal))
 	case verbZones:
 		err = s.setZones(r.Zones)
+	case verbPing:
 	case verbHold:
 		answer.Refusals = s.ports.hold(r.Ports)
 	case verbProbe:
