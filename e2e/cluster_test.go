@@ -5,8 +5,10 @@ package e2e
 import (
 	"fmt"
 	"maps"
+	"net/http/httptrace"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -286,6 +288,28 @@ func TestAFrozenLeaderAndOneThatRemovesItself(t *testing.T) {
 	leader.Must("node", "rm", leader.Name)
 	leader.Daemon.Wait().Want(1, "has been removed")
 	equal(t, "nodes and instances", []int{len(follower.Members()), len(follower.Instances())}, []int{2, 2})
+}
+
+func TestADeposedLeaderGivesNoOldAnswer(t *testing.T) {
+	t.Parallel()
+	c := lab.StartCluster(t, 3, 0)
+	leader, follower := c.Roles()
+	connected := leader.Client()
+	_, err := connected.Version(t.Context())
+	lab.Check(t, err)
+	leader.Daemon.Signal(syscall.SIGSTOP)
+	follower.Must("tenant", "create", "later")
+	// The old leader finds this request when it wakes, and does not know yet that it is behind.
+	sent, listed := make(chan struct{}), make(chan []api.Tenant, 1)
+	wrote := sync.OnceFunc(func() { close(sent) })
+	go func() {
+		tenants, _ := connected.Tenants(httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { wrote() }}))
+		wrote()
+		listed <- tenants
+	}()
+	<-sent
+	leader.Daemon.Signal(syscall.SIGCONT)
+	equal(t, "the tenants that the old leader lists", len(<-listed), 2)
 }
 
 func TestANodeThatReachesOnlyAFollower(t *testing.T) {

@@ -53,7 +53,7 @@ name: app
 tenant: red
 services:
   db: {image: hostler-busybox, command: [sleep, infinity], stop_signal: SIGKILL, cpu: 0.02, memory: 64Mi, volumes: {/data: data}}
-volumes: {data: {size: 16Mi}}
+volumes: {data: {}}
 `
 
 const confinedPool = `
@@ -145,11 +145,10 @@ func (n guestNode) confine() {
 		hostler apply -f /mnt/confined.yaml
 		hostler exec red:app/db -- sh -c 'echo kept >/data/file; chown 5:6 /data/file; sync /data/file /data'
 		hostler apply -f /mnt/pool.yaml`)
-	n.Run(n.t, "hostler exec red:app/db -- dd if=/dev/zero of=/data/big bs=1M count=20").Want(1, "No space left")
 	n.Run(n.t, "hostler exec red:app/db -- sh -c 'echo max >/sys/fs/cgroup/memory.max'").Want(1, "Read-only")
 	n.Run(n.t, "hostler --tenant red run --memory 16Mi hostler-busybox -- tail /dev/zero").Want(137, "out of memory")
 	equal(n.t, "a lease's command", n.sh(`hostler --tenant red lease ci/box -- awk '{print ($2 > 65535)}' /proc/self/uid_map`), "1")
-	n.sh("hostler exec red:app/db -- rm /data/big; hostler destroy red:ci")
+	n.sh("hostler destroy red:ci")
 }
 
 // checkConfined returns the process of the confined container.

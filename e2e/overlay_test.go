@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -97,6 +98,23 @@ func TestTheOverlayIsPutBackAndChecked(t *testing.T) {
 		})
 	}
 	near.Dropped("tcp", all["shop/db-1"].Address+":81")
+
+	// A connection that has slipped through while rules were missing ends when they are back.
+	admin.Inside("shop/db-1").Echo("far", ":82")
+	for _, n := range c.Nodes {
+		n.Daemon.Signal(syscall.SIGSTOP)
+		n.Shell(`nsenter --net="$1/networks/1.netns" nft "flush chain ip hostler forward; delete chain ip hostler forward"`, n.Dir)
+	}
+	slipped, err := near.Dial(t.Context(), "tcp", all["shop/db-1"].Address+":82")
+	lab.Check(t, err)
+	defer slipped.Close()
+	for _, n := range c.Nodes {
+		n.Daemon.Signal(syscall.SIGCONT)
+	}
+	lab.Eventually(t, func() error {
+		_, err := lab.Ask(slipped, lab.Silence)
+		return lab.Unless(err != nil, "the connection still answers")
+	})
 
 	lab.Contains(t, admin.Must("doctor"), "every node with full-size packets")
 	node.Shell("nft 'add table ip theirs; add chain ip theirs input { type filter hook input priority 0; }; add rule ip theirs input udp dport 4789 drop'")

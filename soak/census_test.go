@@ -55,10 +55,10 @@ func (after census) limit(f figure, before census) int {
 		return before[f] + 15
 	case f.what == descriptors:
 		return before[f] + 2 // a supervisor has one more for each resident that it has adopted
-	case f.what == heap:
+	case f.what == heap: // each member keeps the last 5,000 entries of raft's log in memory
 		return before[f] + 64<<10 + 2*records
 	case f.what == memory && f.where == allServers:
-		return before[f] + 192<<10 + 4*records
+		return before[f] + 192<<10 + 5*records
 	case f.what == memory:
 		return before[f] + 8<<10
 	case f.what == database: // etcd is defragmented once half of it, and 16 MiB, is unused

@@ -85,13 +85,14 @@ var faults = []fault{
 	}},
 	{"delete the network's rules", rules, false, func(s *soak, node *lab.Node, dice uint) func() {
 		restored := s.prober.strip(node.Name)
-		inNetwork(node, pick([]string{"nft flush ruleset", "nft delete table ip hostler"}, dice))
+		inNetwork(node, pick([]string{"nft flush ruleset", "nft delete table ip hostler", `nft "flush chain ip hostler forward; delete chain ip hostler forward"`}, dice))
 		// The fault beside this one may keep the agent from it, and be healed later.
 		s.afterHealing = append(s.afterHealing, func() {
 			lab.Eventually(s.t, func() error {
 				has := inNetwork(node, "nft list ruleset")
 				return lab.Unless(strings.Contains(has, "vmap @sources") && strings.Contains(has, "@senders"), "%s has only the rules:\n%s", node.Name, has)
 			})
+			lab.Eventually(s.t, func() error { return s.prober.hasStoppedLeaking(time.Second) }) // connections are ended after that
 			restored()
 		})
 		return func() {}

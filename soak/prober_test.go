@@ -92,9 +92,12 @@ func (p *prober) send(t *testing.T, from string, conn net.PacketConn) {
 func (p *prober) listen(to string, in lab.Net) {
 	receive := func(conn net.PacketConn, note func(path, time.Duration)) {
 		for buffer := make([]byte, 64); ; {
-			size, _, err := conn.ReadFrom(buffer)
+			size, source, err := conn.ReadFrom(buffer)
 			if err != nil {
 				return
+			}
+			if conn.LocalAddr().(*net.UDPAddr).Port == deniedPort {
+				_, _ = conn.WriteTo(nil, source) // which makes it a connection, whose later packets no rule judges
 			}
 			var from string
 			var sent time.Duration
@@ -123,6 +126,12 @@ func (p *prober) passesSince(moment time.Time) error {
 		}
 	}
 	return nil
+}
+
+func (p *prober) hasStoppedLeaking(quiet time.Duration) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return lab.Unless(len(p.leaks) == 0 || p.now()-p.leaks[len(p.leaks)-1].span.to > quiet, "denied packets still pass, though the rules are back")
 }
 
 // strip notes that a node has no rules until restored is called.

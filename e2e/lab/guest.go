@@ -64,7 +64,7 @@ func (g *Guest) boot(t testing.TB) {
 	// Emulation works everywhere, which KVM inside another virtual machine does not.
 	qemu := exec.Command("qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-smp", "1", "-m", "1024",
 		// Its clock goes by the instructions that it has run, so that no timeout of systemd's depends on how busy this machine is.
-		"-icount", "shift=1",
+		"-icount", "shift=2",
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(g.image, "kernel"), "-initrd", filepath.Join(g.image, "initrd"),
 		"-append", "root=/dev/vda rw console=ttyS0 panic=-1 no_timer_check cryptomgr.notests mitigations=off printk.devkmsg=on systemd.show_status=0",

@@ -120,7 +120,11 @@ func (h *Host) sync(plan Plan) (zones []dns.Zone, err error) {
 		if err := h.planForwarding(); err != nil {
 			return nil, err
 		}
-		h.rules.verify()
+		if h.rules.verify() {
+			for _, s := range h.networks {
+				s.inForce = nil // connections may have been made that no rule has judged
+			}
+		}
 	}
 	f := gather(plan, h.machine.addresses())
 	var networks []attached

@@ -52,8 +52,8 @@ func (h *Host) syncSegment(l *layout) (*segment, error) {
 		}
 		h.networks[l.Number] = s
 	}
-	if h.checked = h.checked && (!known || s.mtu == l.mtu); !h.checked {
-		s.rules.verify()
+	if h.checked = h.checked && (!known || s.mtu == l.mtu); !h.checked && s.rules.verify() {
+		s.inForce = nil // connections may have been made that no rule has judged
 	}
 	// Rules come before links, so that no packet passes unjudged.
 	err := s.rules.apply(l.antiSpoofing(), l.traffic())

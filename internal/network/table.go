@@ -159,8 +159,9 @@ func (r *ruleset) remove(t *table) error {
 	return r.conn.Flush()
 }
 
-// verify forgets each table that someone else has changed, so that apply writes it again.
-func (r *ruleset) verify() {
+// verify forgets each table that someone else has changed, so that apply writes it again. It reports whether there was one.
+func (r *ruleset) verify() (damaged bool) {
+	had := len(r.applied)
 	if r.tampered.Swap(false) {
 		clear(r.applied)
 	}
@@ -174,6 +175,7 @@ func (r *ruleset) verify() {
 			}
 		}
 	}
+	return len(r.applied) < had
 }
 
 func (t *table) handle() *nftables.Table { return &nftables.Table{Family: t.family, Name: t.name} }

@@ -114,7 +114,7 @@ func (f *Front) serveRequest(w http.ResponseWriter, r *http.Request) {
 	for began, patience := time.Now(), electionWait; r.Context().Err() == nil; {
 		local, remote := f.await(r.Context(), began.Add(patience), true)
 		switch etcd := f.etcd.Load(); {
-		case local != nil:
+		case local != nil && local.isCurrent(r.Context()):
 			local.serveRequest(w, r)
 			return
 		case remote != "" && f.forward(w, r, remote):

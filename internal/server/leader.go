@@ -65,6 +65,9 @@ type Leader struct {
 	mu    sync.Mutex
 	links map[string]*nodeLink
 
+	// confirmed is when etcd was last asked, and then said that the term goes on.
+	confirmed atomic.Pointer[time.Time]
+
 	// joining is held for a change of etcd's members.
 	joining sync.Mutex
 	// copyMu lets one image be copied at a time, and copying says which to where.

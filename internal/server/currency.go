@@ -1,0 +1,29 @@
+package server
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// confirmedFor is far less than an election takes, so no other leader can have changed anything meanwhile.
+	confirmedFor    = 100 * time.Millisecond
+	confirmPatience = 2 * time.Second
+)
+
+// isCurrent reports whether the tables hold all that has been acknowledged.
+// A leader that was frozen or cut off would otherwise answer from them until it has heard of its successor.
+func (l *Leader) isCurrent(ctx context.Context) bool {
+	if last := l.confirmed.Load(); last != nil && time.Since(*last) < confirmedFor {
+		return true
+	}
+	asked := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, confirmPatience)
+	defer cancel()
+	defer context.AfterFunc(l.term, cancel)()
+	if l.Term.Confirm(ctx) != nil {
+		return false
+	}
+	l.confirmed.Store(&asked)
+	return true
+}
