@@ -41,10 +41,10 @@ var kept = map[string]int{"rows of audit": 50_000, "rows of events": api.KeptEve
 const surplus = 100
 
 // limit returns the most that a figure may be, given the first census.
-func (after census) limit(f figure, before census) int {
+func (c census) limit(f figure, before census) int {
 	records := 0
 	for table := range kept {
-		records += after[figure{table, leader}] - before[figure{table, leader}]
+		records += c[figure{table, leader}] - before[figure{table, leader}]
 	}
 	switch most, fills := kept[f.what]; {
 	case fills:
