@@ -14,7 +14,8 @@ const (
 // isCurrent reports whether the tables hold all that has been acknowledged.
 // A leader that was frozen or cut off would otherwise answer from them until it has heard of its successor.
 func (l *Leader) isCurrent(ctx context.Context) bool {
-	if last := l.confirmed.Load(); last != nil && time.Since(*last) < confirmedFor {
+	// Tables that are not in etcd have no term, and no successor.
+	if last := l.confirmed.Load(); l.Term == nil || last != nil && time.Since(*last) < confirmedFor {
 		return true
 	}
 	asked := time.Now()

@@ -67,7 +67,7 @@ func (c *Client) StartStandby(ctx context.Context, dir string, args []string, pi
 
 // Inspect returns an instance's latest main process.
 func (c *Client) Inspect(ctx context.Context, instance Instance) (Process, error) {
-	answer, err := c.call(ctx, instance.request(verbInspect))
+	answer, err := c.insist(ctx, instance.request(verbInspect))
 	return answer.Process, err
 }
 
@@ -105,19 +105,19 @@ func (c *Client) Feed(ctx context.Context, command Instance, piece Input) error 
 
 // SetZones replaces what DNS answers.
 func (c *Client) SetZones(ctx context.Context, zones []dns.Zone) error {
-	_, err := c.call(ctx, request{Verb: verbZones, Zones: zones})
+	_, err := c.insist(ctx, request{Verb: verbZones, Zones: zones})
 	return err
 }
 
 // HoldPorts replaces the held ports, and says of each why it could not be had, or "".
 func (c *Client) HoldPorts(ctx context.Context, ports []Port) ([]string, error) {
-	answer, err := c.call(ctx, request{Verb: verbHold, Ports: ports})
+	answer, err := c.insist(ctx, request{Verb: verbHold, Ports: ports})
 	return answer.Refusals, err
 }
 
 // ProbePorts says of each port why it could not be held, or "".
 func (c *Client) ProbePorts(ctx context.Context, ports []Port) ([]string, error) {
-	answer, err := c.call(ctx, request{Verb: verbProbe, Ports: ports})
+	answer, err := c.insist(ctx, request{Verb: verbProbe, Ports: ports})
 	return answer.Refusals, err
 }
 
