@@ -160,6 +160,7 @@ func (a *Agent) instancesDir() string { return filepath.Join(a.config.Dir, "inst
 func (a *Agent) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	a.upgradeSupervisor(ctx)
+	a.running.Go(func() { a.supervisor.Guard(ctx, a.instancesDir(), a.config.Log) })
 	// Instances whose supervisor has died need a new one for their output and their fences, with or without a leader.
 	for id := range a.leftovers() {
 		dir := filepath.Join(a.instancesDir(), id)

@@ -68,6 +68,9 @@ type Leader struct {
 	// misfits holds, by name, the refusal of each node whose release is too far from ours.
 	misfits sync.Map
 
+	// confirmed is when etcd was last asked, and then said that the term goes on.
+	confirmed atomic.Pointer[time.Time]
+
 	// joining is held for a change of etcd's members.
 	joining sync.Mutex
 	// copyMu lets one image be copied at a time, and copying says which to where.

@@ -90,11 +90,12 @@ const (
 	verbHold    verb = "hold"
 	verbProbe   verb = "probe"
 	verbBecome  verb = "become"
+	verbPing    verb = "ping"
 )
 
 // changes reports whether the verb does what a handover must not cut short. The others can be asked again.
 func (v verb) changes() bool {
-	return v != verbInspect && v != verbWait && v != verbOutput && v != verbBecome
+	return v != verbInspect && v != verbWait && v != verbOutput && v != verbBecome && v != verbPing
 }
 
 // A connection carries one request and its response, as JSON. Until a handover an agent
