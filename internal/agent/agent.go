@@ -11,22 +11,15 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hostler/hostler/api"
-	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/driver"
-	"github.com/hostler/hostler/internal/driver/container"
-	"github.com/hostler/hostler/internal/driver/process"
-	"github.com/hostler/hostler/internal/driver/vm"
-	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
-	"github.com/hostler/hostler/internal/network"
 	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -63,14 +56,14 @@ type Config struct {
 // An Agent runs one node.
 type Agent struct {
 	config     Config
-	cgroup     cgroup.Group
-	supervisor *supervisor.Client
-	images     *image.Store
-	host       *network.Host
+	kernel     Kernel
+	disk       Disk
+	supervisor Supervisor
+	images     Images
+	host       Network
+	disturbed  wake.Bell
 	drivers    map[api.Kind]driver.Driver
-	vms        *vm.Driver
 	volumes    *volumes
-	ranges     *container.Ranges
 	// launches bounds how many instances are being started at once.
 	launches chan struct{}
 	running  sync.WaitGroup
@@ -112,53 +105,32 @@ func Key(dir string) string {
 	return hex.EncodeToString(sum[:4])
 }
 
-// Open prepares an agent. It starts and changes nothing yet.
-func Open(config Config) (*Agent, error) {
-	a := &Agent{
-		config: config, cgroup: cgroup.Group("/hostler-" + Key(config.Dir)),
-		drivers: map[api.Kind]driver.Driver{
-			api.KindContainer: container.Driver{Runtime: config.Runtime, Init: filepath.Join(config.Dir, "init"), Key: Key(config.Dir)},
-			api.KindProcess:   process.New(filepath.Join(config.Dir, "mountpoints.json")),
-		},
+// New returns the agent of a system. It starts and changes nothing yet.
+func New(config Config, system System) *Agent {
+	return &Agent{
+		config: config, kernel: system.Kernel, disk: system.Disk, supervisor: system.Supervisor, images: system.Images,
+		host: system.Network, disturbed: system.Disturbed, drivers: system.Drivers, volumes: newVolumes(system.Volumes),
 		launches:    make(chan struct{}, maxLaunches()),
 		networkBell: wake.NewBell(), reportBell: wake.NewBell(), collectBell: wake.NewBell(), beatBell: wake.NewBell(),
 		workers: map[string]*worker{}, statuses: map[string]link.Status{}, unreported: map[string]bool{}, moulds: map[string]*mould{},
 		net: networkState{ready: map[string]bool{}},
 	}
-	a.supervisor = &supervisor.Client{Dir: filepath.Join(config.Dir, "supervisor"), Group: a.cgroup.Child(supervisorGroup), Started: a.supervisorStarted}
-	if err := os.MkdirAll(a.instancesDir(), 0o700); err != nil {
-		return nil, err
-	}
-	var err error
-	caDirs := []string{filepath.Join(config.Dir, "certs.d"), "/etc/docker/certs.d", "/etc/containers/certs.d"}
-	if a.images, err = image.Open(filepath.Join(config.Dir, "images"), caDirs); err != nil {
-		return nil, err
-	}
-	a.volumes = newVolumes(config.Dir)
-	a.ranges = &container.Ranges{Instances: a.instancesDir(), Etc: "/etc"}
-	a.images.Peers = a.openPeerBlob
-	a.vms = &vm.Driver{Cache: GuestsDir(config.Dir), Supervisor: a.supervisor.Dir, Kernel: config.GuestKernel, Emulate: config.Emulate, Images: a.images}
-	a.drivers[api.KindVM] = a.vms
-	if a.host, err = network.Open(filepath.Join(config.Dir, "networks"), Key(config.Dir), supervisor.BootID()); err != nil {
-		return nil, err
-	}
-	return a, nil
 }
 
 // GuestsDir returns where a node keeps what all its VMs share.
 func GuestsDir(dir string) string { return filepath.Join(dir, "guests") }
 
-const supervisorGroup = "supervisor"
+func (c Config) cgroup() cgroup.Group { return cgroup.Group("/hostler-" + Key(c.Dir)) }
 
-func (a *Agent) instancesDir() string { return filepath.Join(a.config.Dir, "instances") }
+func (c Config) instancesDir() string { return filepath.Join(c.Dir, "instances") }
 
 // Run works until ctx ends, or returns a *link.Refusal. Either way the instances still run.
 func (a *Agent) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	// Instances whose supervisor has died need a new one for their output and their fences, with or without a leader.
 	for id := range a.leftovers() {
-		dir := filepath.Join(a.instancesDir(), id)
-		if r, err := atomicfile.Load[record](filepath.Join(dir, recordFile)); err == nil {
+		dir := filepath.Join(a.config.instancesDir(), id)
+		if r, err := loadFrom[record](a.disk, filepath.Join(dir, recordFile)); err == nil {
 			_, _ = a.supervisor.Inspect(ctx, supervisor.Instance{Dir: dir, LogSize: int64(r.LogSize)})
 		}
 	}
@@ -258,14 +230,9 @@ func (a *Agent) receive(ctx context.Context, delta link.Delta) {
 // leftovers returns, each with no assignment, every instance that has left a directory or a cgroup here.
 func (a *Agent) leftovers() map[string]*link.Assignment {
 	found := map[string]*link.Assignment{}
-	entries, _ := os.ReadDir(a.instancesDir())
-	for _, entry := range entries {
-		found[entry.Name()] = nil
+	for _, id := range slices.Concat(a.disk.Names(a.config.instancesDir()), a.kernel.Groups()) {
+		found[id] = nil
 	}
-	for _, name := range a.cgroup.Children() {
-		found[name] = nil
-	}
-	delete(found, supervisorGroup)
 	return found
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/console"
 	"github.com/hostler/hostler/internal/driver"
-	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/logs"
 	"github.com/hostler/hostler/internal/supervisor"
@@ -44,7 +43,7 @@ func (w *worker) changeBoot(change func(*boot)) {
 	a, id := w.agent, w.instance.ID
 	a.update(func() {
 		change(&w.boot)
-		_ = atomicfile.Save(filepath.Join(w.instance.Dir, bootFile), w.boot, atomicfile.SurviveCrash) // without it, a later agent goes by the log
+		_ = saveTo(a.disk, filepath.Join(w.instance.Dir, bootFile), w.boot, atomicfile.SurviveCrash) // without it, a later agent goes by the log
 		if status, known := a.statuses[id]; known {
 			status.Console = w.boot.Signs
 			a.statuses[id], a.unreported[id] = status, true
@@ -154,7 +153,7 @@ func (w *worker) beginAfterReset(ctx context.Context, at time.Time) {
 // watchDisk keeps a machine trying, which waits rather than have its writes fail when the node's disk is full.
 func (w *worker) watchDisk(ctx context.Context, machine driver.Machine) {
 	for stalled := false; wake.Sleep(ctx, 5*time.Second); {
-		if disk, err := image.DiskOf(w.instance.Dir); stalled || err != nil || disk.Low() {
+		if disk, err := w.agent.disk.Space(); stalled || err != nil || disk.Low() {
 			was := stalled
 			if stalled = machine.Unstall(ctx, w.instance); stalled != was {
 				w.agent.update(func() { w.stalled = stalled })

@@ -92,7 +92,7 @@ func (t target) endOf(record keptCommand, process supervisor.Process) *api.Sessi
 		return new(timedOutEnd(record.Timeout))
 	case process.Exit.Code < 0:
 		return &api.SessionEnd{Code: 1, Error: "its exit status is not known, because its node or the node's supervisor has restarted"}
-	case process.Exit.Code == 128+sigKill && t.worker.instance.Cgroup.OOMKills() > record.OOMKills:
+	case process.Exit.Code == 128+sigKill && t.worker.group.OOMKills() > record.OOMKills:
 		return &api.SessionEnd{Code: process.Exit.Code, Error: "it was killed, because " + t.assignment.Name() + " ran out of memory"}
 	}
 	return new(t.withCause(api.SessionEnd{Code: process.Exit.Code}))
@@ -149,7 +149,7 @@ func (t target) startCommand(w http.ResponseWriter, r *http.Request) error {
 	}
 	record := keptCommand{
 		Name: spec.Name, Command: spec.Command, Asked: time.Now().UTC(), Digest: fmt.Sprintf("%x", sha256.Sum256(content)),
-		Lossless: spec.Lossless, Timeout: spec.Timeout, OOMKills: t.worker.instance.Cgroup.OOMKills(),
+		Lossless: spec.Lossless, Timeout: spec.Timeout, OOMKills: t.worker.group.OOMKills(),
 	}
 	// A start that has begun is seen through, so that a retry finds it.
 	if record, err = t.startOnce(r.WithContext(context.WithoutCancel(r.Context())), spec, record); err != nil {

@@ -16,16 +16,22 @@ func (w *worker) confine(spec *driver.Spec) (err error) {
 	w.mu.Lock()
 	tenant := w.assignment.Tenant
 	w.mu.Unlock()
-	if spec.IDs, err = w.agent.ranges.Claim(w.instance.ID, tenant); err != nil {
-		return err
+	spec.IDs, err = w.agent.kernel.Confine(w.instance, tenant, func() error { return w.agent.host.Detach(w.instance.Network, w.record.Attachments) })
+	return err
+}
+
+func (k localKernel) Confine(instance driver.Instance, tenant string, detach func() error) (namespace.Range, error) {
+	ids, err := k.ranges.Claim(instance.ID, tenant)
+	if err != nil {
+		return ids, err
 	}
-	if owner, err := namespace.OwnerOf(w.instance.Network); err == nil {
-		return owner.Close()
+	if owner, err := namespace.OwnerOf(instance.Network); err == nil {
+		return ids, owner.Close()
 	}
-	if namespace.Identity(w.instance.Network) != 0 { // a repair has made it
-		if err := w.agent.host.Detach(w.instance.Network, w.record.Attachments); err != nil {
-			return err
+	if namespace.Identity(instance.Network) != 0 { // a repair has made it
+		if err := detach(); err != nil {
+			return ids, err
 		}
 	}
-	return namespace.CreateOwnedNet(w.instance.Network, spec.IDs)
+	return ids, namespace.CreateOwnedNet(instance.Network, ids)
 }

@@ -63,7 +63,7 @@ func (w *worker) addCredentials(ctx context.Context, spec *driver.Spec) error {
 		spec.Credentials[file] = held.Content
 		spec.Identity = append(spec.Identity, credentialVariables[file]+api.CredentialsDir+"/"+file)
 	}
-	return w.instance.MountVault()
+	return w.agent.kernel.MountVault(w.instance)
 }
 
 // awaitCredential outlasts a change of leader, which must not fail an instance that is started only once.

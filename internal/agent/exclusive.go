@@ -36,10 +36,10 @@ func (w *worker) fence() *supervisor.Fence {
 // link, so an instance that the leader has given up is told to stop before it could start again.
 func (w *worker) awaitLease(ctx context.Context) error {
 	fence := w.fence()
-	if fence == nil || fence.Left() > 2*link.BeatEvery {
+	if fence == nil || w.agent.supervisor.Left(*fence) > 2*link.BeatEvery {
 		return nil
 	}
 	w.report(link.Status{State: api.StateStarting, Reason: "waiting for a lease from the leader"})
 	w.agent.beatBell.Ring()
-	return errors.Join(w.agent.changed.Until(ctx, func() bool { return fence.Left() > 2*link.BeatEvery }), context.Cause(ctx))
+	return errors.Join(w.agent.changed.Until(ctx, func() bool { return w.agent.supervisor.Left(*fence) > 2*link.BeatEvery }), context.Cause(ctx))
 }

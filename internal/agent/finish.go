@@ -34,7 +34,7 @@ func (w *worker) finish(ctx context.Context) {
 }
 
 func (w *worker) vacate() error {
-	err := w.instance.Cgroup.Destroy()
+	err := w.group.Destroy()
 	if kind := w.agent.drivers[w.record.Kind]; err == nil && kind != nil {
 		_ = kind.Ended(w.instance) // removal tries again, and reports a failure
 	}

@@ -104,7 +104,7 @@ func (w *worker) awaitSettled(ctx context.Context, process supervisor.Process) b
 	if w.failures > 0 {
 		return wake.Sleep(ctx, min(time.Until(deadline), longest)) // it has fooled us once
 	}
-	group := w.instance.Cgroup
+	group := w.group
 	for range longest / window {
 		before, asleep := group.CPUTime(), group.Asleep()
 		if !wake.Sleep(ctx, window) {

@@ -13,7 +13,7 @@ import (
 func (a *Agent) inventory() link.Inventory {
 	found := link.Inventory{Instances: slices.Sorted(maps.Keys(a.leftovers())), Volumes: a.volumes.IDs()}
 	for _, id := range found.Instances {
-		if len(a.cgroup.Child(id).Processes()) > 0 {
+		if len(a.kernel.Group(id).Processes()) > 0 {
 			found.Running = append(found.Running, id)
 		}
 	}

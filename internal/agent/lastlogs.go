@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/api"
-	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
@@ -84,7 +83,7 @@ func (a *Agent) logs(w http.ResponseWriter, r *http.Request) error {
 	}
 	var stored record
 	if r.URL.Query().Get("previous") == "true" {
-		if stored, err = atomicfile.Load[record](found.worker.recordPath()); err != nil { // the one in memory is its goroutine's
+		if stored, err = loadFrom[record](a.disk, found.worker.recordPath()); err != nil { // the one in memory is its goroutine's
 			return err
 		}
 	}

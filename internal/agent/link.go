@@ -14,9 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
-	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
 
@@ -101,10 +99,10 @@ func (a *Agent) beat(ctx context.Context, conn *link.AgentConn) {
 	tick := time.NewTicker(link.BeatEvery)
 	defer tick.Stop()
 	for {
-		disk, _ := image.DiskOf(a.config.Dir)
+		disk, _ := a.disk.Space()
 		beat := link.Beat{Time: time.Now(), DiskFree: int64(disk.Free), DiskSpare: int64(disk.Free - disk.Floor())}
 		if a.exclusives.Load() > 0 {
-			beat.Clock = supervisor.Clock()
+			beat.Clock = a.kernel.Clock()
 		}
 		_ = conn.Send(link.Report{Beat: &beat})
 		select {

@@ -23,25 +23,27 @@ import (
 	"github.com/hostler/hostler/internal/buildinfo"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/device"
-	"github.com/hostler/hostler/internal/image"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/network"
-	"github.com/hostler/hostler/internal/supervisor"
 )
 
-func (a *Agent) describeMachine() (m link.Machine, err error) {
+func (k localKernel) Describe() (m link.Machine, err error) {
 	var system unix.Sysinfo_t
 	if err := unix.Sysinfo(&system); err != nil {
 		return m, err
 	}
-	disk, _ := image.DiskOf(a.config.Dir)
-	m = link.Machine{
-		Version: buildinfo.Get().Version, Architecture: runtime.GOARCH, Labels: a.config.Labels, Traits: maps.Clone(traits()), Disk: int64(disk.Total), Boot: supervisor.BootID(),
-		MilliCPU: max(int64(runtime.NumCPU())*1000-a.config.KeepMilliCPU, 0), Memory: max(int64(system.Totalram)*int64(system.Unit)-a.config.KeepMemory, 0),
-	}
-	vms := a.vms.Support()
+	m = link.Machine{Architecture: runtime.GOARCH, Traits: maps.Clone(traits()), MilliCPU: int64(runtime.NumCPU()) * 1000, Memory: int64(system.Totalram) * int64(system.Unit)}
+	vms := k.vms.Support()
 	m.Traits[api.TraitVM], m.Traits[api.TraitKVM] = strconv.FormatBool(vms.Lack == ""), strconv.FormatBool(vms.KVM)
-	m.Place, m.Routes, err = network.Survey(a.config.Address)
+	m.Place, m.Routes, err = network.Survey(k.config.Address)
+	return m, err
+}
+
+func (a *Agent) describeMachine() (link.Machine, error) {
+	m, err := a.kernel.Describe()
+	disk, _ := a.disk.Space()
+	m.Version, m.Labels, m.Disk, m.Boot = buildinfo.Get().Version, a.config.Labels, int64(disk.Total), a.kernel.BootID()
+	m.MilliCPU, m.Memory = max(m.MilliCPU-a.config.KeepMilliCPU, 0), max(m.Memory-a.config.KeepMemory, 0)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	m.Server, m.Partition, m.Devices = a.config.Server, a.config.Partition, a.devices

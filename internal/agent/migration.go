@@ -122,7 +122,7 @@ func (w *worker) arrive(ctx context.Context, assignment link.Assignment) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(w.release(), os.RemoveAll(w.instance.Dir)); err != nil {
+	if err := errors.Join(w.release(), a.disk.RemoveAll(w.instance.Dir)); err != nil {
 		return err
 	}
 	w.record.Generation = assignment.Generation

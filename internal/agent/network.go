@@ -108,7 +108,7 @@ func (a *Agent) keepNetwork(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-a.host.Disturbed:
+		case <-a.disturbed:
 			if soon == nil {
 				soon = time.After(networkSettle)
 			}

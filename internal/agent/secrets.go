@@ -43,7 +43,7 @@ func (w *worker) addSecrets(ctx context.Context, assignment link.Assignment, spe
 		}
 	}
 	spec.Env, spec.Files = env, files
-	return w.instance.MountVault()
+	return w.agent.kernel.MountVault(w.instance)
 }
 
 // awaitSecrets outlasts a change of leader, which must not fail an instance that is started only once.

@@ -154,7 +154,7 @@ func (w *worker) prepare(ctx context.Context, spec *driver.Spec, mode driver.Mod
 		return command, fmt.Errorf("this node cannot run instances of kind %s; upgrade it", spec.Kind)
 	}
 	// The record comes first, because it is how a later agent knows what to clean up.
-	if err := errors.Join(w.save(), w.instance.Cgroup.Destroy()); err != nil {
+	if err := errors.Join(w.save(), w.group.Destroy()); err != nil {
 		return command, w.nameFullDisk(err)
 	}
 	if w.machine() != nil {
@@ -189,7 +189,7 @@ func (w *worker) findPorts(ctx context.Context, spec *driver.Spec) (err error) {
 
 // enclose makes the instance's network namespace and its cgroup.
 func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
-	go w.agent.supervisor.Group.PrepareJoin()
+	go w.agent.kernel.PrepareLaunch()
 	var steps errgroup.Group
 	steps.Go(func() error {
 		// The rules are in force before the instance has a link to send on.
@@ -205,7 +205,7 @@ func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	if spec.IDs != 0 {
 		limits.Processes = cmp.Or(w.agent.config.MaxProcesses, api.DefaultMaxProcesses)
 	}
-	steps.Go(func() error { return w.instance.Cgroup.Create(limits) })
+	steps.Go(func() error { return w.group.Create(limits) })
 	return steps.Wait()
 }
 

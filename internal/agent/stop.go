@@ -5,15 +5,11 @@ package agent
 import (
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
-	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -74,7 +70,7 @@ func (w *worker) terminate(ctx context.Context) (supervisor.Process, error) {
 	if ctx.Err() != nil {
 		return process, context.Cause(ctx)
 	}
-	_ = w.instance.Cgroup.Destroy() // its children; start and remove insist on it
+	_ = w.group.Destroy() // its children; start and remove insist on it
 	_, err = keeper.Wait(ctx, w.supervised())
 	return process, err
 }
@@ -82,13 +78,11 @@ func (w *worker) terminate(ctx context.Context) (supervisor.Process, error) {
 // terminateUnsupervised is terminate when no supervisor can be started, as on a full disk. All the instance's processes get the signal.
 func (w *worker) terminateUnsupervised(ctx context.Context) error {
 	if ctx.Err() == nil {
-		for _, pid := range w.instance.Cgroup.Processes() {
-			_ = unix.Kill(pid, unix.Signal(w.record.StopSignal))
-		}
+		w.group.Signal(w.record.StopSignal)
 	}
 	for began := time.Now(); ctx.Err() == nil; wake.Sleep(ctx, 50*time.Millisecond) {
-		if len(w.instance.Cgroup.Processes()) == 0 || time.Since(began) > w.record.StopGrace.Std() {
-			_ = w.instance.Cgroup.Destroy() // start and remove insist on it
+		if len(w.group.Processes()) == 0 || time.Since(began) > w.record.StopGrace.Std() {
+			_ = w.group.Destroy() // start and remove insist on it
 			return nil
 		}
 	}
@@ -97,7 +91,7 @@ func (w *worker) terminateUnsupervised(ctx context.Context) error {
 
 // release removes all that a stopped instance has outside its directory, and its mounts.
 func (w *worker) release() error {
-	if err := w.instance.Cgroup.Destroy(); err != nil {
+	if err := w.group.Destroy(); err != nil {
 		return err
 	}
 	err := w.agent.host.Detach(w.instance.Network, w.record.Attachments)
@@ -105,7 +99,7 @@ func (w *worker) release() error {
 	for _, kind := range w.agent.drivers {
 		err = errors.Join(err, kind.Release(w.instance))
 	}
-	return errors.Join(err, w.agent.volumes.Unpin(w.instance.ID), namespace.UnmountBelow(w.instance.Dir))
+	return errors.Join(err, w.agent.volumes.Unpin(w.instance.ID), w.agent.kernel.UnmountBelow(w.instance.Dir))
 }
 
 // remove stops the instance and deletes it, and tries until it has or ctx ends.
@@ -136,7 +130,7 @@ func (w *worker) remove(ctx context.Context, replaced bool) {
 			for _, name := range w.keptNames() {
 				_ = w.forget(ctx, name) // it waits for the supervisor's last write; what is left goes next
 			}
-			err = os.RemoveAll(w.instance.Dir)
+			err = w.agent.disk.RemoveAll(w.instance.Dir)
 		}
 		if err == nil {
 			w.releaseImages()
@@ -153,9 +147,9 @@ func (w *worker) remove(ctx context.Context, replaced bool) {
 // setAside keeps the disks of a machine that the cluster does not know, as after its state was lost.
 func (w *worker) setAside() error {
 	place := filepath.Join(w.agent.config.Dir, "orphans", w.instance.ID+time.Now().UTC().Format("-20060102-150405"))
-	if _, err := os.Stat(w.instance.Dir); err != nil {
-		return nil //nolint:nilerr // there is nothing to keep
+	if !w.agent.disk.Exists(w.instance.Dir) {
+		return nil
 	}
 	w.agent.config.Log.Warn("the cluster does not know a VM of this node; its disks are kept until you delete them", "workload", w.record.Workload, "directory", place)
-	return errors.Join(os.MkdirAll(filepath.Dir(place), 0o700), os.Rename(w.instance.Dir, place))
+	return errors.Join(w.agent.disk.MkdirAll(filepath.Dir(place)), w.agent.disk.Rename(w.instance.Dir, place))
 }

@@ -43,24 +43,24 @@ func (a *Agent) readUsage(before map[string]link.Counters) link.Usage {
 	a.mu.Lock()
 	workers, address := maps.Clone(a.workers), a.machine.Address
 	a.mu.Unlock()
-	usage := readMachineUsage()
+	usage := a.kernel.Usage()
 	usage.Instances = make(map[string]link.Counters, len(workers))
 	var traffic map[string]link.Traffic
 	usage.Machine.Traffic, traffic = a.host.Traffic(address)
 	for id, w := range workers {
-		counters := link.Counters{CPU: w.instance.Cgroup.CPUTime(), Memory: before[id].Memory, Traffic: traffic[w.instance.Network]}
+		counters := link.Counters{CPU: w.group.CPUTime(), Memory: before[id].Memory, Traffic: traffic[w.instance.Network]}
 		if counters.CPU == 0 {
 			continue
 		}
 		if counters.CPU != before[id].CPU {
-			counters.Memory = w.instance.Cgroup.Memory()
+			counters.Memory = w.group.Memory()
 		}
 		usage.Instances[id] = counters
 	}
 	return usage
 }
 
-func readMachineUsage() link.Usage {
+func (localKernel) Usage() link.Usage {
 	usage := link.Usage{Cores: runtime.NumCPU()}
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {

@@ -32,7 +32,7 @@ const (
 
 // volumes is the node's side of them.
 type volumes struct {
-	*volume.Store
+	Volumes
 	bell wake.Bell
 
 	mu sync.Mutex
@@ -50,8 +50,8 @@ type chore struct {
 	err error
 }
 
-func newVolumes(dir string) *volumes {
-	return &volumes{Store: volume.NewStore(filepath.Join(dir, "volumes")), bell: wake.NewBell(), chores: map[string]*chore{}, used: map[string]int64{}}
+func newVolumes(store Volumes) *volumes {
+	return &volumes{Volumes: store, bell: wake.NewBell(), chores: map[string]*chore{}, used: map[string]int64{}}
 }
 
 // undertake returns a copy's chore of a kind, and starts it if there is none. A removal ends a filling, and is never followed by one.
@@ -269,7 +269,7 @@ func (w *worker) awaitVolumes(ctx context.Context, assignment link.Assignment) (
 			return data, fmt.Errorf("the volume %s is not started empty: %w; put that back, or scale its users to 0 and use `hostler volume import` or `rm`", spec.Name, err)
 		}
 	}
-	return driver.Data{Store: a.volumes.Store, IDs: assignment.Volumes}, nil
+	return driver.Data{Store: a.volumes.Volumes, IDs: assignment.Volumes}, nil
 }
 
 func (a *Agent) addVolumeRoutes(handle func(string, func(http.ResponseWriter, *http.Request) error)) {

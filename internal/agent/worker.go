@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -82,6 +81,7 @@ type record struct {
 type worker struct {
 	agent    *Agent
 	instance driver.Instance
+	group    Group
 	workload string
 	// template is nil for an instance that nobody owns. Only one that keeps its disks ever gets another.
 	template       atomic.Pointer[link.Template]
@@ -134,16 +134,17 @@ type worker struct {
 }
 
 func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {
-	dir := filepath.Join(a.instancesDir(), assignment.ID)
+	dir := filepath.Join(a.config.instancesDir(), assignment.ID)
 	w := &worker{
 		agent: a, workload: assignment.WorkloadKey(), assignment: assignment, assigned: template, pooled: assignment.Pooled, yields: assignment.Yields,
 		interrupt: func() {}, stopPrefetch: func() {}, releaseImages: func() {}, releaseMould: func() {}, clients: make(chan *session.Session), arrivals: make(chan *yamux.Session),
-		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
+		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.config.cgroup().Child(assignment.ID)},
+		group:    a.kernel.Group(assignment.ID),
 	}
 	w.hurried, w.hurry = context.WithCancel(context.Background())
-	_, err := os.Stat(dir)
-	w.resuming = err == nil
-	if w.record, err = atomicfile.Load[record](w.recordPath()); err != nil {
+	w.resuming = a.disk.Exists(dir)
+	var err error
+	if w.record, err = loadFrom[record](a.disk, w.recordPath()); err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
 			a.config.Log.Warn("an instance's record is lost; its restart count starts again", "instance", assignment.ID, "error", err)
 		}
@@ -152,7 +153,7 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 	if len(assignment.Interfaces) > 0 {
 		w.floatingTag = network.FloatingTag(assignment.Interfaces[0])
 	}
-	w.boot, _ = atomicfile.Load[boot](filepath.Join(dir, bootFile))
+	w.boot, _ = loadFrom[boot](a.disk, filepath.Join(dir, bootFile))
 	if service := a.desired.Services[assignment.WorkloadKey()]; service != nil {
 		w.record.Workload, w.record.After = service.WorkloadKey(), nil
 		for _, earlier := range service.After {
@@ -197,13 +198,13 @@ const recordFile = "record.json"
 func (w *worker) recordPath() string { return filepath.Join(w.instance.Dir, recordFile) }
 
 func (w *worker) save() error {
-	if err := os.MkdirAll(supervisor.LogDir(w.instance.Dir), 0o700); err != nil {
+	if err := w.agent.disk.MkdirAll(supervisor.LogDir(w.instance.Dir)); err != nil {
 		return err
 	}
 	if w.record.Finished || w.record.Precious || w.record.Migration != "" { // or a power cut could start it again on what others have been given since, or lose its disks
-		return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurvivePowerCut)
+		return saveTo(w.agent.disk, w.recordPath(), w.record, atomicfile.SurvivePowerCut)
 	}
-	return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurviveCrash)
+	return saveTo(w.agent.disk, w.recordPath(), w.record, atomicfile.SurviveCrash)
 }
 
 func (w *worker) supervised() supervisor.Instance {
@@ -246,7 +247,7 @@ func (w *worker) run(ctx context.Context) {
 		if w.record.Migration != "" && assignment.Migration.ID == "" && !assignment.Stop {
 			w.record.Migration = ""
 			// The machine may be standing still, so the disk is not waited for. After a power cut the leader would say the same.
-			_ = atomicfile.Save(w.recordPath(), w.record, atomicfile.SurviveCrash)
+			_ = saveTo(w.agent.disk, w.recordPath(), w.record, atomicfile.SurviveCrash)
 		}
 		switch {
 		case assignment.Stop:
@@ -375,7 +376,7 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 		w.record.Judged, w.record.Restarts = process.Started, w.record.Restarts+1
 	}
 	// What a reboot or a fence ended did not fail.
-	exited := process.Exit != nil && !process.Started.Equal(w.record.Judged) && !process.EarlierBoot()
+	exited := process.Exit != nil && !process.Started.Equal(w.record.Judged) && process.Boot == w.agent.kernel.BootID()
 	if exited {
 		w.record.Judged, w.record.LastExit = process.Started, w.withCause(*process.Exit)
 		policy := w.template.Load().Spec.Restart
@@ -386,8 +387,8 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 		if w.failures++; !w.record.Finished {
 			w.record.Restarts++
 		}
-		_ = w.save()                    // without it, a later agent judges the same exit again
-		_ = w.instance.Cgroup.Destroy() // children do not outlive the main process; start and remove insist on it
+		_ = w.save()          // without it, a later agent judges the same exit again
+		_ = w.group.Destroy() // children do not outlive the main process; start and remove insist on it
 	}
 	if w.pooled && process.PID != 0 && !w.record.Finished && !w.record.Cast.Equal(process.Started) {
 		w.record.Finished, w.record.Unstarted = true, "its node has stopped it, or has restarted"
@@ -413,7 +414,7 @@ func (w *worker) withCause(exit api.Exit) *api.Exit {
 }
 
 func (w *worker) withOOM(exit api.Exit) *api.Exit {
-	exit.OutOfMemory = exit.Code != 0 && (exit.OutOfMemory || w.instance.Cgroup.OOMKills() > 0)
+	exit.OutOfMemory = exit.Code != 0 && (exit.OutOfMemory || w.group.OOMKills() > 0)
 	return &exit
 }
 

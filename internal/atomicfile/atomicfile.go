@@ -67,11 +67,17 @@ type record[T any] struct {
 
 // Save writes value as a JSON record that carries its format version.
 func Save[T any](path string, value T, durability Durability) error {
-	data, err := json.Marshal(record[T]{Format: Format, Value: value})
+	data, err := Encode(value)
 	if err != nil {
 		return err
 	}
-	return Write(path, append(data, '\n'), durability)
+	return Write(path, data, durability)
+}
+
+// Encode returns what Save writes.
+func Encode[T any](value T) ([]byte, error) {
+	data, err := json.Marshal(record[T]{Format: Format, Value: value})
+	return append(data, '\n'), err
 }
 
 // Load reads a record that Save wrote.
@@ -80,6 +86,11 @@ func Load[T any](path string) (value T, err error) {
 	if err != nil {
 		return value, err
 	}
+	return Decode[T](path, data)
+}
+
+// Decode is Load for a file that has been read.
+func Decode[T any](path string, data []byte) (value T, err error) {
 	var stored record[json.RawMessage]
 	if err = json.Unmarshal(data, &stored); err == nil {
 		if stored.Format > Format {

@@ -16,6 +16,13 @@ func (g Group) Processes() []int {
 	return readIDs(g.dir("cpu"), "cgroup.procs")
 }
 
+// Signal signals each of the group's own processes once.
+func (g Group) Signal(signal int) {
+	for _, pid := range g.Processes() {
+		_ = unix.Kill(pid, unix.Signal(signal))
+	}
+}
+
 // Kill kills every process in the group, and leaves the group and its counters.
 func (g Group) Kill() {
 	for range 100 { // they may be forking

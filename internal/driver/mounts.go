@@ -22,9 +22,18 @@ import (
 
 // Data is where an instance's volumes are.
 type Data struct {
-	Store *volume.Store
+	Store Volumes
 	// IDs is by the names that its template uses.
 	IDs map[string]string
+}
+
+// Volumes is as volume.Store.
+type Volumes interface {
+	Open(id string) (string, error)
+	Seed(id string, seed volume.Seed) error
+	Pin(instance, dir, subpath string, uid, gid int) (string, error)
+	PinHost(instance, name string) (pin string, dir bool, err error)
+	Unpin(instance string) error
 }
 
 // WithMounts adds the instance's volumes and host paths to the binds of its files, in the order in which to mount them.
@@ -86,7 +95,7 @@ func (b *Bind) fromHost(name string) (err error) {
 }
 
 // pinFromHost is for a tenant that is granted only some paths. It may write there, and so could plant a link to any other.
-func (b *Bind) pinFromHost(store *volume.Store, instance Instance, name string) (err error) {
+func (b *Bind) pinFromHost(store Volumes, instance Instance, name string) (err error) {
 	switch b.Source, b.Dir, err = store.PinHost(instance.ID, name); {
 	case errors.Is(err, fs.ErrNotExist):
 		return b.absent(name)

@@ -99,6 +99,11 @@ func begin(ctx context.Context, raw net.Conn, config *tls.Config) (*AgentConn, e
 		_ = raw.Close()
 		return nil, fmt.Errorf("reach the server at %s: %w", raw.RemoteAddr(), err)
 	}
+	return Open(conn)
+}
+
+// Open takes over a connection on which a server has shown its certificate.
+func Open(conn net.Conn) (*AgentConn, error) {
 	session, err := yamux.Client(conn, muxConfig())
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())

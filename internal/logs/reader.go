@@ -164,7 +164,10 @@ func watch(dir string) (grown wake.Bell, stop func()) {
 	if err != nil {
 		return grown, func() {}
 	}
-	_, _ = unix.InotifyAddWatch(fd, dir, unix.IN_MODIFY)
+	if _, err := unix.InotifyAddWatch(fd, dir, unix.IN_MODIFY); err != nil {
+		_ = unix.Close(fd)
+		return grown, func() {}
+	}
 	events := os.NewFile(uintptr(fd), "inotify")
 	go func() {
 		for buffer := make([]byte, 1024); ; grown.Ring() {

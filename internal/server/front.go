@@ -169,10 +169,13 @@ func (w impatientWriter) Write(p []byte) (int, error) {
 func (w impatientWriter) Flush() { _ = http.NewResponseController(w.ResponseWriter).Flush() }
 
 func (f *Front) serveLink(ctx context.Context, raw *tls.Conn) {
-	peer, isNode := auth.PeerOf(raw.ConnectionState())
-	if !isNode {
-		return
+	if peer, isNode := auth.PeerOf(raw.ConnectionState()); isNode {
+		f.ServeNode(ctx, peer, raw)
 	}
+}
+
+// ServeNode keeps the link of a node that has proved who it is, or sends it to the leader.
+func (f *Front) ServeNode(ctx context.Context, peer auth.Peer, raw net.Conn) {
 	conn, err := link.Accept(raw)
 	if err != nil {
 		return

@@ -13,7 +13,7 @@ import (
 
 func TestEveryRouteHasARuleAndEveryRuleARoute(t *testing.T) {
 	routed := map[string]bool{"describe": true}
-	for pattern, action := range newLeader(t.Context(), Config{}).gate.actions {
+	for pattern, action := range newLeader(t.Context(), Config{}).withRoutes().gate.actions {
 		action = strings.TrimSuffix(action, inLease)
 		if routed[action] = true; rules[action] == (rule{}) {
 			t.Errorf("%s has no rule", pattern)

@@ -54,8 +54,10 @@ type Leader struct {
 	// term ends when this server stops leading.
 	term context.Context
 	open atomic.Bool
-	gate gate
-	api  huma.API
+	// routed makes gate and api for the first request, so that the nodes' links do not wait for that.
+	routed sync.Once
+	gate   gate
+	api    huma.API
 
 	visits   visits
 	refusals refusals
@@ -103,6 +105,15 @@ func NewLeader(ctx context.Context, config Config) *Leader {
 func newLeader(ctx context.Context, config Config) *Leader {
 	l := &Leader{Config: config, term: ctx, links: map[string]*nodeLink{}, visits: visits{accounts: map[string]*account{}}, archives: newArchives()}
 	l.news.readers = map[*newsReader]bool{}
+	return l
+}
+
+func (l *Leader) withRoutes() *Leader {
+	l.routed.Do(l.addRoutes)
+	return l
+}
+
+func (l *Leader) addRoutes() {
 	l.gate = gate{http.NewServeMux(), l, map[string]string{}}
 	description := huma.DefaultConfig("Hostler", buildinfo.Get().Version)
 	description.OpenAPIPath, description.DocsPath, description.SchemasPath, description.CreateHooks = descriptionPath, "", "", nil
@@ -140,16 +151,15 @@ func newLeader(ctx context.Context, config Config) *Leader {
 	l.addEventRoutes()
 	l.addWebhookRoutes()
 	l.addImageRoutes()
-	return l
 }
 
 // Describe writes the OpenAPI document.
 func Describe(w io.Writer) error {
-	return json.NewEncoder(w).Encode(newLeader(context.Background(), Config{}).api.OpenAPI())
+	return json.NewEncoder(w).Encode(newLeader(context.Background(), Config{}).withRoutes().api.OpenAPI())
 }
 
 func (l *Leader) serveRequest(w http.ResponseWriter, r *http.Request) {
-	if r.Method == http.MethodPost && r.URL.Path == link.JoinPath {
+	if l.withRoutes(); r.Method == http.MethodPost && r.URL.Path == link.JoinPath {
 		l.guard(w, r, "join", public, link.Handler(l.term, l.join))
 	} else if _, pattern := l.gate.Handler(r); pattern != "" {
 		l.gate.ServeHTTP(w, r)

@@ -60,6 +60,8 @@ type EtcdConfig struct {
 	// URLs and TLS reach an external etcd. The rest is for an embedded one.
 	URLs []string
 	TLS  *tls.Config
+	// Client, if set, is of an external etcd, in place of those.
+	Client *clientv3.Client
 
 	Dir string
 	// Join holds all members, this one too, if it starts for the first time in a cluster that exists.
@@ -79,7 +81,9 @@ func HasMember(dir string) bool { return wal.Exist(filepath.Join(dir, "member", 
 func OpenEtcd(config EtcdConfig) (e *Etcd, err error) {
 	e = &Etcd{config: config}
 	watch := e.watchLeaderKey
-	if len(config.URLs) > 0 {
+	if config.Client != nil {
+		e.client = config.Client
+	} else if len(config.URLs) > 0 {
 		e.client, err = clientv3.New(clientv3.Config{
 			Endpoints: config.URLs, TLS: config.TLS, Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
 		})

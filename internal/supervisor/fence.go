@@ -50,6 +50,9 @@ func (c *Client) RenewLease(clock time.Duration) error {
 	return err
 }
 
+// Left returns what is left of a fence on this node.
+func (*Client) Left(fence Fence) time.Duration { return fence.Left() }
+
 // Left returns how long the instance may still run undisturbed.
 func (f Fence) Left() time.Duration {
 	for range 3 {

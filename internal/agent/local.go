@@ -1,0 +1,99 @@
+//go:build linux
+
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/atomicfile"
+	"github.com/hostler/hostler/internal/cgroup"
+	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/driver/container"
+	"github.com/hostler/hostler/internal/driver/process"
+	"github.com/hostler/hostler/internal/driver/vm"
+	"github.com/hostler/hostler/internal/image"
+	"github.com/hostler/hostler/internal/namespace"
+	"github.com/hostler/hostler/internal/network"
+	"github.com/hostler/hostler/internal/supervisor"
+	"github.com/hostler/hostler/internal/volume"
+)
+
+// Open prepares an agent of this machine. It starts and changes nothing yet.
+func Open(config Config) (*Agent, error) {
+	if err := os.MkdirAll(config.instancesDir(), 0o700); err != nil {
+		return nil, err
+	}
+	caDirs := []string{filepath.Join(config.Dir, "certs.d"), "/etc/docker/certs.d", "/etc/containers/certs.d"}
+	images, err := image.Open(filepath.Join(config.Dir, "images"), caDirs)
+	if err != nil {
+		return nil, err
+	}
+	host, err := network.Open(filepath.Join(config.Dir, "networks"), Key(config.Dir), supervisor.BootID())
+	if err != nil {
+		return nil, err
+	}
+	keeper := &supervisor.Client{Dir: filepath.Join(config.Dir, "supervisor"), Group: config.cgroup().Child(supervisorGroup)}
+	vms := &vm.Driver{Cache: GuestsDir(config.Dir), Supervisor: keeper.Dir, Kernel: config.GuestKernel, Emulate: config.Emulate, Images: images}
+	a := New(config, System{
+		Kernel: localKernel{config, config.cgroup(), vms, &container.Ranges{Instances: config.instancesDir(), Etc: "/etc"}},
+		Disk:   localDisk(config.Dir), Supervisor: keeper, Network: host, Disturbed: host.Disturbed,
+		Images: images, Volumes: volume.NewStore(filepath.Join(config.Dir, "volumes")),
+		Drivers: map[api.Kind]driver.Driver{
+			api.KindContainer: container.Driver{Runtime: config.Runtime, Init: filepath.Join(config.Dir, "init"), Key: Key(config.Dir)},
+			api.KindProcess:   process.New(filepath.Join(config.Dir, "mountpoints.json")),
+			api.KindVM:        vms,
+		},
+	})
+	keeper.Started, images.Peers = a.supervisorStarted, a.openPeerBlob
+	return a, nil
+}
+
+const supervisorGroup = "supervisor"
+
+type localKernel struct {
+	config Config
+	cgroup cgroup.Group
+	vms    *vm.Driver
+	ranges *container.Ranges
+}
+
+func (localKernel) BootID() string                     { return supervisor.BootID() }
+func (localKernel) Clock() time.Duration               { return supervisor.Clock() }
+func (localKernel) MountVault(i driver.Instance) error { return i.MountVault() }
+func (localKernel) UnmountBelow(dir string) error      { return namespace.UnmountBelow(dir) }
+func (k localKernel) PrepareLaunch()                   { k.cgroup.Child(supervisorGroup).PrepareJoin() }
+func (k localKernel) Group(id string) Group            { return k.cgroup.Child(id) }
+
+func (k localKernel) Groups() []string {
+	return slices.DeleteFunc(k.cgroup.Children(), func(name string) bool { return name == supervisorGroup })
+}
+
+// A localDisk is named by the data directory.
+type localDisk string
+
+func (localDisk) Read(path string) ([]byte, error) { return os.ReadFile(path) }
+func (localDisk) MkdirAll(dir string) error        { return os.MkdirAll(dir, 0o700) }
+func (localDisk) Rename(from, to string) error     { return os.Rename(from, to) }
+func (localDisk) RemoveAll(dir string) error       { return os.RemoveAll(dir) }
+func (d localDisk) Space() (image.Disk, error)     { return image.DiskOf(string(d)) }
+
+func (localDisk) Write(path string, data []byte, durability atomicfile.Durability) error {
+	return atomicfile.Write(path, data, durability)
+}
+
+func (localDisk) Exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (localDisk) Names(dir string) (names []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
