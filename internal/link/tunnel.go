@@ -127,8 +127,23 @@ func Multiplex(conn net.Conn, opens bool) (*yamux.Session, error) {
 	config := muxConfig()
 	// A node that has gone silent must not hold up a VM that waits for its writes.
 	config.EnableKeepAlive, config.KeepAliveInterval, config.StreamOpenTimeout = true, time.Second, 0
+	begin := yamux.Server
 	if opens {
-		return yamux.Client(conn, config)
+		begin = yamux.Client
 	}
-	return yamux.Server(conn, config)
+	session, err := begin(abrupt{conn}, config)
+	if err == nil {
+		go func() {
+			<-session.CloseChan()
+			_ = session.Close() // it returns once the session has stopped reading
+			_ = conn.SetReadDeadline(time.Time{})
+			_, _ = io.Copy(io.Discard, conn) // or the other end could wait for ever to finish a write
+		}()
+	}
+	return session, err
 }
+
+// An abrupt tunnel ends its reader when it is closed. Otherwise closing a session would wait for the other node, which may be gone.
+type abrupt struct{ net.Conn }
+
+func (t abrupt) Close() error { return errors.Join(t.SetReadDeadline(time.Now()), t.Conn.Close()) }
