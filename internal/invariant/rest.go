@@ -67,7 +67,7 @@ func unrest(c Cluster, i *state.Instance) string {
 	switch {
 	case i.Node == "":
 		return "has no node"
-	case i.Lost, i.Leaving, i.Stop, i.Withdrawing:
+	case i.Lost, i.Leaving && i.Ended.IsZero(), i.Stop, i.Withdrawing: // a job's that has ended stays for its log
 		return "is still on its way out"
 	case i.Migration.ID != "":
 		return "is still migrating"

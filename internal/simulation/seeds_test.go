@@ -33,9 +33,10 @@ func TestSeeds(t *testing.T) {
 		shareOut(t, 1, cmp.Or(*seedCount, quickSeeds))
 		return
 	}
-	// With one thread, and few collections, goroutines mostly run in the same order.
+	// With one thread, and no collections, goroutines mostly run in the same order.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	defer debug.SetGCPercent(debug.SetGCPercent(800))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(512 << 20))
 	authority, err := auth.OpenAuthority(filepath.Join(t.TempDir(), "authority"))
 	if err != nil {
 		t.Fatal(err)
@@ -46,6 +47,9 @@ func TestSeeds(t *testing.T) {
 }
 
 func playSeed(t *testing.T, seed uint64, authority *auth.Authority) {
+	// yamux pools its timers, and those of the last bubble are of no use in this one. A pool is empty after two collections.
+	runtime.GC()
+	runtime.GC()
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(seed, authority)
 		if w.play(); *tellAll {
