@@ -76,6 +76,7 @@ linters:
             - {pkg: github.com/hostler/hostler/internal/device, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/dns, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/driver, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/fakenode, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/image, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/ingress, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/logs, desc: a node is reached only through its link}
@@ -84,7 +85,7 @@ linters:
             - {pkg: github.com/hostler/hostler/internal/supervisor, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/volume, desc: a node is reached only through its link}
         node-side:
-          files: ["**/internal/agent/**", "**/internal/cgroup/**", "**/internal/dns/**", "**/internal/driver/**", "**/internal/image/**",
+          files: ["**/internal/agent/**", "**/internal/cgroup/**", "**/internal/dns/**", "**/internal/driver/**", "**/internal/fakenode/**", "**/internal/image/**",
             "**/internal/device/**", "**/internal/logs/**", "**/internal/namespace/**", "**/internal/network/**", "**/internal/supervisor/**",
             "**/internal/console/**", "**/internal/dhcp/**", "**/internal/guest/**", "**/internal/serialmux/**", "**/internal/session/**", "**/internal/volume/**",
             "**/internal/ingress/**"]

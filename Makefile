@@ -34,6 +34,7 @@ soak: test-setup dist
 	@$(SUDO) scripts/guest-image
 	@$(SUDO) scripts/cloud-image
 	$(GO_TEST) -timeout 2h -tags soak -run Soak -v ./e2e
+	env go test -trimpath -count=1 -timeout 2h -tags soak -run Soak -v ./internal/simulation
 
 bench: test-setup
 	$(GO_TEST) -timeout 1h -run '^$$' -bench . -benchtime 50x ./bench

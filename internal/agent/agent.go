@@ -16,6 +16,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hashicorp/yamux"
+
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/cgroup"
 	"github.com/hostler/hostler/internal/driver"
@@ -93,6 +95,8 @@ type Agent struct {
 	servers      []string
 	stock        stock
 	moulds       map[string]*mould
+	// arrivals is by the ID of a migration, and brings its tunnel to the worker that is ready for it.
+	arrivals map[string]chan *yamux.Session
 	// leader is nil while there is no link. Reported says that there has been one.
 	leader   *link.Client
 	reported bool
@@ -113,7 +117,7 @@ func New(config Config, system System) *Agent {
 		launches:    make(chan struct{}, maxLaunches()),
 		networkBell: wake.NewBell(), reportBell: wake.NewBell(), collectBell: wake.NewBell(), beatBell: wake.NewBell(),
 		workers: map[string]*worker{}, statuses: map[string]link.Status{}, unreported: map[string]bool{}, moulds: map[string]*mould{},
-		net: networkState{ready: map[string]bool{}},
+		net: networkState{ready: map[string]bool{}}, arrivals: map[string]chan *yamux.Session{},
 	}
 }
 

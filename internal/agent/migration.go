@@ -82,7 +82,7 @@ func (w *worker) depart(ctx context.Context, m link.Migration) error {
 	if err != nil {
 		return err
 	}
-	conn, err := leader.Tunnel(ctx, "/migrations/"+w.instance.ID)
+	conn, err := leader.Tunnel(ctx, "/migrations/"+w.instance.ID+link.MigrationQuery(m.ID))
 	if err != nil {
 		return err
 	}
@@ -131,8 +131,11 @@ func (w *worker) arrive(ctx context.Context, assignment link.Assignment) error {
 		return err
 	}
 	var peer *yamux.Session
+	arrivals := make(chan *yamux.Session)
+	a.update(func() { a.arrivals[assignment.Migration.ID] = arrivals })
+	defer a.update(func() { delete(a.arrivals, assignment.Migration.ID) })
 	select {
-	case peer = <-w.arrivals:
+	case peer = <-arrivals:
 		context.AfterFunc(ctx, func() { _ = peer.Close() })
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -188,20 +191,34 @@ func (t target) arrive(w http.ResponseWriter, r *http.Request) error {
 	}
 	conn, err := link.AcceptTunnel(w)
 	if err != nil {
-		return err
+		return nil //nolint:nilerr // the link has broken
 	}
 	peer, err := link.Multiplex(conn, false)
 	if err != nil {
 		return errors.Join(err, conn.Close())
 	}
 	defer func() { _ = peer.Close() }()
-	select {
-	case t.worker.arrivals <- peer:
-	case <-peer.CloseChan():
-	}
+	t.worker.agent.handOver(peer, cmp.Or(link.MigrationOf(r), t.assignment.Migration.ID))
 	select {
 	case <-peer.CloseChan():
 	case <-r.Context().Done():
 	}
 	return nil
+}
+
+// handOver goes by the migration, because the instance's present worker may be that of an earlier try, which is being cleared away.
+func (a *Agent) handOver(peer *yamux.Session, migration string) {
+	for {
+		changed := a.changed.Next()
+		a.mu.Lock()
+		arrivals := a.arrivals[migration]
+		a.mu.Unlock()
+		select {
+		case arrivals <- peer:
+			return
+		case <-peer.CloseChan():
+			return
+		case <-changed:
+		}
+	}
 }

@@ -14,8 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/yamux"
-
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/driver"
@@ -87,9 +85,8 @@ type worker struct {
 	template       atomic.Pointer[link.Template]
 	floatingTag    int
 	pooled, yields bool
-	// clients brings the one client of an attached instance, and arrivals the node that a machine comes from.
-	clients  chan *session.Session
-	arrivals chan *yamux.Session
+	// clients brings the one client of an attached instance.
+	clients chan *session.Session
 	// viewing is held by the client of its console.
 	viewing sync.Mutex
 
@@ -137,7 +134,7 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 	dir := filepath.Join(a.config.instancesDir(), assignment.ID)
 	w := &worker{
 		agent: a, workload: assignment.WorkloadKey(), assignment: assignment, assigned: template, pooled: assignment.Pooled, yields: assignment.Yields,
-		interrupt: func() {}, stopPrefetch: func() {}, releaseImages: func() {}, releaseMould: func() {}, clients: make(chan *session.Session), arrivals: make(chan *yamux.Session),
+		interrupt: func() {}, stopPrefetch: func() {}, releaseImages: func() {}, releaseMould: func() {}, clients: make(chan *session.Session),
 		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.config.cgroup().Child(assignment.ID)},
 		group:    a.kernel.Group(assignment.ID),
 	}

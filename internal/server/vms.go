@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -80,21 +81,20 @@ func (l *Leader) relayMigration(from *nodeLink, w http.ResponseWriter, r *http.R
 		}
 		return m, nil
 	})
-	if migration.From != from.peer.Name {
+	if migration.From != from.peer.Name || cmp.Or(link.MigrationOf(r), migration.ID) != migration.ID {
 		return api.Problemf(http.StatusForbidden, "the instance is not leaving this node")
 	}
 	to, err := l.node(migration.To)
 	if err != nil {
 		return err
 	}
-	far, err := to.Tunnel(r.Context(), "/instances/"+id+"/arrive")
+	far, err := to.Tunnel(r.Context(), "/instances/"+id+"/arrive"+link.MigrationQuery(migration.ID))
 	if err != nil {
 		return err
 	}
 	defer far.Close()
-	near, err := link.AcceptTunnel(w)
-	if err == nil {
+	if near, err := link.AcceptTunnel(w); err == nil { // or else the link has broken
 		link.Splice(near, far)
 	}
-	return err
+	return nil
 }

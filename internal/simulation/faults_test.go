@@ -13,7 +13,7 @@ func (w *world) faults() []func() {
 	return []func(){
 		w.killServer, w.deafenServer, w.cutOffEtcd, w.loseCommits, w.skewServer,
 		w.killAgent, w.freezeAgent, w.cutPower, w.failSteps, w.crashProcess, w.jumpClock,
-		w.cutOffNode, w.cutLink, w.resetLinks, w.slowDown,
+		w.split, w.cutOffNode, w.cutLink, w.resetLinks, w.slowDown,
 	}
 }
 
@@ -172,6 +172,21 @@ func (w *world) cutOffNode() {
 		w.fault("%s is cut off for %s", n.name, span)
 		w.isolate(n, span)
 	})
+}
+
+// split leaves a server and a node with only each other, and the server slow to notice.
+func (w *world) split() {
+	h, with, span := w.anyServer(), pick(w.script, w.nodes), 10*time.Second+w.span()
+	w.fault("%s and %s are split from the rest for %s", h.name, with.name, span)
+	w.change(func() { h.deafUntil = later(h.deafUntil, w.lasts(span)) })
+	w.cut(span, route{h.name, etcdName}, route{etcdName, h.name})
+	for _, n := range w.nodes {
+		for _, other := range w.servers {
+			if (n == with) != (other == h) {
+				w.cut(span, route{n.name, other.name}, route{other.name, n.name})
+			}
+		}
+	}
 }
 
 func (w *world) cutLink() {

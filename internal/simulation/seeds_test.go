@@ -87,8 +87,8 @@ func shareOut(t *testing.T, first, count uint64) {
 }
 
 // playApart has a test binary play seeds, and returns what it says of those that fail. A panic or a hang is the last seed's.
-func playApart(binary string, first, count uint64, flags ...string) (failure string) {
-	flags = append(flags, "-test.run=^TestSeeds$", "-test.v", "-test.timeout=5m", fmt.Sprint("-seed=", first), fmt.Sprint("-seeds=", count))
+func playApart(binary string, first, count uint64) (failure string) {
+	flags := []string{"-test.run=^TestSeeds$", "-test.v", "-test.timeout=5m", fmt.Sprint("-seed=", first), fmt.Sprint("-seeds=", count)}
 	output, err := exec.Command(binary, flags...).CombinedOutput()
 	if err == nil {
 		return ""

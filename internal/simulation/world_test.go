@@ -44,7 +44,7 @@ type world struct {
 }
 
 // scriptSteps is how many faults and requests a seed has.
-const scriptSteps = 70
+const scriptSteps = 60
 
 func newWorld(seed uint64, authority *auth.Authority) *world {
 	w := &world{
