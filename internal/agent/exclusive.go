@@ -43,3 +43,13 @@ func (w *worker) awaitLease(ctx context.Context) error {
 	w.agent.beatBell.Ring()
 	return errors.Join(w.agent.changed.Until(ctx, func() bool { return w.agent.supervisor.Left(*fence) > 2*link.BeatEvery }), context.Cause(ctx))
 }
+
+// fenceForLaunch ties a launch to the present lease. A later one may follow the news that the instance has been given up, however long its start has been under way.
+func (w *worker) fenceForLaunch(ctx context.Context) (*supervisor.Fence, error) {
+	fence := w.fence()
+	if fence == nil {
+		return nil, nil
+	}
+	fence.LaunchBy = w.agent.kernel.Clock() + w.agent.supervisor.Left(*fence)
+	return fence, context.Cause(ctx)
+}

@@ -71,13 +71,7 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 		}
 	}
 	// An adopted instance keeps its place in the balancer until a check says otherwise.
-	ready := false
-	if adopted {
-		w.agent.mu.Lock()
-		endpoint := w.agent.desired.Endpoints[assignment.ID]
-		ready = endpoint != nil && endpoint.Ready && (machine == nil || w.boot.Up)
-		w.agent.mu.Unlock()
-	}
+	ready := adopted && w.isBalanced() && (machine == nil || w.currentBoot().Up)
 	if report(ready, ""); machine != nil && !w.awaitUp(alive, report) || !w.runPrepare(alive, process, report) {
 		return
 	}

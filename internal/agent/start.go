@@ -22,6 +22,7 @@ import (
 	"github.com/hostler/hostler/internal/driver"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/supervisor"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 const sigTerm, sigKill = int(unix.SIGTERM), int(unix.SIGKILL)
@@ -69,11 +70,32 @@ func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervi
 func (w *worker) launch(ctx context.Context, spec driver.Spec, command driver.Command) (supervisor.Process, error) {
 	supervised := w.supervised()
 	supervised.Offers = offersOf(spec, w.instance.Network)
-	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), supervised, command.Args, command.PIDFile(), w.fence())
+	fence, err := w.fenceForLaunch(ctx)
 	if err != nil {
-		return process, w.nameFullDisk(errors.New(cmp.Or(command.Failure(), err.Error())))
+		return supervisor.Process{}, err
 	}
+	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), supervised, command.Args, command.PIDFile(), fence)
+	if err != nil {
+		process = w.launchedUnheard(ctx)
+	}
+	if process.PID == 0 {
+		return process, w.nameFullDisk(errors.New(cmp.Or(command.Failure(), fmt.Sprint(err))))
+	}
+	w.mayHaveRun = true
 	return process, nil
+}
+
+// launchedUnheard returns the process, if there is one, of a launch that seems to have failed. The supervisor may have died before it could answer.
+func (w *worker) launchedUnheard(ctx context.Context) supervisor.Process {
+	for {
+		found, err := w.agent.supervisor.Inspect(ctx, w.supervised())
+		if found.Running() || err == nil && !found.Started.Equal(w.record.PastRun.Started) {
+			return found
+		}
+		if err == nil || len(w.group.Processes()) == 0 || !wake.Sleep(ctx, time.Second) {
+			return supervisor.Process{}
+		}
+	}
 }
 
 // offersOf returns what DHCP tells a machine. The blueprint is its search domain, because not every resolver asks for a name with no dot.

@@ -70,9 +70,21 @@ func (w *worker) terminate(ctx context.Context) (supervisor.Process, error) {
 	if ctx.Err() != nil {
 		return process, context.Cause(ctx)
 	}
-	_ = w.group.Destroy() // its children; start and remove insist on it
+	if err := w.killAll(ctx); err != nil {
+		return process, err
+	}
 	_, err = keeper.Wait(ctx, w.supervised())
 	return process, err
+}
+
+// killAll returns once the instance has no process, children included. It fails only if ctx ends.
+func (w *worker) killAll(ctx context.Context) error {
+	for w.group.Destroy() != nil && len(w.group.Processes()) > 0 { // start and remove insist on the cgroup itself
+		if !wake.Sleep(ctx, time.Second) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
 }
 
 // terminateUnsupervised is terminate when no supervisor can be started, as on a full disk. All the instance's processes get the signal.
@@ -82,8 +94,7 @@ func (w *worker) terminateUnsupervised(ctx context.Context) error {
 	}
 	for began := time.Now(); ctx.Err() == nil; wake.Sleep(ctx, 50*time.Millisecond) {
 		if len(w.group.Processes()) == 0 || time.Since(began) > w.record.StopGrace.Std() {
-			_ = w.group.Destroy() // start and remove insist on it
-			return nil
+			return w.killAll(ctx)
 		}
 	}
 	return context.Cause(ctx)

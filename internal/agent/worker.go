@@ -107,8 +107,10 @@ type worker struct {
 	record record
 	// resuming is set until the first look at a process that an earlier agent may have left.
 	resuming bool
-	failures int
-	failing  bool
+	// mayHaveRun says that it is not known never to have had a process here.
+	mayHaveRun bool
+	failures   int
+	failing    bool
 	// hasty cuts the grace period of a stop.
 	hasty                       bool
 	releaseImages, releaseMould func()
@@ -140,6 +142,7 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 	}
 	w.hurried, w.hurry = context.WithCancel(context.Background())
 	w.resuming = a.disk.Exists(dir)
+	w.mayHaveRun = w.resuming
 	var err error
 	if w.record, err = loadFrom[record](a.disk, w.recordPath()); err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
@@ -309,8 +312,7 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 			w.rest(ctx)
 			return
 		}
-		process, err := w.agent.supervisor.Inspect(ctx, w.supervised())
-		// Without a supervisor's word, a process may well be running.
+		process, err := w.inspect(ctx)
 		adopted, idle := process.Running(), err == nil && !process.Running()
 		if err == nil && w.resuming {
 			w.instance.EndCommands(process.PID)
@@ -321,7 +323,7 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 		if adopted {
 			w.recallSecrets(ctx, assignment)
 		}
-		neverRan := process.PID == 0 && w.record.Restarts == 0
+		neverRan := process.PID == 0 && w.record.Restarts == 0 && (idle || !w.mayHaveRun)
 		if idle {
 			if !w.judgeExit(ctx, process) {
 				continue
@@ -349,6 +351,26 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 		w.report(link.Status{State: api.StateStarting, Refused: neverRan, Reason: "cannot start: " + err.Error()})
 		wake.Sleep(ctx, w.backoff())
 	}
+}
+
+// inspect waits for a supervisor's word on an instance that has processes. To call that failing would have the leader replace it.
+func (w *worker) inspect(ctx context.Context) (supervisor.Process, error) {
+	for {
+		process, err := w.agent.supervisor.Inspect(ctx, w.supervised())
+		if err == nil || ctx.Err() != nil || len(w.group.Processes()) == 0 {
+			return process, err
+		}
+		w.report(link.Status{State: api.StateRunning, Ready: w.isBalanced(), Reason: w.nameFullDisk(err).Error()})
+		wake.Sleep(ctx, time.Second)
+	}
+}
+
+// isBalanced reports whether the leader has the instance in its balancer.
+func (w *worker) isBalanced() bool {
+	w.agent.mu.Lock()
+	defer w.agent.mu.Unlock()
+	endpoint := w.agent.desired.Endpoints[w.instance.ID]
+	return endpoint != nil && endpoint.Ready
 }
 
 func (w *worker) backoff() time.Duration {

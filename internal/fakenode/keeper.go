@@ -24,7 +24,7 @@ func (k keeper) Start(_ context.Context, instance supervisor.Instance, _ []strin
 		p := k.running(id)
 		switch {
 		case p != nil:
-		case fence != nil && k.left(*fence) <= 0:
+		case fence != nil && !fence.Admits(k.clock(), k.left(*fence)):
 			return errors.New("the node's lease has run out")
 		case !prepared || !k.groups[id] || !k.dirs[instance.Dir]:
 			return errors.New("its files or its cgroup are missing")

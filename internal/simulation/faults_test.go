@@ -12,7 +12,7 @@ import (
 func (w *world) faults() []func() {
 	return []func(){
 		w.killServer, w.deafenServer, w.cutOffEtcd, w.loseCommits, w.skewServer,
-		w.killAgent, w.freezeAgent, w.cutPower, w.failSteps, w.crashProcess, w.jumpClock,
+		w.killAgent, w.freezeAgent, w.stall, w.cutPower, w.failSteps, w.crashProcess, w.jumpClock,
 		w.split, w.cutOffNode, w.cutLink, w.resetLinks, w.slowDown,
 	}
 }
@@ -26,6 +26,9 @@ func (w *world) fault(format string, args ...any) {
 // span draws the length of a fault, on either side of each of the cluster's time limits up to that for a node to be down.
 func (w *world) span() time.Duration {
 	most := pick(w.script, []time.Duration{500 * time.Millisecond, 3 * time.Second, 8 * time.Second, 20 * time.Second, 40 * time.Second})
+	if w.gentle {
+		most = 2 * time.Second
+	}
 	return upTo(w.script, most).Truncate(time.Millisecond) + 10*time.Millisecond
 }
 
@@ -164,6 +167,18 @@ func (w *world) freezeAgent() {
 		w.change(func() { n.frozenUntil = later(n.frozenUntil, w.lasts(span)) })
 		w.isolate(n, span)
 	})
+}
+
+// stall has a node's processes crash, and holds up one step of their next start until the node is back from being cut off.
+func (w *world) stall() {
+	n, span := pick(w.script, w.nodes), w.span()
+	step := pick(w.script, []string{"inspect", "prepare", "make the cgroup", "attach", "launch", "hear of the launch", "settle"})
+	w.fault("all crashes on %s, which is cut off and cannot %s for %s", n.name, step, span)
+	w.change(func() { n.stalls[step] = w.lasts(span + 3*time.Second) })
+	w.isolate(n, span)
+	for _, id := range n.machine.Inventory().Running {
+		n.machine.Crash(id)
+	}
 }
 
 func (w *world) cutOffNode() {

@@ -31,12 +31,13 @@ const (
 type node struct {
 	life
 	machine *fakenode.Machine
-	// frozenUntil is under the world's mu.
+	// These are under the world's mu. Stalls is by the name of a step.
 	frozenUntil time.Time
+	stalls      map[string]time.Time
 }
 
 func (w *world) newNode(number int) *node {
-	n := &node{}
+	n := &node{stalls: map[string]time.Time{}}
 	n.life = life{world: w, name: fmt.Sprint("n", number), run: n.serve}
 	n.machine = fakenode.New(fakenode.Config{
 		Name: n.name, Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(number)}), MilliCPU: nodeCores * 1000, Memory: 64 << 30,
@@ -89,7 +90,7 @@ func (n *node) before(ctx context.Context, step fakenode.Step) error {
 			if n.luck(n.name, step.Name, step.Of, "slow").IntN(20) == 0 {
 				usual = 300 * time.Millisecond
 			}
-			return max(time.Until(n.frozenUntil), 0) + n.delay(usual, n.name, step.Name, step.Of)
+			return max(time.Until(n.frozenUntil), time.Until(n.stalls[step.Name]), 0) + n.delay(usual, n.name, step.Name, step.Of)
 		}))
 	}
 	if ctx.Err() == nil && n.step(step.Name, step.Of) && !step.Sure {

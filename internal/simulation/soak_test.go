@@ -41,6 +41,14 @@ var bugs = []bug{
 		`err == nil && !process.Running()`, `err == nil && (w.resuming || !process.Running())`,
 	},
 	{
+		"a start that was held up goes ahead under a newer lease", "agent/exclusive.go",
+		`fence.LaunchBy = w.agent.kernel.Clock() + w.agent.supervisor.Left(*fence)`, `ctx = context.WithoutCancel(ctx)`,
+	},
+	{
+		"an instance fails when its supervisor does not answer", "agent/worker.go",
+		`process, err := w.inspect(ctx)`, `process, err := w.agent.supervisor.Inspect(ctx, w.supervised())`,
+	},
+	{
 		"a VM that has moved is woken to shut down", "agent/stop.go",
 		`if w.hasty || w.record.Migration != "" {`, `if w.hasty {`,
 	},

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing/synctest"
 	"time"
@@ -21,6 +22,8 @@ import (
 // A world is one seed's cluster. It must be in a synctest bubble.
 type world struct {
 	seed uint64
+	// gentle keeps faults too short for the leader to give up on a node.
+	gentle bool
 	// alive ends with the first breach.
 	alive context.Context
 	end   context.CancelFunc
@@ -48,7 +51,7 @@ const scriptSteps = 60
 
 func newWorld(seed uint64, authority *auth.Authority) *world {
 	w := &world{
-		seed: seed, script: rand.New(rand.NewPCG(seed, 0)), authority: authority, etcd: fakeetcd.New(),
+		seed: seed, gentle: seed%10 == 0, script: rand.New(rand.NewPCG(seed, 0)), authority: authority, etcd: fakeetcd.New(),
 		cuts: map[route]time.Time{}, lags: map[string]lag{}, wires: map[route][]*wire{},
 	}
 	w.alive, w.end = context.WithCancel(context.Background())
@@ -81,17 +84,44 @@ func (w *world) play() {
 	w.pass(2 * time.Second)
 	w.users.begin()
 
-	// Each seed has only some kinds of fault and request, since a mix of all hides what needs many of one kind.
+	if w.gentle {
+		w.harassHostler()
+	} else {
+		w.breakThings()
+	}
+	w.awaitCalm()
+	w.note("the faults are over")
+	w.change(func() { w.truth.undisturbed = false })
+	w.comeToRest()
+}
+
+// breakThings has only some kinds of fault and request in each seed, since a mix of all hides what needs many of one kind.
+func (w *world) breakThings() {
 	faults, requests := some(w.script, w.faults()), some(w.script, w.users.requests())
 	for step := 0; step < scriptSteps && w.alive.Err() == nil; step++ {
 		// Short pauses put a fault in the midst of what the last step has begun.
 		w.pass(upTo(w.script, pick(w.script, []time.Duration{30 * time.Millisecond, 300 * time.Millisecond, 2 * time.Second, 4 * time.Second})))
 		pick(w.script, pick(w.script, [][]func(){faults, requests}))()
 	}
-	w.pass(time.Until(locked(w, func() time.Time { return w.calm })))
-	w.note("the faults are over")
-	w.comeToRest()
 }
+
+// harassHostler has only short faults of servers and agents, and no requests. So not even the leader may stop anything.
+func (w *world) harassHostler() {
+	w.await(func() []api.Breach { return slices.Concat(w.users.unanswered(), w.unrest()) })
+	w.change(func() { w.truth.undisturbed = true })
+	for range scriptSteps / 6 {
+		n := pick(w.script, w.nodes)
+		w.makeFlaky(&n.life, "steps")
+		if span := upTo(w.script, w.span()); n.kill(span, false, func() {}) {
+			w.fault("the agent of %s is killed for %s", n.name, span)
+		}
+		pick(w.script, []func(){w.killServer, w.loseCommits, func() {}})()
+		w.awaitCalm()
+		w.pass(6 * time.Second)
+	}
+}
+
+func (w *world) awaitCalm() { w.pass(time.Until(locked(w, func() time.Time { return w.calm }))) }
 
 // pass lets time go by, and returns when all that was due has been done.
 func (w *world) pass(d time.Duration) {

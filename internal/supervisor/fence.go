@@ -31,6 +31,8 @@ type Fence struct {
 	Notice time.Duration `json:"notice"`
 	Signal int           `json:"signal"`
 	Cgroup cgroup.Group  `json:"cgroup"`
+	// LaunchBy, unless it is 0, is the Clock after which the process must not be launched, even under a newer lease.
+	LaunchBy time.Duration `json:"launch_by,omitempty"`
 	// Floating is the tag of its floating address, which the node gives up with it.
 	Floating int `json:"floating"`
 }
@@ -64,6 +66,11 @@ func (f Fence) Left() time.Duration {
 		}
 	}
 	return -f.Notice
+}
+
+// Admits reports whether the process may be launched at a Clock, when so much is Left.
+func (f Fence) Admits(clock, left time.Duration) bool {
+	return left > 0 && (f.LaunchBy == 0 || clock < f.LaunchBy)
 }
 
 // enforce returns when the process has exited, and leaves nothing of its instance running. It calls fenced before it acts.

@@ -125,7 +125,7 @@ func (p *processes) start(dir string, launch Launch) (Process, error) {
 }
 
 func (p *processes) launch(dir string, launch Launch, t *tracked) error {
-	if launch.Fence != nil && launch.Fence.Left() <= 0 {
+	if launch.Fence != nil && !launch.Fence.Admits(Clock(), launch.Fence.Left()) {
 		return errors.New("the node's lease has run out")
 	}
 	pid, await, output := p.useStandby(dir, launch, t)
