@@ -31,6 +31,8 @@ type truth struct {
 // orders is what the leaders have committed that lets an agent stop an instance.
 type orders struct {
 	removed bool
+	// precious says that it is a VM whose disks a leader has undertaken to keep.
+	precious bool
 	// Each reason is good for one stop.
 	reasons map[string]bool
 	stops   int
@@ -77,7 +79,7 @@ func (t *truth) auditor() func(*store.View, store.Changes) {
 
 func (t *truth) takeOrders(instance *state.Instance) {
 	o := t.ordersFor(instance.ID)
-	o.removed = o.removed || instance.Stop
+	o.removed, o.precious = o.removed || instance.Stop, o.precious || instance.Precious && !instance.Stop
 	for generation := int64(2); generation <= instance.Generation; generation++ {
 		o.reasons[fmt.Sprint("generation ", generation)] = true
 	}
@@ -86,7 +88,7 @@ func (t *truth) takeOrders(instance *state.Instance) {
 	}
 	switch {
 	case t.ending:
-	case instance.Stop && instance.Precious:
+	case instance.Stop && o.precious:
 		t.breach(api.PromiseKept, "%s (%s) is being deleted with its disks, which nobody has asked for", instance.Name(), instance.ID)
 	case instance.Blueprint == steady && instance.Served && (instance.Stop || instance.Generation > 1):
 		t.breach(api.PromiseOutlives, "%s (%s) is being stopped, which nobody has asked for", instance.Name(), instance.ID)
