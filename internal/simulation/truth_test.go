@@ -24,8 +24,10 @@ type truth struct {
 	writes map[string]int
 	// orders is by the ID of an instance.
 	orders map[string]*orders
-	// undisturbed says that only a fence may stop anything, and ending that the users have begun to destroy everything.
-	undisturbed, ending bool
+	// undisturbed holds the processes that only a fence may stop.
+	undisturbed map[string]fakenode.Process
+	// ending says that the users have begun to destroy everything.
+	ending bool
 }
 
 // orders is what the leaders have committed that lets an agent stop an instance.
@@ -108,7 +110,7 @@ func (t *truth) observe(e fakenode.Event) {
 		if hasTwin && e.By != fakenode.ByAgent { // a migration may yet give the VM to this copy, and kill the other
 			o.reasons[fmt.Sprint("accident ", len(o.reasons))] = true
 		}
-	case e.What == fakenode.Stopping && e.By == fakenode.ByAgent && t.undisturbed:
+	case e.What == fakenode.Stopping && e.By == fakenode.ByAgent && t.undisturbed[key].ID != "":
 		t.breach(api.PromiseOutlives, "%s is stopped, and only Hostler has had faults", who)
 	case e.What != fakenode.Stopping, o.removed, e.Hollow, e.Paused && hasTwin:
 	case e.By == fakenode.ByFence && !e.Exclusive:

@@ -7,6 +7,7 @@ import (
 	crypto "crypto/rand"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -91,7 +92,7 @@ func (w *world) play() {
 	}
 	w.awaitCalm()
 	w.note("the faults are over")
-	w.change(func() { w.truth.undisturbed = false })
+	w.change(func() { w.truth.undisturbed = nil })
 	w.comeToRest()
 }
 
@@ -105,10 +106,10 @@ func (w *world) breakThings() {
 	}
 }
 
-// harassHostler has only short faults of servers and agents, and no requests. So not even the leader may stop anything.
+// harassHostler has only short faults of servers and agents, and no requests. So not even the leader may stop what runs.
 func (w *world) harassHostler() {
 	w.await(func() []api.Breach { return slices.Concat(w.users.unanswered(), w.unrest()) })
-	w.change(func() { w.truth.undisturbed = true })
+	w.change(func() { w.truth.undisturbed = maps.Clone(w.truth.processes) })
 	for range scriptSteps / 6 {
 		n := pick(w.script, w.nodes)
 		w.makeFlaky(&n.life, "steps")
