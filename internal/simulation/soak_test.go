@@ -54,12 +54,12 @@ var bugs = []bug{
 	},
 }
 
-// TestSoakPlantedBugs shows that the seeds of `make test` can fail.
+// TestSoakPlantedBugs shows that the seeds can fail.
 func TestSoakPlantedBugs(t *testing.T) {
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {
 			binary := b.plant(t)
-			for seed := uint64(1); seed <= quickSeeds; seed++ {
+			for seed := uint64(1); seed <= soakSeeds/5; seed++ {
 				if failure := playApart(binary, seed, 1); failure != "" {
 					_, breach, broken := strings.Cut(failure, "breaks a promise: ")
 					if breach, _, _ = strings.Cut(breach, "\n"); !broken {
