@@ -191,7 +191,7 @@ func (t target) arrive(w http.ResponseWriter, r *http.Request) error {
 	}
 	conn, err := link.AcceptTunnel(w)
 	if err != nil {
-		return nil //nolint:nilerr // the link has broken
+		return nil // the link has broken
 	}
 	peer, err := link.Multiplex(conn, false)
 	if err != nil {

@@ -76,7 +76,7 @@ func (n *node) dial(ctx context.Context, to *host) (*link.AgentConn, error) {
 	if n.change(func() { serving, front = to.running, to.front }); serving == nil || front == nil {
 		return nil, syscall.ECONNREFUSED
 	}
-	near, far := n.connect(out, ctx, serving)
+	near, far := n.connect(ctx, serving, out)
 	// As a server it needs no token to join.
 	go front.ServeNode(serving, auth.Peer{Name: n.name, PublicKey: []byte(n.name), Server: true}, far)
 	return link.Open(near)

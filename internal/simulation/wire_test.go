@@ -58,7 +58,7 @@ type packet struct {
 	data []byte
 }
 
-func (w *world) connect(r route, from, to context.Context) (near, far *wire) {
+func (w *world) connect(from, to context.Context, r route) (near, far *wire) {
 	near = &wire{world: w, route: r, owner: from, arrived: wake.NewBell()}
 	far = &wire{world: w, route: route{r.to, r.from}, owner: to, arrived: wake.NewBell(), far: near}
 	near.far = far
@@ -77,7 +77,7 @@ func (c *wire) send(data []byte) {
 	due, queue := time.Now().Add(c.world.transit(c.route)), c.far.inbound
 	if last := len(queue) - 1; last >= 0 && data != nil && !due.After(queue[last].due) {
 		queue[last].data = append(queue[last].data, data...)
-	} else if c.far.inbound = append(queue, packet{due, slices.Clone(data)}); last < 0 {
+	} else if c.far.inbound = append(c.far.inbound, packet{due, slices.Clone(data)}); last < 0 {
 		c.far.arrived.Ring()
 	}
 }

@@ -62,7 +62,7 @@ func newWorld(seed uint64, authority *auth.Authority) *world {
 
 // play runs the seed until it has come to rest, or has broken a promise.
 func (w *world) play() {
-	defer func(real io.Reader) { crypto.Reader = real }(crypto.Reader)
+	defer func(system io.Reader) { crypto.Reader = system }(crypto.Reader)
 	crypto.Reader = &entropy{seed: w.seed}
 	defer time.Sleep(2 * time.Minute) // for all to end; the bubble panics over a goroutine that does not
 	defer w.end()
