@@ -43,6 +43,7 @@ soak: test-setup dist fuzz
 	@$(SUDO) scripts/guest-image
 	@$(SUDO) scripts/cloud-image
 	$(GO_TEST) -timeout 2h -tags soak -run Soak -v ./e2e
+	env go test -trimpath -count=1 -timeout 2h -tags soak -run Soak -v ./internal/simulation
 	$(GO_TEST) -timeout 2h -tags soak -v ./soak
 
 fixtures: export HOSTLER_REMAKE_FIXTURES := 1

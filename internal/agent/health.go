@@ -73,13 +73,7 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 		}
 	}
 	// An adopted instance keeps its place in the balancer until a check says otherwise.
-	ready := false
-	if adopted {
-		w.agent.mu.Lock()
-		endpoint := w.agent.desired.Endpoints[assignment.ID]
-		ready = endpoint != nil && endpoint.Ready && (machine == nil || w.boot.Up)
-		w.agent.mu.Unlock()
-	}
+	ready := adopted && w.isBalanced() && (machine == nil || w.currentBoot().Up)
 	if report(ready, ""); machine != nil && !w.awaitUp(alive, report) || !w.runPrepare(alive, process, report) {
 		return
 	}
@@ -106,7 +100,7 @@ func (w *worker) awaitSettled(ctx context.Context, process supervisor.Process) b
 	if w.failures > 0 {
 		return wake.Sleep(ctx, min(time.Until(deadline), longest)) // it has fooled us once
 	}
-	group := w.instance.Cgroup
+	group := w.group
 	for range longest / window {
 		before, asleep := group.CPUTime(), group.Asleep()
 		if !wake.Sleep(ctx, window) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -37,8 +36,10 @@ type restoreState struct {
 }
 
 // Epoch returns that of the latest restore that the node in dir has heard of, or 0.
-func Epoch(dir string) int64 {
-	epoch, _ := atomicfile.Load[int64](filepath.Join(dir, epochFile))
+func Epoch(dir string) int64 { return epochOn(localDisk(dir), dir) }
+
+func epochOn(disk Disk, dir string) int64 {
+	epoch, _ := loadFrom[int64](disk, filepath.Join(dir, epochFile))
 	return epoch
 }
 
@@ -54,8 +55,8 @@ func (a *Agent) hello(machine link.Machine, process string) link.Report {
 
 // takeRestore comes before the rest of a delta.
 func (a *Agent) takeRestore(restore link.Restore) {
-	if Epoch(a.config.Dir) != restore.Epoch {
-		if err := atomicfile.Save(filepath.Join(a.config.Dir, epochFile), restore.Epoch, atomicfile.SurvivePowerCut); err != nil {
+	if epochOn(a.disk, a.config.Dir) != restore.Epoch {
+		if err := saveTo(a.disk, filepath.Join(a.config.Dir, epochFile), restore.Epoch, atomicfile.SurvivePowerCut); err != nil {
 			a.config.Log.Warn("cannot record that the cluster has been restored", "error", err)
 		}
 	}
@@ -69,10 +70,10 @@ func (a *Agent) belongings() *link.Belongings {
 	a.takeStock()
 	has, undecided := &link.Belongings{Volumes: a.volumes.Found()}, map[string]bool{}
 	for _, id := range slices.Sorted(maps.Keys(a.leftovers())) {
-		dir := filepath.Join(a.instancesDir(), id)
-		r, _ := atomicfile.Load[record](filepath.Join(dir, recordFile))
+		dir := filepath.Join(a.config.instancesDir(), id)
+		r, _ := loadFrom[record](a.disk, filepath.Join(dir, recordFile))
 		found := link.FoundInstance{ID: id, Generation: r.Generation, Workload: r.Workload, Precious: r.Precious, Migrating: r.Migration != ""}
-		if origin, err := atomicfile.Load[link.Provenance](filepath.Join(dir, originFile)); err == nil {
+		if origin, err := loadFrom[link.Provenance](a.disk, filepath.Join(dir, originFile)); err == nil {
 			found.Origin, found.Workload = &origin, origin.Assignment.WorkloadKey()
 		}
 		a.mu.Lock()
@@ -94,7 +95,7 @@ func (w *worker) keepOrigin(assignment link.Assignment, template *link.Template)
 		return
 	}
 	path := filepath.Join(w.instance.Dir, originFile)
-	origin, err := atomicfile.Load[link.Provenance](path)
+	origin, err := loadFrom[link.Provenance](w.agent.disk, path)
 	if was := origin.Assignment; err == nil && was.Generation == assignment.Generation && was.Template == assignment.Template && was.Power == assignment.Power {
 		return
 	}
@@ -109,9 +110,9 @@ func (w *worker) keepOrigin(assignment link.Assignment, template *link.Template)
 	}
 	w.agent.mu.Unlock()
 	if errors.Is(err, fs.ErrNotExist) {
-		_ = os.MkdirAll(w.instance.Dir, 0o700)
+		_ = w.agent.disk.MkdirAll(w.instance.Dir)
 	}
-	_ = atomicfile.Save(path, origin, atomicfile.Durability(w.record.Precious)) // without it, only a backup that knows the instance keeps it
+	_ = saveTo(w.agent.disk, path, origin, atomicfile.Durability(w.record.Precious)) // without it, only a backup that knows the instance keeps it
 }
 
 // awaitSoleRight holds an exclusive instance back while one that the leader does not know of may be running in its place.

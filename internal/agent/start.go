@@ -23,6 +23,7 @@ import (
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/panics"
 	"github.com/hostler/hostler/internal/supervisor"
+	"github.com/hostler/hostler/internal/wake"
 )
 
 const sigTerm, sigKill = int(unix.SIGTERM), int(unix.SIGKILL)
@@ -70,11 +71,32 @@ func (w *worker) start(ctx context.Context, assignment link.Assignment) (supervi
 func (w *worker) launch(ctx context.Context, spec driver.Spec, command driver.Command) (supervisor.Process, error) {
 	supervised := w.supervised()
 	supervised.Offers = offersOf(spec, w.instance.Network)
-	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), supervised, command.Args, command.PIDFile(), w.fence())
+	fence, err := w.fenceForLaunch(ctx)
 	if err != nil {
-		return process, w.nameFullDisk(errors.New(cmp.Or(command.Failure(), err.Error())))
+		return supervisor.Process{}, err
 	}
+	process, err := w.agent.supervisor.Start(context.WithoutCancel(ctx), supervised, command.Args, command.PIDFile(), fence)
+	if err != nil {
+		process = w.launchedUnheard(ctx)
+	}
+	if process.PID == 0 {
+		return process, w.nameFullDisk(errors.New(cmp.Or(command.Failure(), fmt.Sprint(err))))
+	}
+	w.mayHaveRun = true
 	return process, nil
+}
+
+// launchedUnheard returns the process, if there is one, of a launch that seems to have failed. The supervisor may have died before it could answer.
+func (w *worker) launchedUnheard(ctx context.Context) supervisor.Process {
+	for {
+		found, err := w.agent.supervisor.Inspect(ctx, w.supervised())
+		if found.Running() || err == nil && !found.Started.Equal(w.record.PastRun.Started) {
+			return found
+		}
+		if err == nil || len(w.group.Processes()) == 0 || !wake.Sleep(ctx, time.Second) {
+			return supervisor.Process{}
+		}
+	}
 }
 
 // offersOf returns what DHCP tells a machine. The blueprint is its search domain, because not every resolver asks for a name with no dot.
@@ -159,7 +181,7 @@ func (w *worker) prepare(ctx context.Context, spec *driver.Spec, mode driver.Mod
 		return command, fmt.Errorf("this node cannot run instances of kind %s; upgrade it", spec.Kind)
 	}
 	// The record comes first, because it is how a later agent knows what to clean up.
-	if err := errors.Join(w.save(), w.instance.Cgroup.Destroy()); err != nil {
+	if err := errors.Join(w.save(), w.group.Destroy()); err != nil {
 		return command, w.nameFullDisk(err)
 	}
 	if w.machine() != nil {
@@ -194,7 +216,7 @@ func (w *worker) findPorts(ctx context.Context, spec *driver.Spec) (err error) {
 
 // enclose makes the instance's network namespace and its cgroup.
 func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
-	go w.agent.supervisor.Group.PrepareJoin()
+	go w.agent.kernel.PrepareLaunch()
 	var steps errgroup.Group
 	steps.Go(panics.Guard(func() error {
 		// The rules are in force before the instance has a link to send on.
@@ -210,7 +232,7 @@ func (w *worker) enclose(ctx context.Context, spec driver.Spec) error {
 	if spec.IDs != 0 {
 		limits.Processes = cmp.Or(w.agent.config.MaxProcesses, api.DefaultMaxProcesses)
 	}
-	steps.Go(panics.Guard(func() error { return w.instance.Cgroup.Create(limits) }))
+	steps.Go(panics.Guard(func() error { return w.group.Create(limits) }))
 	return steps.Wait()
 }
 

@@ -8,14 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/hashicorp/yamux"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
@@ -83,14 +80,14 @@ type record struct {
 type worker struct {
 	agent    *Agent
 	instance driver.Instance
+	group    Group
 	workload string
 	// template is nil for an instance that nobody owns. Only one that keeps its disks ever gets another.
 	template       atomic.Pointer[link.Template]
 	floatingTag    int
 	pooled, yields bool
-	// clients brings the one client of an attached instance, and arrivals the node that a machine comes from.
-	clients  chan *session.Session
-	arrivals chan *yamux.Session
+	// clients brings the one client of an attached instance.
+	clients chan *session.Session
 	// viewing is held by the client of its console.
 	viewing sync.Mutex
 
@@ -111,8 +108,10 @@ type worker struct {
 	record record
 	// resuming is set until the first look at a process that an earlier agent may have left.
 	resuming bool
-	failures int
-	failing  bool
+	// mayHaveRun says that it is not known never to have had a process here.
+	mayHaveRun bool
+	failures   int
+	failing    bool
 	// hasty cuts the grace period of a stop.
 	hasty                       bool
 	releaseImages, releaseMould func()
@@ -138,16 +137,18 @@ type worker struct {
 }
 
 func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *worker {
-	dir := filepath.Join(a.instancesDir(), assignment.ID)
+	dir := filepath.Join(a.config.instancesDir(), assignment.ID)
 	w := &worker{
 		agent: a, workload: assignment.WorkloadKey(), assignment: assignment, assigned: template, pooled: assignment.Pooled, yields: assignment.Yields,
-		interrupt: func() {}, stopPrefetch: func() {}, releaseImages: func() {}, releaseMould: func() {}, clients: make(chan *session.Session), arrivals: make(chan *yamux.Session),
-		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.cgroup.Child(assignment.ID)},
+		interrupt: func() {}, stopPrefetch: func() {}, releaseImages: func() {}, releaseMould: func() {}, clients: make(chan *session.Session),
+		instance: driver.Instance{ID: assignment.ID, Dir: dir, Network: filepath.Join(dir, "netns"), Cgroup: a.config.cgroup().Child(assignment.ID)},
+		group:    a.kernel.Group(assignment.ID),
 	}
 	w.hurried, w.hurry = context.WithCancel(context.Background())
-	_, err := os.Stat(dir)
-	w.resuming = err == nil
-	if w.record, err = atomicfile.Load[record](w.recordPath()); err != nil {
+	w.resuming = a.disk.Exists(dir)
+	w.mayHaveRun = w.resuming
+	var err error
+	if w.record, err = loadFrom[record](a.disk, w.recordPath()); err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
 			a.config.Log.Warn("an instance's record is lost; its restart count starts again", "instance", assignment.ID, "error", err)
 		}
@@ -157,7 +158,7 @@ func (a *Agent) newWorker(assignment link.Assignment, template *link.Template) *
 	if len(assignment.Interfaces) > 0 {
 		w.floatingTag = network.FloatingTag(assignment.Interfaces[0])
 	}
-	w.boot, _ = atomicfile.Load[boot](filepath.Join(dir, bootFile))
+	w.boot, _ = loadFrom[boot](a.disk, filepath.Join(dir, bootFile))
 	if service := a.desired.Services[assignment.WorkloadKey()]; service != nil {
 		w.record.Workload, w.record.After = service.WorkloadKey(), nil
 		for _, earlier := range service.After {
@@ -202,13 +203,13 @@ const recordFile = "record.json"
 func (w *worker) recordPath() string { return filepath.Join(w.instance.Dir, recordFile) }
 
 func (w *worker) save() error {
-	if err := os.MkdirAll(supervisor.LogDir(w.instance.Dir), 0o700); err != nil {
+	if err := w.agent.disk.MkdirAll(supervisor.LogDir(w.instance.Dir)); err != nil {
 		return err
 	}
 	if w.record.Finished || w.record.Precious || w.record.Migration != "" { // or a power cut could start it again on what others have been given since, or lose its disks
-		return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurvivePowerCut)
+		return saveTo(w.agent.disk, w.recordPath(), w.record, atomicfile.SurvivePowerCut)
 	}
-	return atomicfile.Save(w.recordPath(), w.record, atomicfile.SurviveCrash)
+	return saveTo(w.agent.disk, w.recordPath(), w.record, atomicfile.SurviveCrash)
 }
 
 func (w *worker) supervised() supervisor.Instance {
@@ -252,7 +253,7 @@ func (w *worker) run(ctx context.Context) {
 		if w.record.Migration != "" && assignment.Migration.ID == "" && !assignment.Stop {
 			w.record.Migration = ""
 			// The machine may be standing still, so the disk is not waited for. After a power cut the leader would say the same.
-			_ = atomicfile.Save(w.recordPath(), w.record, atomicfile.SurviveCrash)
+			_ = saveTo(w.agent.disk, w.recordPath(), w.record, atomicfile.SurviveCrash)
 		}
 		switch {
 		case assignment.Stop:
@@ -317,8 +318,7 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 			w.rest(ctx)
 			return
 		}
-		process, err := w.agent.supervisor.Inspect(ctx, w.supervised())
-		// Without a supervisor's word, a process may well be running.
+		process, err := w.inspect(ctx)
 		adopted, idle := process.Running(), err == nil && !process.Running()
 		if err == nil && w.resuming {
 			w.instance.EndCommands(process.PID)
@@ -329,7 +329,7 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 		if adopted {
 			w.recallSecrets(ctx, assignment)
 		}
-		neverRan := process.PID == 0 && w.record.Restarts == 0
+		neverRan := process.PID == 0 && w.record.Restarts == 0 && (idle || !w.mayHaveRun)
 		if idle {
 			if !w.judgeExit(ctx, process) {
 				continue
@@ -359,6 +359,26 @@ func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 	}
 }
 
+// inspect waits for a supervisor's word on an instance that has processes. To call that failing would have the leader replace it.
+func (w *worker) inspect(ctx context.Context) (supervisor.Process, error) {
+	for {
+		process, err := w.agent.supervisor.Inspect(ctx, w.supervised())
+		if err == nil || ctx.Err() != nil || len(w.group.Processes()) == 0 {
+			return process, err
+		}
+		w.report(link.Status{State: api.StateRunning, Ready: w.isBalanced(), Reason: w.nameFullDisk(err).Error()})
+		wake.Sleep(ctx, time.Second)
+	}
+}
+
+// isBalanced reports whether the leader has the instance in its balancer.
+func (w *worker) isBalanced() bool {
+	w.agent.mu.Lock()
+	defer w.agent.mu.Unlock()
+	endpoint := w.agent.desired.Endpoints[w.instance.ID]
+	return endpoint != nil && endpoint.Ready
+}
+
 func (w *worker) backoff() time.Duration {
 	return min(firstBackoff<<min(w.failures-1, 10), longestBackoff)
 }
@@ -381,7 +401,7 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 		w.record.Judged, w.record.Restarts = process.Started, w.record.Restarts+1
 	}
 	// What a reboot or a fence ended did not fail.
-	exited := process.Exit != nil && !process.Started.Equal(w.record.Judged) && !process.EarlierBoot()
+	exited := process.Exit != nil && !process.Started.Equal(w.record.Judged) && process.Boot == w.agent.kernel.BootID()
 	if exited {
 		w.record.Judged, w.record.LastExit = process.Started, w.withCause(*process.Exit)
 		policy := w.template.Load().Spec.Restart
@@ -392,8 +412,8 @@ func (w *worker) judgeExit(ctx context.Context, process supervisor.Process) bool
 		if w.failures++; !w.record.Finished {
 			w.record.Restarts++
 		}
-		_ = w.save()                    // without it, a later agent judges the same exit again
-		_ = w.instance.Cgroup.Destroy() // children do not outlive the main process; start and remove insist on it
+		_ = w.save()          // without it, a later agent judges the same exit again
+		_ = w.group.Destroy() // children do not outlive the main process; start and remove insist on it
 	}
 	if w.pooled && process.PID != 0 && !w.record.Finished && !w.record.Cast.Equal(process.Started) {
 		w.record.Finished, w.record.Unstarted = true, "its node has stopped it, or has restarted"
@@ -419,7 +439,7 @@ func (w *worker) withCause(exit api.Exit) *api.Exit {
 }
 
 func (w *worker) withOOM(exit api.Exit) *api.Exit {
-	exit.OutOfMemory = exit.Code != 0 && (exit.OutOfMemory || w.instance.Cgroup.OOMKills() > 0)
+	exit.OutOfMemory = exit.Code != 0 && (exit.OutOfMemory || w.group.OOMKills() > 0)
 	return &exit
 }
 

@@ -127,7 +127,7 @@ func (p *processes) start(dir string, launch Launch) (Process, error) {
 }
 
 func (p *processes) launch(dir string, launch Launch, t *tracked) error {
-	if launch.Fence != nil && launch.Fence.Left() <= 0 {
+	if launch.Fence != nil && !launch.Fence.Admits(Clock(), launch.Fence.Left()) {
 		return errors.New("the node's lease has run out")
 	}
 	pid, await := p.useStandby(dir, launch, t)
