@@ -84,7 +84,7 @@ func (c *codec) decode(stored map[string][]byte) (Changes, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("the stored record %s is damaged: %w", key, err)
 		}
-		rows = append(rows, change{table: c.schema.tables[at], key: rowKey, after: row})
+		rows = append(rows, change{table: c.schema.tables[at], key: rowKey, after: row, encoded: r.Row})
 	}
 	for key := range stored {
 		if strings.HasPrefix(key, chunkPrefix) && !named[key] {
