@@ -234,7 +234,8 @@ func TestRestoreBetweenKindsOfEtcdInTheMidstOfRotations(t *testing.T) {
 	admin, err := os.ReadFile(leader.ConfigPath())
 	lab.Check(t, err)
 	_, token, _ := strings.Cut(string(admin), `"token": "`)
-	node.With(token[:strings.Index(token, `"`)]).Run("ps").Want(1, "revoked")
+	token, _, _ = strings.Cut(token, `"`)
+	node.With(token).Run("ps").Want(1, "revoked")
 	for _, gone := range []*lab.Node{leader, follower} {
 		node.Must("node", "rm", "--force", "--powered-off", gone.Name)
 	}

@@ -85,13 +85,14 @@ func HasMember(dir string) bool { return wal.Exist(filepath.Join(dir, "member", 
 func OpenEtcd(config EtcdConfig) (e *Etcd, err error) {
 	e = &Etcd{config: config}
 	watch := e.watchLeaderKey
-	if config.Client != nil {
+	switch {
+	case config.Client != nil:
 		e.client = config.Client
-	} else if len(config.URLs) > 0 {
+	case len(config.URLs) > 0:
 		e.client, err = clientv3.New(clientv3.Config{
 			Endpoints: config.URLs, TLS: config.TLS, Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
 		})
-	} else {
+	default:
 		watch, err = e.watchRaft, e.embed()
 	}
 	if err != nil {
