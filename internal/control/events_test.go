@@ -112,6 +112,18 @@ func TestEachOfManyTenantsIsToldOfANodeThatIsRemoved(t *testing.T) {
 	})
 }
 
+func TestAFailureAfterARecoveryIsTold(t *testing.T) {
+	simulate(t, []string{"n1"}, func(w *world) {
+		for failure, recovery := range recoveries {
+			mark := w.mark()
+			for _, kind := range []api.EventKind{failure, failure, recovery, failure, recovery, failure, recovery, failure} {
+				w.must(w.Announce(w.term, kind, "node:n1", "it flaps"))
+			}
+			w.wantCodes(w.shown(mark, api.SeesAll, ""), fmt.Sprintf("%s+1 %s+2 %[1]s+2", failure.Code(), recovery.Code()))
+		}
+	})
+}
+
 func TestWhatRepeatsIsFolded(t *testing.T) {
 	simulate(t, threeNodes, func(w *world) {
 		mark := w.mark()
