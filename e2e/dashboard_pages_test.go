@@ -79,11 +79,13 @@ func TestDashboardPages(t *testing.T) {
 
 	browser.Visit("/ui/blueprints/shop")
 	browser.Sees("version 3")
-	lab.Eval[bool](browser, `!void [...document.querySelectorAll("tr")].find((row) => row.cells[0].innerText === "web").querySelector("button").click()`)
+	lab.Eval[bool](browser, `!void [...document.querySelectorAll("tr")].find((row) => row.cells[0].innerText === "web").querySelector("button").focus()`)
+	lab.Eval[bool](browser, `!void document.activeElement.click()`)
 	browser.Sees("Scale shop/web")
 	lab.Eval[string](browser, `document.querySelector("dialog input").value = ""`)
 	browser.Type("dialog input", "3\r")
 	browser.Sees("3 of 3 ready", "succeeded scale shop/web")
+	equal(t, "what has the focus after a dialog", lab.Eval[string](browser, "document.activeElement.innerText"), "Scale")
 
 	// What an instance writes is text, in its log and in its terminal.
 	browser.Click("Instances")

@@ -68,3 +68,33 @@ func TestDashboardLinks(t *testing.T) {
 	node.Must("token", "rm", me.Name)
 	call[api.Problem](nobody, 401, "GET /v1/whoami", "", both...)
 }
+
+func TestDashboardOfATeam(t *testing.T) {
+	t.Parallel()
+	node := twoTeams(t)
+	deployer, leaser := node.As(api.RoleDeployer, "eng/web"), node.As(api.RoleLeaser, "eng/web")
+	deployer.Apply(teamBlueprint)
+	browser := deployer.Browse()
+	browser.Click("Nodes")
+	browser.Sees("Map")
+	browser.Misses("hostler node token")
+	browser.Click("Tenants")
+	browser.Sees("Fair share")
+	browser.Misses("hostler tenant create")
+
+	// A rollout that has been undone still says why, and leads to the log of an instance that is gone.
+	deployer.TryApply(strings.Replace(teamBlueprint, `"echo started; exec sleep infinity"]`, `"echo no database; exit 7"], health: {tcp: 80}`, 1)).Want(1)
+	browser.Visit("/ui/blueprints/shop")
+	browser.Sees("succeeded rollback shop", "failed apply shop")
+	browser.Click("its log")
+	browser.Sees("no such instance now", "no database")
+
+	lease := lab.JSON[api.Lease](leaser, "lease", "shop/box")
+	browser.SignIn(leaser)
+	browser.Click(lease.Instances[0].Name)
+	browser.Sees(lease.ID, "Restarts")
+	browser.Misses("Loading")
+	browser.Misses("needs the role")
+	browser.Click("Terminal")
+	browser.Sees("/ #")
+}

@@ -78,16 +78,18 @@ function Standing({ blueprint }: { blueprint: Blueprint }) {
 	);
 }
 
-/** The changes in progress, or else the last one. */
+/** The changes in progress, or else the last one. A rollback comes with the failure that has led to it. */
 function Rollout({ blueprint: { name, tenant } }: { blueprint: Blueprint }) {
 	const operations = useLive(["operations"], [name, tenant], () =>
-		every((after) => api.GET("/v1/operations", { params: { query: { tenant, blueprint: name, ended: 1, after } } })),
+		every((after) => api.GET("/v1/operations", { params: { query: { tenant, blueprint: name, ended: 2, after } } })),
 	).data?.toReversed();
 	const history = useLive(["blueprints", "operations"], [name, tenant], () =>
 		body(api.GET("/v1/blueprints/{name}/history", { params: { path: { name }, query: { tenant } } })),
 	).data?.items;
 	if (!operations?.length) return null;
 	const running = operations.filter((operation) => operation.state === "running");
+	const [last, before] = operations;
+	const undone = last?.kind === "rollback" && before?.state === "failed" ? [before] : [];
 	const promote = history?.at(-1)?.outcome === "canary" && (
 		<>
 			<span class="muted">The canaries are up, and the rest wait.</span>
@@ -103,7 +105,7 @@ function Rollout({ blueprint: { name, tenant } }: { blueprint: Blueprint }) {
 	);
 	return (
 		<Card title={running.length ? "In progress" : "Last change"} actions={promote} flush>
-			<Operations of={running.length ? running : operations} />
+			<Operations of={[...(running.length ? running : operations.slice(0, 1)), ...undone]} />
 		</Card>
 	);
 }

@@ -9,6 +9,7 @@ import { Search } from "../ui/controls";
 import { Card, Empty, Prose } from "../ui/layout";
 
 type Line = Schemas["LogLine"] & { serial: number };
+type Source = Pick<Schemas["Instance"], "id" | "state" | "restarts">;
 type Log = { lines?: Line[]; problem?: string };
 
 /** The last mostKept lines are searched, and the last mostDrawn of those found are drawn. */
@@ -82,7 +83,7 @@ function useLog(id: string, previous: boolean, stage: string): Log {
 	return log;
 }
 
-export function Logs({ instance }: { instance: Schemas["Instance"] }) {
+export function Logs({ instance }: { instance: Source }) {
 	const [[search, setSearch], [previous, setPrevious]] = [useParameter("search"), useParameter("previous")];
 	const actions = (
 		<>
@@ -99,7 +100,7 @@ export function Logs({ instance }: { instance: Schemas["Instance"] }) {
 	);
 }
 
-function Output({ instance, previous, search }: { instance: Schemas["Instance"]; previous: boolean; search: string }) {
+function Output({ instance, previous, search }: { instance: Source; previous: boolean; search: string }) {
 	const stage = ["pending", "succeeded", "failed"].includes(instance.state) ? instance.state : previous ? String(instance.restarts) : "";
 	const log = useLog(instance.id, previous, stage);
 	const box = useRef<HTMLElement>(null);

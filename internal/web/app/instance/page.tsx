@@ -23,6 +23,7 @@ export function InstancePage({ id, tab }: { id: string; tab: string }) {
 	return (
 		<Page title={id} above={<Link to={href(["instances"])}>Instances</Link>}>
 			<p class="notice plain">There is no such instance now. It may have been replaced or removed.</p>
+			{tab === "logs" && <Logs instance={{ id, state: "failed", restarts: 0 }} />}
 			<Card title="Timeline" flush>
 				<RecentEvents within="*" about={id} limit={50} />
 			</Card>
@@ -32,7 +33,8 @@ export function InstancePage({ id, tab }: { id: string; tab: string }) {
 
 function Present({ instance, tab }: { instance: Instance; tab: string }) {
 	const { id, tenant, blueprint } = instance;
-	const enters = useMay()("deployer", instance.lease ? undefined : tenant) && instance.state !== "pending";
+	const may = useMay();
+	const enters = (instance.lease ? may("leaser") : may("deployer", tenant)) && instance.state !== "pending";
 	const views = [
 		{ name: "Overview", part: "", view: <Standing instance={instance} /> },
 		{ name: "Logs", part: "logs", view: <Logs instance={instance} /> },
@@ -44,9 +46,13 @@ function Present({ instance, tab }: { instance: Instance; tab: string }) {
 		<Page
 			title={instance.name}
 			above={
-				<>
-					<Link to={href(["instances"])}>Instances</Link> / {tenant} / <Link to={blueprintPage(tenant, blueprint)}>{blueprint}</Link>
-				</>
+				may("viewer", tenant) ? (
+					<>
+						<Link to={href(["instances"])}>Instances</Link> / {tenant} / <Link to={blueprintPage(tenant, blueprint)}>{blueprint}</Link>
+					</>
+				) : (
+					<Link to={href(["pools"])}>Pools</Link>
+				)
 			}
 			beside={<InstanceState of={instance} />}
 			actions={!instance.lease && instance.node && <Actions instance={instance} />}
@@ -86,6 +92,7 @@ function Actions({ instance: { id, tenant, name, kind, state } }: { instance: In
 
 function Standing({ instance }: { instance: Instance }) {
 	const { id, tenant, spec, last_exit: exit } = instance;
+	const views = useMay()("viewer"); // a leaser has no events
 	const ending = exit && (exit.out_of_memory ? "out of memory" : exit.signal || `code ${exit.code}`);
 	return (
 		<>
@@ -115,9 +122,11 @@ function Standing({ instance }: { instance: Instance }) {
 				/>
 			</Card>
 			{instance.node && <Plots subject="instance" name={id} tenant={tenant} />}
-			<Card title="Timeline" flush>
-				<RecentEvents tenant={tenant} about={id} limit={50} />
-			</Card>
+			{views && (
+				<Card title="Timeline" flush>
+					<RecentEvents tenant={tenant} about={id} limit={50} />
+				</Card>
+			)}
 		</>
 	);
 }

@@ -56,7 +56,7 @@ export function RackMap({ nodes }: { nodes: Node[] }) {
 					</section>
 				))}
 			</div>
-			{groups.length === 1 && !groups[0]?.[0] && nodes.length > 1 && (
+			{isAdmin && groups.length === 1 && !groups[0]?.[0] && nodes.length > 1 && (
 				<p class="muted">
 					Say where a node stands with <code>hostler node set NAME --label {by}=VALUE</code>
 				</p>

@@ -1,8 +1,9 @@
 // The machines, as a map and as a list.
 import "../node/node.css";
-import { api, every, type Schemas } from "../api";
+import type { Schemas } from "../api";
+import { useMay } from "../caller";
 import { bytes, bytesOf, number } from "../format";
-import { useLive } from "../live";
+import { useNodes } from "../node/list";
 import { NodeActions, NodePage } from "../node/page";
 import { RackMap } from "../node/racks";
 import { Link, nodePage, useParameter } from "../place";
@@ -14,8 +15,8 @@ import { Table } from "../ui/table";
 type Node = Schemas["Node"];
 
 export function Nodes({ path: [name] }: { path: string[] }) {
-	const [match, setMatch] = useParameter("match");
-	const nodes = useLive(["nodes", "instances", "usage"], [], () => every((after) => api.GET("/v1/nodes", { params: { query: { after } } })));
+	const [[match, setMatch], may] = [useParameter("match"), useMay()];
+	const nodes = useNodes();
 	if (name) return <Loaded live={nodes}>{(all) => <NodePage name={name} node={all.find((node) => node.name === name)} />}</Loaded>;
 	const words = (node: Node) =>
 		[node.name, node.state, node.partition, ...Object.entries(node.labels ?? {}).map((label) => label.join("="))].join(" ");
@@ -28,7 +29,7 @@ export function Nodes({ path: [name] }: { path: string[] }) {
 						<>
 							{found.length > 0 && <RackMap nodes={found} />}
 							<List nodes={found} />
-							{all.length === 1 && <Empty command="hostler node token">Another machine joins with a token from this command.</Empty>}
+							{all.length === 1 && may("admin") && <Empty command="hostler node token">Another machine joins with a token from this command.</Empty>}
 						</>
 					);
 				}}

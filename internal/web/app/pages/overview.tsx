@@ -3,6 +3,7 @@ import { api, body, every, type Schemas } from "../api";
 import { useMay } from "../caller";
 import { bytes, bytesOf, counted, number, percent, sentence } from "../format";
 import { useLive } from "../live";
+import { useNodes } from "../node/list";
 import { href, instancePage, Link, nodePage, useWithin } from "../place";
 import { RecentEvents } from "../ui/events";
 import { Card, Empty, Loaded, Page, Prose, Stat } from "../ui/layout";
@@ -18,7 +19,7 @@ const isAiling = (node: Node) => isSilent(node) || Boolean(node.problems?.length
 
 export function Overview() {
 	const [within, may] = [useWithin(), useMay()];
-	const nodes = useLive(["nodes", "instances", "usage"], [], () => every((after) => api.GET("/v1/nodes", { params: { query: { after } } })));
+	const nodes = useNodes();
 	const summary = useLive(["instances", "nodes", "usage"], [within], () => body(api.GET("/v1/summary", { params: { query: { within } } })));
 	const operations = useLive(["operations"], [within], () =>
 		every((after) => api.GET("/v1/operations", { params: { query: { within, after, ended: 5 } } })),

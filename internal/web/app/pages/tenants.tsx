@@ -1,7 +1,7 @@
 // What each tenant has of a partition, against what it is guaranteed, its fair share and its limit.
 import "./tenants.css";
 import { api, body, every, type Schemas } from "../api";
-import { isWithin } from "../caller";
+import { isWithin, useMay } from "../caller";
 import { bytes, bytesOf, number, percent } from "../format";
 import { useLive } from "../live";
 import { href, Link, useParameter, useWithin } from "../place";
@@ -52,7 +52,7 @@ async function readRows(within: string, partition: string) {
 }
 
 export function Tenants({ path }: { path: string[] }) {
-	const [name, chosen] = [path.join("/"), useWithin()];
+	const [name, chosen, may] = [path.join("/"), useWithin(), useMay()];
 	const [[partition, setPartition], [match, setMatch]] = [useParameter("partition", "default"), useParameter("match")];
 	const live = useLive(["tenants", "instances", "nodes", "usage"], [name || chosen, partition], () => readRows(name || chosen, partition));
 	const partitions = live.data?.partitions ?? [];
@@ -78,7 +78,7 @@ export function Tenants({ path }: { path: string[] }) {
 							{own && <Standing row={own} />}
 							<Tree rows={rows.filter((row) => row.name.includes(match.toLowerCase()))} partition={whole} />
 							{own && <Plots subject="tenant" name={name} />}
-							{!name && rows.length === 1 && (
+							{!name && rows.length === 1 && may("admin") && (
 								<Empty command="hostler tenant create eng/web --reserve cpu=4">Give each team a tenant, with its own share of the hardware.</Empty>
 							)}
 						</>

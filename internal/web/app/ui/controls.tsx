@@ -72,7 +72,8 @@ export function Action<T>(props: ActionProps<T>) {
 	};
 	return (
 		<>
-			<button type="button" disabled={state.busy} onClick={() => (props.asks ? setState({ open: true }) : run(new FormData()))}>
+			{/* A closing dialog gives the focus back to its button only if that is enabled. */}
+			<button type="button" disabled={state.busy && !state.open} onClick={() => (props.asks ? setState({ open: true }) : run(new FormData()))}>
 				{props.name}
 			</button>
 			{state.open && (

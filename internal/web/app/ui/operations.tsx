@@ -1,6 +1,6 @@
 import type { Schemas } from "../api";
 import { sentence } from "../format";
-import { blueprintPage, instancePage, Link, nodePage } from "../place";
+import { blueprintPage, href, instancePage, Link, nodePage } from "../place";
 import { Prose } from "./layout";
 import { Ago, Badge, Meter, toneOf } from "./marks";
 
@@ -42,7 +42,13 @@ export function Operations(props: { of: Operation[] }) {
 							))}
 					{operation.error && (
 						<p class="muted">
-							<Prose text={sentence(operation.error)} /> {operation.culprit && <Link to={instancePage(operation.culprit)}>See the instance</Link>}
+							<Prose text={sentence(operation.error)} />{" "}
+							{operation.culprit && (
+								<>
+									<Link to={instancePage(operation.culprit)}>See the instance</Link> or{" "}
+									<Link to={href(["instances", operation.culprit, "logs"])}>its log</Link>
+								</>
+							)}
 						</p>
 					)}
 				</li>
