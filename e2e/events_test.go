@@ -213,7 +213,7 @@ func TestEventsAndTheAuditAreFilteredAndShownAsText(t *testing.T) {
 	equal(t, "errors of the admin's own tenant", codes(node, "--severity error"), "")
 	equal(t, "all that another tenant sees", codes(ops, "--within * --echoes")+codes(ops, "--within eng")+codes(ops, "node:"+web.Instances()["shop/web-0"].Node), "")
 	equal(t, "from now on", codes(web, "shop --since 0s"), "")
-	web.Run("events", "--severity", "grave").Want(2)
+	web.Run("events", "--severity", "grave").Want(2, "is not a severity")
 	web.Run("events", "--code", "nothing.*").Want(2, "no event has the code")
 	web.Run("events", "shap").Want(1, `did you mean "shop"`)
 

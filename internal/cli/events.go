@@ -53,6 +53,9 @@ func (a *app) events() *cobra.Command {
 		if filter.Since, err = parseMoment("since", *since); err != nil {
 			return err
 		}
+		if err := filter.Check(); err != nil {
+			return badInput(err)
+		}
 		if flags.Changed("tail") && (*tail < 1 || *tail > mostNewest) {
 			return badInputf("--tail %d: give a number from 1 to %d", *tail, mostNewest)
 		}
