@@ -44,6 +44,7 @@ const SmallGuest = "small-guest-1"
 func (h *Host) NewNode() *Node {
 	// A path that needs quoting, and is too long for a socket's address.
 	n := &Node{Host: h, Binary: Binary, Dir: filepath.Join(h.t.TempDir(), "data: "+strings.Repeat("-", 60))}
+	made := n.Dir // a test may point the node elsewhere
 	h.t.Cleanup(func() {
 		if h.t.Failed() && n.Daemon != nil {
 			h.t.Logf("hostler up %s said:\n%s", n.Name, &n.Daemon.Stderr)
@@ -52,6 +53,8 @@ func (h *Host) NewNode() *Node {
 		if err := n.Cgroup().Destroy(); err != nil {
 			h.t.Error(err)
 		}
+		// A health check's runc is the child of `hostler up`, and may write here for a moment after that was killed.
+		Eventually(h.t, func() error { return os.RemoveAll(made) })
 	})
 	return n
 }

@@ -88,7 +88,7 @@ func rotateAll(t *testing.T, schema *store.Schema) (resealed, missed []string) {
 		}) {
 			content, err := json.Marshal(row.Interface())
 			check(err)
-			check(backend.Commit(t.Context(), []store.Write{{Key: "rows/" + name + "/x", Value: fmt.Appendf(nil, `{"format":%d,"row":%s}`, store.Format, content)}}))
+			check(backend.Commit(t.Context(), []store.Write{{Key: "rows/" + name + "/" + row.Interface().(store.Row).Key(), Value: fmt.Appendf(nil, `{"format":%d,"row":%s}`, store.Format, content)}}))
 		}
 	}
 	s, err := store.Open(t.Context(), schema, &backend)

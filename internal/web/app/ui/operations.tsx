@@ -40,6 +40,7 @@ export function Operations(props: { of: Operation[] }) {
 									</span>
 								</div>
 							))}
+					{operation.canaries?.length ? <p class="muted">It has stopped at the canaries of {operation.canaries.join(", ")}.</p> : null}
 					{operation.error && (
 						<p class="muted">
 							<Prose text={sentence(operation.error)} />{" "}
