@@ -33,8 +33,8 @@ type Node struct {
 	TriesKVM bool
 	// Daemon is the latest `hostler up`.
 	Daemon *Process
-	// races is the directory in which the race detector reports.
-	races string
+	// made is the data directory that it was given, though a test may point Dir elsewhere. The race detector reports beside it.
+	made string
 	// config stands in for admin.json.
 	config string
 }
@@ -46,8 +46,7 @@ const SmallGuest = "small-guest-1"
 func (h *Host) NewNode() *Node {
 	// A path that needs quoting, and is too long for a socket's address.
 	n := &Node{Host: h, Binary: Binary, Dir: filepath.Join(h.t.TempDir(), "data: "+strings.Repeat("-", 60))}
-	n.races = filepath.Dir(n.Dir)
-	made := n.Dir // a test may point the node elsewhere
+	n.made = n.Dir
 	h.t.Cleanup(func() {
 		if h.t.Failed() && n.Daemon != nil {
 			h.t.Logf("hostler up %s said:\n%s", n.Name, &n.Daemon.Stderr)
@@ -56,9 +55,9 @@ func (h *Host) NewNode() *Node {
 		if err := n.Cgroup().Destroy(); err != nil {
 			h.t.Error(err)
 		}
-		n.reportRaces(made)
+		n.reportRaces()
 		// A health check's runc is the child of `hostler up`, and may write here for a moment after that was killed.
-		Eventually(h.t, func() error { return os.RemoveAll(made) })
+		Eventually(h.t, func() error { return os.RemoveAll(n.made) })
 	})
 	return n
 }

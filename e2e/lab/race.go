@@ -28,14 +28,16 @@ func (n *Node) DaemonBinary() string {
 	return n.Binary
 }
 
+func (n *Node) raceLog() string { return filepath.Join(filepath.Dir(n.made), "race") }
+
 func (n *Node) raceOptions() string {
-	return "GORACE=atexit_sleep_ms=0 log_path=" + filepath.Join(n.races, "race")
+	return "GORACE=atexit_sleep_ms=0 log_path=" + n.raceLog()
 }
 
 // reportRaces fails the test for each race in a node's processes. The supervisor and its children get no variables, and report in its log.
-func (n *Node) reportRaces(dir string) {
-	logs, _ := filepath.Glob(filepath.Join(n.races, "race.*"))
-	for _, path := range append(logs, filepath.Join(dir, "supervisor", "errors.log")) {
+func (n *Node) reportRaces() {
+	logs, _ := filepath.Glob(n.raceLog() + ".*")
+	for _, path := range append(logs, filepath.Join(n.made, "supervisor", "errors.log")) {
 		if log, _ := os.ReadFile(path); strings.Contains(string(log), "DATA RACE") {
 			n.t.Errorf("%s:\n%.20000s", path, log)
 		}

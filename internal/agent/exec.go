@@ -20,6 +20,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/excerpt"
 	"github.com/hostler/hostler/internal/session"
 )
 
@@ -99,7 +100,7 @@ func (t target) execWhole(w http.ResponseWriter, r *http.Request) error {
 	if err := errors.Join(err, json.Unmarshal(content, &request), t.requireRunning()); err != nil {
 		return err
 	}
-	stdout, stderr := &head{most: int(api.MaxExecOutput)}, &head{most: int(api.MaxExecOutput)}
+	stdout, stderr := excerpt.Head(int(api.MaxExecOutput)), excerpt.Head(int(api.MaxExecOutput))
 	var c *session.Child
 	oomKills := t.worker.group.OOMKills()
 	command, err := t.command(r, startOf(request.Invocation), driver.Attached)
@@ -121,7 +122,7 @@ func (t target) execWhole(w http.ResponseWriter, r *http.Request) error {
 	if end.Code == 128+sigKill && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		end = timedOutEnd(request.Timeout)
 	}
-	return answerJSON(w, api.ExecResult{SessionEnd: t.withCause(end, oomKills), Stdout: string(stdout.kept), Stderr: string(stderr.kept), Truncated: stdout.cut || stderr.cut})
+	return answerJSON(w, api.ExecResult{SessionEnd: t.withCause(end, oomKills), Stdout: string(stdout.Bytes()), Stderr: string(stderr.Bytes()), Truncated: stdout.Cut() || stderr.Cut()})
 }
 
 // withCause says so if a command was killed for want of memory, or because the main process ended under it.

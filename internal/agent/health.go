@@ -16,6 +16,7 @@ import (
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/excerpt"
 	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/network"
 	"github.com/hostler/hostler/internal/session"
@@ -137,10 +138,10 @@ func (w *worker) probeHTTP(ctx context.Context, to network.Attachment, port uint
 }
 
 func (w *worker) probeExec(ctx context.Context, args []string, pid int) error {
-	output := &head{most: 200}
+	output := excerpt.Head(200)
 	end, err := w.execute(ctx, args, pid, output, output)
 	if err == nil && end.Code != 0 {
-		return errors.New(cmp.Or(end.Error, strings.TrimSuffix(fmt.Sprintf("%s exited with code %d: %s", args[0], end.Code, output.line()), ": ")))
+		return errors.New(cmp.Or(end.Error, strings.TrimSuffix(fmt.Sprintf("%s exited with code %d: %s", args[0], end.Code, output.Line()), ": ")))
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/hostler/hostler/internal/excerpt"
 	"github.com/hostler/hostler/internal/supervisor"
 )
 
@@ -59,7 +60,7 @@ func (w *worker) prepareOnce(ctx context.Context, pid int) string {
 	defer cancel()
 	stdout, stderr, closeLog := supervisor.OpenLog(w.instance.Dir)
 	defer closeLog()
-	last := &tail{}
+	last := excerpt.Tail(200)
 	end, err := w.execute(ctx, spec.Prepare, pid, io.MultiWriter(last, stdout), io.MultiWriter(last, stderr))
 	switch {
 	case err != nil:
@@ -67,7 +68,7 @@ func (w *worker) prepareOnce(ctx context.Context, pid int) string {
 	case ctx.Err() != nil:
 		return "its prepare command has not ended within " + spec.PrepareTimeout.String()
 	case end.Code != 0:
-		return strings.TrimSuffix(fmt.Sprintf("its prepare command exited with code %d: %s", end.Code, cmp.Or(end.Error, last.line())), ": ")
+		return strings.TrimSuffix(fmt.Sprintf("its prepare command exited with code %d: %s", end.Code, cmp.Or(end.Error, last.LastLine())), ": ")
 	}
 	return ""
 }

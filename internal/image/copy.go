@@ -98,7 +98,7 @@ func (p *peerImage) copy(ctx context.Context, digest v1.Hash, progress Progress)
 			return err
 		}
 	}
-	if err := syncFilesystem(s.dir); err != nil {
+	if err := atomicfile.SyncFilesystem(s.dir); err != nil {
 		return err
 	}
 	r.Unchecked = false

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/hostler/hostler/internal/atomicfile"
 )
 
 func (s *Store) derivedDir(digest string) string {
@@ -75,5 +77,5 @@ func (s *Store) derive(place string, build func(path string) error) error {
 		return err
 	}
 	// Disks may be laid over it, which another build of it would not fit.
-	return syncFilesystem(dir)
+	return atomicfile.SyncFilesystem(dir)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/moby/go-archive/compression"
 
+	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/panics"
 )
@@ -106,7 +107,7 @@ func (im *importer) keep(ctx context.Context, manifest v1.Descriptor) (resolved 
 		}
 	}
 	if err == nil {
-		err = syncFilesystem(im.dir)
+		err = atomicfile.SyncFilesystem(im.dir)
 	}
 	if err != nil && isNew {
 		_ = os.Remove(im.store.recordPath(manifest.Digest))

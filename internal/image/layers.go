@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/panics"
 )
 
@@ -108,7 +109,7 @@ func (s *Store) build(place string, fill func(dir string) error) error {
 		return err
 	}
 	// One sync for all of its files, so that a power cut cannot leave a layer in place and empty.
-	if err := syncFilesystem(dir); err != nil {
+	if err := atomicfile.SyncFilesystem(dir); err != nil {
 		return err
 	}
 	if err := os.Rename(dir, place); err != nil && !exists(place) {
@@ -164,15 +165,6 @@ func verify(h hash.Hash, want v1.Hash) error {
 		return fmt.Errorf("its content has the digest %.19s instead of %.19s; it is damaged or has been altered", got, want)
 	}
 	return nil
-}
-
-func syncFilesystem(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return os.NewSyscallError("syncfs", unix.Syncfs(int(file.Fd())))
 }
 
 // until ends a read when ctx ends.

@@ -260,7 +260,7 @@ func (c *Ceph) Fill(ctx context.Context, told link.Volume, archive io.Reader) er
 	if err := p.fill(told, archive); err != nil {
 		return err
 	}
-	return syncFilesystem(p.root())
+	return atomicfile.SyncFilesystem(p.root())
 }
 
 // MarkFilled says that a blank disk has its first content.
@@ -306,5 +306,5 @@ func (c *Ceph) Flush(ctx context.Context, id string) error {
 	if a, works := c.Find(id); !works || a.Ceph.Disk {
 		return nil
 	}
-	return orGiveUp(ctx, func() error { return syncFilesystem(c.Store.placeOf(id).root()) })
+	return orGiveUp(ctx, func() error { return atomicfile.SyncFilesystem(c.Store.placeOf(id).root()) })
 }

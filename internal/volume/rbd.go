@@ -18,6 +18,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/ceph"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -121,7 +122,7 @@ func (p place) unmountImage(ctx context.Context) bool {
 		return true
 	}
 	return orGiveUp(ctx, func() error {
-		synced := syncFilesystem(p.root())
+		synced := atomicfile.SyncFilesystem(p.root())
 		if ctx.Err() != nil { // the mount may be a later one by now
 			return context.Cause(ctx)
 		}

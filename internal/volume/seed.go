@@ -91,7 +91,7 @@ func (p place) sow(seed Seed, owned bool) error {
 		return err
 	}
 	if !isEmpty(staged) {
-		err = syncFilesystem(staged)
+		err = atomicfile.SyncFilesystem(staged)
 	}
 	if err == nil {
 		err = os.Rename(staged, p.seed())

@@ -122,7 +122,7 @@ func (p place) makeData() error {
 // fill gives an empty copy the content of an archive, if there is one, and its record.
 func (p place) fill(spec link.Volume, archive io.Reader) (err error) {
 	if archive != nil {
-		err = errors.Join(unpack(archive, p.data()), syncFilesystem(p.data()))
+		err = errors.Join(unpack(archive, p.data()), atomicfile.SyncFilesystem(p.data()))
 	}
 	if errors.Is(err, unix.ENOSPC) && p.isMounted() {
 		return fmt.Errorf("it does not fit; give the volume a larger size: %w", err)
@@ -269,8 +269,4 @@ func withFile(path string, use func(*os.File) error) error {
 	}
 	defer file.Close()
 	return use(file)
-}
-
-func syncFilesystem(dir string) error {
-	return withFile(dir, func(file *os.File) error { return unix.Syncfs(int(file.Fd())) })
 }

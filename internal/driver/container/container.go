@@ -41,8 +41,7 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 	if len(spec.Image.Drives) > 0 {
 		return driver.Command{}, errors.New(`the image holds a VM's disk; add "kind: vm"`)
 	}
-	r, err := d.runtimeFor(mode)
-	if err := cmp.Or(err, d.Ended(instance)); err != nil {
+	if err := d.Ended(instance); err != nil {
 		return driver.Command{}, err
 	}
 	configure := d.configurePlain
@@ -53,11 +52,11 @@ func (d Driver) Start(_ context.Context, instance driver.Instance, spec driver.S
 	if err != nil {
 		return driver.Command{}, err
 	}
-	// Debian 12's crun fails a hook that ends before it has been given the container's state. runc is what an attached one gets.
-	if config.Hooks != nil {
-		if r, err = d.runtimeFor(driver.Attached); err != nil {
-			return driver.Command{}, err
-		}
+	// Debian 12's crun cannot keep the cgroup that says whether an attached container's memory ran out,
+	// and fails a hook that ends before it has been given the container's state.
+	r, err := d.findRuntime(mode == driver.Detached && config.Hooks == nil)
+	if err != nil {
+		return driver.Command{}, err
 	}
 	config.Annotations[runtimeNote] = string(r)
 	var launched func()

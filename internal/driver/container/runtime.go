@@ -32,16 +32,15 @@ var hasCrun = sync.OnceValue(func() bool {
 
 // FindRuntime returns the path of the runtime for services, jobs and pools.
 func (d Driver) FindRuntime() (string, error) {
-	found, err := d.runtimeFor(driver.Detached)
+	found, err := d.findRuntime(true)
 	return string(found), err
 }
 
-// runtimeFor leaves an attached container to runc, because Debian 12's crun cannot keep the cgroup that says whether memory ran out.
-func (d Driver) runtimeFor(mode driver.Mode) (runtime, error) {
+func (d Driver) findRuntime(crunWillDo bool) (runtime, error) {
 	names := []string{"runc", "crun"}
 	if d.Runtime != "" {
 		names = []string{d.Runtime}
-	} else if mode == driver.Detached && hasCrun() {
+	} else if crunWillDo && hasCrun() {
 		names = []string{"crun", "runc"}
 	}
 	for _, name := range names {

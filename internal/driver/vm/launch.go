@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +19,7 @@ import (
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/atomicfile"
 	"github.com/hostler/hostler/internal/driver"
+	"github.com/hostler/hostler/internal/excerpt"
 	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/supervisor"
 )
@@ -48,27 +48,7 @@ type launch struct {
 	Restore  bool `json:"restore,omitempty"`
 	Incoming bool `json:"incoming,omitempty"`
 	// console is that of a VM which has no log.
-	console *ending
-}
-
-// An ending keeps the last of what is written to it.
-type ending struct {
-	mu   sync.Mutex
-	text []byte
-}
-
-func (e *ending) Write(p []byte) (int, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.text = append(e.text, p...)
-	e.text = e.text[max(0, len(e.text)-600):]
-	return len(p), nil
-}
-
-func (e *ending) String() string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return string(e.text)
+	console *excerpt.Excerpt
 }
 
 var errExited = errors.New("QEMU has exited")
@@ -77,7 +57,7 @@ var errExited = errors.New("QEMU has exited")
 func Launch(dir string) int {
 	l, err := atomicfile.Load[launch](filepath.Join(dir, orderFile))
 	var pid int
-	if l.console = new(ending); err == nil {
+	if l.console = excerpt.Tail(600); err == nil {
 		pid, err = l.start()
 	}
 	if err == nil && l.Mode != driver.Detached {
@@ -88,7 +68,7 @@ func Launch(dir string) int {
 		defer func() { _ = unix.Kill(pid, unix.SIGKILL) }()
 		status := s.run(dir)
 		if failure := failureIn(dir); failure == (silentError{}).Error() {
-			noteFailure(dir, failure+"; its console ends with: "+l.console.String())
+			noteFailure(dir, failure+"; its console ends with: "+l.console.Line())
 		}
 		return status
 	}
