@@ -80,6 +80,7 @@ linters:
             - {pkg: github.com/hostler/hostler/internal/fakenode, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/image, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/ingress, desc: a node is reached only through its link}
+            - {pkg: github.com/hostler/hostler/internal/linger, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/logs, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/namespace, desc: a node is reached only through its link}
             - {pkg: github.com/hostler/hostler/internal/network, desc: a node is reached only through its link}
@@ -89,7 +90,7 @@ linters:
           files: ["**/internal/agent/**", "**/internal/cgroup/**", "**/internal/dns/**", "**/internal/driver/**", "**/internal/fakenode/**", "**/internal/image/**",
             "**/internal/device/**", "**/internal/logs/**", "**/internal/namespace/**", "**/internal/network/**", "**/internal/supervisor/**",
             "**/internal/console/**", "**/internal/dhcp/**", "**/internal/guest/**", "**/internal/serialmux/**", "**/internal/session/**", "**/internal/volume/**",
-            "**/internal/ingress/**", "**/internal/ceph/**"]
+            "**/internal/ingress/**", "**/internal/ceph/**", "**/internal/linger/**"]
           deny: &server-packages
             - {pkg: github.com/hostler/hostler/internal/control, desc: the leader is reached only through the link or the API}
             - {pkg: github.com/hostler/hostler/internal/history, desc: the leader is reached only through the link or the API}

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/linger"
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/supervisor"
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -22,9 +24,18 @@ func (w *worker) stop(ctx context.Context) (supervisor.Process, error) {
 	}
 	w.report(stopping)
 	if w.agent.setReady(ctx, w.instance.ID, false); stopping.PID != 0 && !w.pooled && !w.record.Judged.Equal(stopping.Started) {
-		linger(ctx, stopping.PID)
+		w.awaitClients(ctx, stopping.PID)
 	}
 	return w.terminate(ctx)
+}
+
+// awaitClients asks the node's connection tracking about a machine, whose sockets are in a kernel of its own.
+func (w *worker) awaitClients(ctx context.Context, pid int) {
+	if w.machine() == nil {
+		linger.ForClientsOf(ctx, pid)
+	} else if !w.hasty && w.record.Migration == "" {
+		linger.ForClients(ctx, func() bool { return w.agent.host.HasClients(w.record.Attachments) })
+	}
 }
 
 // terminate sends the stop signal, and SIGKILL when the grace period is over. It returns the process as it found it.
@@ -126,8 +137,8 @@ func (w *worker) remove(ctx context.Context, replaced bool) {
 	if err != nil {
 		return
 	}
-	if found.Running() && !w.pooled {
-		awaitDelivery(ctx, w.instance.Network)
+	if found.Running() && !w.pooled && namespace.Identity(w.instance.Network) != 0 {
+		_ = namespace.InNet(w.instance.Network, func() error { linger.ForDelivery(ctx); return nil }) // one that has gone sends nothing
 	}
 	if failed {
 		w.keepLog(failedLogs)

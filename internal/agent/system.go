@@ -115,6 +115,7 @@ type Network interface {
 	Attach(path string, attachments []network.Attachment) error
 	Detach(path string, attachments []network.Attachment) error
 	Ports(attachments []network.Attachment) ([]network.Port, error)
+	HasClients(attachments []network.Attachment) bool
 	Flows(attachments []network.Attachment) ([]network.Flow, error)
 	AdoptFlows(attachments []network.Attachment, from string, flows []network.Flow) error
 	Teardown() error

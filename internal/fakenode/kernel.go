@@ -137,6 +137,7 @@ func (h host) Detach(namespace string, _ []network.Attachment) error {
 
 func (h host) NodeAddress(network.Attachment) (netip.Addr, error)          { return h.config.Address, nil }
 func (host) Ports([]network.Attachment) ([]network.Port, error)            { return nil, nil }
+func (host) HasClients([]network.Attachment) bool                          { return false }
 func (host) Flows([]network.Attachment) ([]network.Flow, error)            { return nil, nil }
 func (host) AdoptFlows([]network.Attachment, string, []network.Flow) error { return nil }
 func (host) Targets(link.Service, int) []ingress.Target                    { return nil }

@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/linger"
 )
 
 // ModulesDir holds, in the first filesystem, the kernel modules that init loads in the order of their names.
@@ -36,6 +39,7 @@ func Init() {
 		fmt.Fprintln(os.Stderr, "hostler: the VM cannot start:", err)
 	}
 	_ = unix.Kill(-1, unix.SIGKILL)
+	linger.ForDelivery(context.Background())
 	unix.Sync()
 	_ = unix.Mount("", "/upper", "", unix.MS_REMOUNT|unix.MS_RDONLY, "") // or else the next start reads the journal
 	writeOutcome(outcome)

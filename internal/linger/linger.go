@@ -1,6 +1,7 @@
 //go:build linux
 
-package agent
+// Package linger waits a little for the TCP connections of a program that is about to end, or has just ended.
+package linger
 
 import (
 	"context"
@@ -12,45 +13,45 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hostler/hostler/internal/namespace"
 	"github.com/hostler/hostler/internal/wake"
 )
 
 const (
-	// longestLinger bounds the wait for clients, some of whom keep their connections for ever.
-	longestLinger = time.Second
+	// longest bounds each wait, since some clients keep their connections for ever.
+	longest = time.Second
+	between = 5 * time.Millisecond
 	// lateClients is how long after one look a second is taken. A request may still be on its way, and the kernel's list can miss one that is just being accepted.
 	lateClients = 25 * time.Millisecond
 )
 
-// linger lets the requests that an instance got before it left the balancer finish, since not every server does so on its stop signal.
-func linger(ctx context.Context, pid int) {
-	ctx, cancel := context.WithTimeout(ctx, longestLinger)
+// ForClients lets the requests that an instance got before it left the balancer finish, since not every server does so on its stop signal.
+func ForClients(ctx context.Context, hasClients func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, longest)
 	defer cancel()
-	dir := fmt.Sprintf("/proc/%d/net", pid)
-	for ctx.Err() == nil && hasTCP(dir) {
-		if hasClients(dir) {
-			wake.Sleep(ctx, 5*time.Millisecond)
-		} else if wake.Sleep(ctx, lateClients) && !hasClients(dir) {
+	for ctx.Err() == nil {
+		if hasClients() {
+			wake.Sleep(ctx, between)
+		} else if wake.Sleep(ctx, lateClients) && !hasClients() {
 			return
 		}
 	}
 }
 
-// awaitDelivery keeps a network namespace's links for what its programs have written before they ended, and the kernel is still sending.
-func awaitDelivery(ctx context.Context, path string) {
-	if namespace.Identity(path) == 0 {
-		return
+// ForClientsOf is ForClients for a process whose sockets are this kernel's.
+func ForClientsOf(ctx context.Context, pid int) {
+	if dir := fmt.Sprintf("/proc/%d/net", pid); hasTCP(dir) {
+		ForClients(ctx, func() bool { return hasClients(dir) })
 	}
-	ctx, cancel := context.WithTimeout(ctx, longestLinger)
+}
+
+// ForDelivery waits for what programs have written before they ended, and the kernel is still sending, in the network of the calling thread.
+func ForDelivery(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, longest)
 	defer cancel()
-	_ = namespace.InNet(path, func() error { // one that has gone sends nothing
-		const dir = "/proc/thread-self/net"
-		for ctx.Err() == nil && hasTCP(dir) && slices.ContainsFunc(socketsIn(dir), tcpSocket.isSending) {
-			wake.Sleep(ctx, 5*time.Millisecond)
-		}
-		return nil
-	})
+	const dir = "/proc/thread-self/net"
+	for ctx.Err() == nil && hasTCP(dir) && slices.ContainsFunc(socketsIn(dir), tcpSocket.isSending) {
+		wake.Sleep(ctx, between)
+	}
 }
 
 // A tcpSocket is a line of the kernel's list.

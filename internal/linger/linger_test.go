@@ -1,6 +1,6 @@
 //go:build linux
 
-package agent
+package linger
 
 import (
 	"context"
@@ -38,12 +38,12 @@ func TestAnAnswerThatIsClosedAndNotYetTakenIsWaitedFor(t *testing.T) {
 
 	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if awaitDelivery(brief, "/proc/self/ns/net"); brief.Err() == nil {
+	if ForDelivery(brief); brief.Err() == nil {
 		t.Error("the answer was not waited for")
 	}
 	_, err = io.Copy(io.Discard, client)
 	must(err)
-	if awaitDelivery(t.Context(), "/proc/self/ns/net"); slices.ContainsFunc(socketsIn("/proc/self/net"), tcpSocket.isSending) {
+	if ForDelivery(t.Context()); slices.ContainsFunc(socketsIn("/proc/self/net"), tcpSocket.isSending) {
 		t.Error("an answer that has arrived is still waited for")
 	}
 }
