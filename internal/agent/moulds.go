@@ -23,8 +23,9 @@ import (
 // A clone has its own links to its files, so a mould can be removed at any time.
 type mould struct {
 	dir string
-	// held says that a worker is reading or making it, and hopeless that the pool's machines cannot be cloned. They are under the agent's mu.
-	held, hopeless bool
+	// held says that a worker is reading or making it. Hopeless is why the pool's machines cannot be cloned, if so. They are under the agent's mu.
+	held     bool
+	hopeless *driver.UnfitError
 	// unanswered counts the machines whose agents were asked in vain.
 	unanswered int
 }
@@ -33,14 +34,12 @@ type mould struct {
 const mostUnanswered = 3
 
 // refuse notes why a machine could not be cast.
-func (m *mould) refuse(cause error, interrupted bool) {
-	switch {
-	case interrupted:
-	case errors.Is(cause, driver.ErrUnanswered):
+func (m *mould) refuse(cause *driver.UnfitError) {
+	if cause.Unanswered {
 		m.unanswered++
-		m.hopeless = m.unanswered >= mostUnanswered
-	default:
-		m.hopeless = true
+	}
+	if !cause.Unanswered || m.unanswered >= mostUnanswered {
+		m.hopeless = cause
 	}
 }
 
@@ -57,13 +56,12 @@ func (w *worker) takeMould(ctx context.Context, assignment link.Assignment, spec
 		a.restate(w.instance.ID, func(s *link.Status) { s.Reason = "waiting for the VM that it is to be a clone of" })
 	})
 	defer slow.Stop()
-	var hopeless bool
 	if err := a.await(ctx, func() bool {
 		if a.moulds[name] == nil {
 			a.moulds[name] = &mould{dir: filepath.Join(a.mouldsDir(), name)}
 		}
 		taken := a.moulds[name].held
-		w.mould, hopeless, a.moulds[name].held = a.moulds[name], a.moulds[name].hopeless, true
+		w.mould, w.unfit, a.moulds[name].held = a.moulds[name], a.moulds[name].hopeless, true
 		return !taken
 	}); err != nil {
 		return err
@@ -74,7 +72,7 @@ func (w *worker) takeMould(ctx context.Context, assignment link.Assignment, spec
 		spec.Mould, w.record.Preparation = taken.dir, preparationDone
 		return nil
 	}
-	spec.Casting = !hopeless
+	spec.Casting = w.unfit == nil
 	return errors.Join(os.RemoveAll(taken.dir), os.MkdirAll(a.mouldsDir(), 0o700))
 }
 
@@ -83,9 +81,11 @@ func (w *worker) cast(ctx context.Context, process supervisor.Process) bool {
 	defer w.releaseMould()
 	w.casting = false
 	err := w.machine().Cast(ctx, w.instance, w.mould.dir)
-	if errors.Is(err, errors.ErrUnsupported) {
-		w.agent.config.Log.Warn("a pool's VM cannot be cloned, so the next boots by itself", "pool", w.workload, "cause", err)
-		w.agent.update(func() { w.mould.refuse(err, ctx.Err() != nil) })
+	if errors.As(err, &w.unfit) {
+		if ctx.Err() == nil {
+			w.agent.config.Log.Warn("a pool's VM cannot be cloned, so the next boots by itself", "pool", w.workload, "cause", w.unfit.Cause)
+			w.agent.update(func() { w.mould.refuse(w.unfit) })
+		}
 		return false
 	}
 	if err == nil {

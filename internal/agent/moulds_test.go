@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/hostler/hostler/internal/driver"
@@ -12,12 +11,11 @@ import (
 func TestOneSlowAnswerDoesNotEndCloning(t *testing.T) {
 	var slow, unfit mould
 	for try := 1; try <= mostUnanswered; try++ {
-		slow.refuse(errors.ErrUnsupported, true)
-		if slow.refuse(driver.ErrUnanswered, false); slow.hopeless != (try == mostUnanswered) {
-			t.Errorf("after %d tries, hopeless is %t", try, slow.hopeless)
+		if slow.refuse(&driver.UnfitError{Unanswered: true}); (slow.hopeless != nil) != (try == mostUnanswered) {
+			t.Errorf("after %d tries, hopeless is %t", try, slow.hopeless != nil)
 		}
 	}
-	if unfit.refuse(errors.ErrUnsupported, false); !unfit.hopeless {
+	if unfit.refuse(&driver.UnfitError{}); unfit.hopeless == nil {
 		t.Error("a machine that can have no agent is tried again")
 	}
 }

@@ -55,6 +55,8 @@ func (w *worker) watch(ctx context.Context, assignment link.Assignment, process 
 		}
 		if reason == "" && w.record.LastExit != nil {
 			reason = "last run " + w.describeExit()
+		} else if ready && w.unfit != nil {
+			reason = w.unfit.Error()
 		}
 		if w.agent.setReady(alive, w.instance.ID, ready); alive.Err() == nil {
 			w.report(link.Status{State: api.StateRunning, Ready: ready, Reason: reason, PID: process.PID, Started: process.Started})

@@ -61,9 +61,10 @@ type worker struct {
 	// hasty cuts the grace period of a stop.
 	hasty                       bool
 	releaseImages, releaseMould func()
-	// mould is its pool's, and casting says that the present process is to become that.
+	// mould is its pool's, and casting says that the present process is to become that. Unfit is why it is neither that nor a clone.
 	mould   *mould
 	casting bool
+	unfit   *driver.UnfitError
 	secrets heldSecrets
 
 	credentials heldCredentials

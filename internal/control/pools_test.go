@@ -48,6 +48,21 @@ func TestAPoolRefillsUpToItsMax(t *testing.T) {
 	})
 }
 
+func TestAPoolsStatusTellsWhatIsQueuedAndWhatItsNodeRemarks(t *testing.T) {
+	simulate(t, []string{"n1"}, func(w *world) {
+		w.stockUp("p: {<<: *p, ready: 12}")
+		if pool := w.pool("p"); pool.Ready == 0 || pool.Ready == 12 || pool.Starting != 0 || pool.Reason == "" {
+			t.Errorf("a pool for which the node is too small stands at %+v", pool)
+		}
+		w.stockUp("p: {<<: *p, ready: 1}")
+		idle := w.idle()[0]
+		w.tell("n1", idle, link.Status{Generation: idle.Generation, State: api.StateRunning, Ready: true, Reason: "it cannot be cloned"})
+		if reason := w.pool("p").Reason; reason != idle.Name()+": it cannot be cloned" {
+			t.Errorf("the reason is %q", reason)
+		}
+	})
+}
+
 func TestAPoolStartsOnlySoManyAtOnce(t *testing.T) {
 	simulate(t, threeNodes, func(w *world) {
 		_, err := w.Apply(context.Background(), anyRequest, w.proposal("default", "ci", "pools: {p: {<<: *p, ready: 5, max_starting: 2}}"))

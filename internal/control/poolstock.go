@@ -157,6 +157,11 @@ func PoolStatus(v *store.View, pool *state.Service) (status api.PoolStatus, pend
 		Name: pool.Name(), Tenant: pool.Tenant, Ready: s.countReady(s.free), Target: s.target(), Starting: s.starting, Max: pool.Stock.Max, MaxTTL: pool.Stock.MaxTTL, Reason: s.obstacle(),
 		Leased: state.InstancesLeased.Count(v, pool.Key()), Waiting: state.LeasesWaiting.Count(v, pool.Key()), Digest: state.Templates.Get(v, pool.Template).Image.Digest,
 	}
+	for _, instance := range s.free {
+		if instance.Node == "" {
+			status.Starting-- // it is only in the queue, as the reason says
+		}
+	}
 	switch last := len(s.free) - 1; {
 	case status.Reason != "":
 	case pool.Awaited != "":
@@ -165,6 +170,8 @@ func PoolStatus(v *store.View, pool *state.Service) (status api.PoolStatus, pend
 		pending, status.Reason = s.free[last].ID, s.free[last].Status.Reason
 	case status.Leased >= status.Max:
 		status.Reason = "all that its max allows are leased"
+	case status.Ready > 0 && s.free[0].Status.Reason != "": // as that of a VM which is no clone
+		status.Reason = s.free[0].Name() + ": " + s.free[0].Status.Reason
 	}
 	return status, pending
 }

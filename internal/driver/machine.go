@@ -4,7 +4,6 @@ package driver
 
 import (
 	"context"
-	"errors"
 	"net"
 
 	"github.com/hostler/hostler/api"
@@ -35,7 +34,7 @@ type Machine interface {
 
 	// Snapshot copies the machine's disks, as they are at one moment, into dir.
 	Snapshot(ctx context.Context, instance Instance, running bool, dir string) ([]image.Drive, error)
-	// Cast ends a running machine, and moves it to a new directory, which a Spec can name as its Mould. It fails with errors.ErrUnsupported, and no harm done, for one that cannot be cloned.
+	// Cast ends a running machine, and moves it to a new directory, which a Spec can name as its Mould. It fails with an *UnfitError for one that cannot be cloned.
 	Cast(ctx context.Context, instance Instance, dir string) error
 	// IsSound reports whether clones can still be started from a mould.
 	IsSound(dir string) bool
@@ -55,5 +54,13 @@ type Peer interface {
 	Accept() (net.Conn, error)
 }
 
-// ErrUnanswered goes with errors.ErrUnsupported if a machine was not cast only because its agent did not answer.
-var ErrUnanswered = errors.New("it could not be made to save its files")
+// An UnfitError says that a machine was not cast, and runs on as it did.
+type UnfitError struct {
+	Cause error
+	// Unanswered says that its agent did not answer, which that of the next may do.
+	Unanswered bool
+}
+
+func (e *UnfitError) Error() string {
+	return `it cannot be cloned, so each VM boots by itself ("clone: false" accepts that): ` + e.Cause.Error()
+}

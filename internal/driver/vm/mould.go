@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -26,10 +27,10 @@ func (d *Driver) Cast(ctx context.Context, instance driver.Instance, dir string)
 	h, mould := homeOf(instance), home{dir: dir}
 	inside, err := d.agentOf(instance)
 	if err != nil {
-		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+		return &driver.UnfitError{Cause: err}
 	}
 	if err := inside.sync(ctx); err != nil {
-		return fmt.Errorf("%w: %w: %w", errors.ErrUnsupported, driver.ErrUnanswered, err)
+		return &driver.UnfitError{Cause: err, Unanswered: true}
 	}
 	hw, err := h.load()
 	if err != nil {
@@ -108,13 +109,37 @@ func (h home) cloneDrives(ctx context.Context, hw *hardware, dir string) error {
 	return err
 }
 
-// save stops a VM, and writes its state to the file. That passes through a socket, since QEMU 11 takes no file's descriptor for it.
+// save stops a VM, and writes its state to the file.
 func (m *monitor) save(h home) error {
-	state, err := os.Create(h.path(stateFile))
+	return m.passState(h, os.Create, func(file *os.File, conn net.Conn) error {
+		return inTurn(
+			func() error { return m.do("stop", arguments{}) },
+			func() error { return m.do("migrate", arguments{URI: "fd:state"}) },
+			func() error { _, err := io.Copy(file, conn); return err })
+	})
+}
+
+// restore has a VM that waits for its state go on from the file.
+func (m *monitor) restore(h home) error {
+	if err := m.passState(h, os.Open, func(file *os.File, conn net.Conn) error {
+		err := m.do("migrate-incoming", arguments{URI: "fd:state"})
+		if err == nil {
+			_, _ = io.Copy(conn, file) // QEMU tells if it has not got all
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	return m.do("cont", arguments{})
+}
+
+// passState migrates between a VM and its state file. That goes through a socket, since QEMU 11 takes no file's descriptor for it.
+func (m *monitor) passState(h home, open func(string) (*os.File, error), migrate func(*os.File, net.Conn) error) error {
+	file, err := open(h.path(stateFile))
 	if err != nil {
 		return err
 	}
-	defer state.Close()
+	defer file.Close()
 	conn, err := m.connect("state")
 	if err != nil {
 		return err
@@ -123,32 +148,7 @@ func (m *monitor) save(h home) error {
 	defer context.AfterFunc(m.ctx, func() { _ = conn.Close() })()
 	return inTurn(
 		func() error { return m.enable(sharedMemory) },
-		func() error { return m.do("stop", arguments{}) },
-		func() error { return m.do("migrate", arguments{URI: "fd:state"}) },
-		func() error { _, err := io.Copy(state, conn); return err },
+		func() error { return migrate(file, conn) },
+		conn.Close,
 		func() error { return m.awaitMigration("completed") })
-}
-
-// restore has a VM that waits for its state go on from the file.
-func (m *monitor) restore(h home) error {
-	state, err := os.Open(h.path(stateFile))
-	if err != nil {
-		return err
-	}
-	defer state.Close()
-	conn, err := m.connect("state")
-	if err != nil {
-		return err
-	}
-	defer context.AfterFunc(m.ctx, func() { _ = conn.Close() })()
-	if err = errors.Join(m.enable(sharedMemory), m.do("migrate-incoming", arguments{URI: "fd:state"})); err == nil {
-		_, _ = io.Copy(conn, state) // QEMU tells if it has not got all
-	}
-	if err = errors.Join(err, conn.Close()); err != nil {
-		return err
-	}
-	if err := m.awaitMigration("completed"); err != nil {
-		return err
-	}
-	return m.do("cont", arguments{})
 }
