@@ -224,7 +224,7 @@ func (g *group) hindrance() (why string, hopeless bool) {
 	for _, p := range g.providers {
 		switch s := supplyOf(g.v, p, g.spec.Size); {
 		case p.Failures > 0:
-			why, hopeless = cmp.Or(why, "the provider "+p.Key()+" is failing: "+p.Problem), hopeless && p.Failures >= hopelessLaunches
+			why, hopeless = cmp.Or(why, providerFailure(p.Key(), "provider ls")), hopeless && p.Failures >= hopelessLaunches
 		case s.room+s.returning <= 0:
 			why = cmp.Or(why, "the provider "+p.Key()+" is at its quota, or has no host left")
 		default:
@@ -244,7 +244,7 @@ func prospectsOf(groups []*group) (prospects []schedule.Prospect) {
 		case g.headroom() <= 0:
 			outlook, hopeful = "the group of machines that could hold it is at its max", false
 		case why != "":
-			outlook, hopeful = "no machine can be had for it at present, for a reason that `hostler provider ls` gives", !hopeless
+			outlook, hopeful = "no machine can be had for it at present, for a reason that `hostler provider ls` gives a cluster admin", !hopeless
 		}
 		for _, p := range g.providers {
 			prospects = append(prospects, schedule.Prospect{Node: g.nodeFrom(p, "a new machine"), Most: min(g.most, p.Spec.Quota), Outlook: outlook, Hopeful: hopeful})

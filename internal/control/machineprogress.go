@@ -61,7 +61,7 @@ func (g *group) obstacle() (why string, hopeless bool) {
 	for _, m := range all {
 		// What a group lets go of in its daily work is not waited for, nor is a dead machine that it has done without.
 		if leaving := m.State == api.MachineDraining || isDeleting(m); leaving && (g.shape == "" || m.Joined && !m.Dead && (g.isOutdated(m) || len(all) > g.most)) {
-			why = fmt.Sprintf("%s is %s%s", m.Name, m.State, because(true, MachineStatus(g.v, m).Reason))
+			why = fmt.Sprintf("%s is %s%s", m.Name, m.State, because(true, MachineStatus(g.v, m, false).Reason))
 			if hopeless = m.Failures >= hopelessLaunches || !isDeleting(m) && dataOn(g.v, m.Name) != ""; !hopeless {
 				return why, false
 			}

@@ -58,7 +58,8 @@ func (r *machinePass) follow(m state.Machine, g *group) {
 	case m.OnItsWay() && g == nil:
 		r.dismiss(m, "its group is gone")
 	case m.OnItsWay() && r.due(m.Deadline):
-		r.c.failLaunch(r.tx, m, fmt.Sprintf("it has not joined within %s%s", api.Duration(m.Deadline.Sub(m.Created)), because(true, m.Reason)))
+		late := fmt.Sprintf("it has not joined within %s%s", api.Duration(m.Deadline.Sub(m.Created)), because(true, m.Reason))
+		r.c.failLaunch(r.tx, m, late, late)
 	case m.State == api.MachineLaunching && !r.isCalling(m.Name) && !member:
 		// Nobody will hear how that call has ended. If it makes the machine after all, a sweep finds it.
 		r.c.machineEvent(r.tx, &m, api.EventMachineFailed, "is given up, because the leader has changed during its launch")
@@ -196,10 +197,11 @@ func (c *Controller) condemn(tx *store.Tx, m state.Machine, reason string) {
 	state.Machines.Put(tx, m)
 }
 
-func (c *Controller) failLaunch(tx *store.Tx, m state.Machine, cause string) {
-	c.machineEvent(tx, &m, api.EventMachineFailed, "is given up: "+cause)
+// failLaunch gives a machine up. The reason is for its tenant, and the cause only for a cluster admin.
+func (c *Controller) failLaunch(tx *store.Tx, m state.Machine, reason, cause string) {
+	c.machineEvent(tx, &m, api.EventMachineFailed, "is given up: "+reason)
 	c.backOff(tx, &m, cause)
-	c.condemn(tx, m, cause)
+	c.condemn(tx, m, reason)
 }
 
 // backOff counts the launches that were under way together as one failure.

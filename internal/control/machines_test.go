@@ -530,11 +530,43 @@ func TestAProviderThatFailsIsAskedLessAndLess(t *testing.T) {
 				w.set("a", c.mood)
 				applied := w.declare("name: fleet\nmachines: {g: {size: small, count: 50}}")
 				time.Sleep(10*time.Minute + time.Second)
-				w.expect(applied, api.OperationFailed, c.cause)
+				w.expect(applied, api.OperationFailed, "the provider a has failed; ask a cluster admin")
+				w.contains(storedIn(w.world, state.Providers)[0].Problem, c.cause)
 				if asked := len(w.created) - 1; asked < c.least || asked > c.most || slices.Contains(w.deleted, good) || len(w.existing) > 2 {
 					t.Errorf("it was asked %d times, has deleted %v, and has %d machines", asked, w.deleted, len(w.existing))
 				}
 			})
+		})
+	}
+}
+
+func TestWhatAProviderSaysIsOnlyForAnAdmin(t *testing.T) {
+	for m, said := range map[mood]string{declines: "out of capacity", babbles: "rubbish", cannotDelete: "out of order"} {
+		inCloud(t, func(c *cloud) {
+			c.provide("a", "")
+			c.set("a", m)
+			c.declare("name: fleet\nmachines: {g: {size: small}}")
+			var tenant, admin strings.Builder
+			for range 90 { // nothing joins, so a machine that is made is given up, and then deleted
+				c.world.pass(time.Second)
+				c.store.Read(func(v *store.View) {
+					for _, machine := range state.Machines.All(v) {
+						fmt.Fprintln(&tenant, MachineStatus(v, machine, false).Reason)
+						fmt.Fprintln(&admin, MachineStatus(v, machine, true).Reason)
+					}
+					fmt.Fprintln(&tenant, state.Operations.All(v)[0].Operation)
+				})
+			}
+			for _, event := range storedIn(c.world, state.Events) {
+				if event.Tenant != "" {
+					fmt.Fprintln(&tenant, event.Message)
+				} else if !strings.HasPrefix(event.Message, cannotList) {
+					fmt.Fprintln(&admin, event.Message)
+				}
+			}
+			c.contains(admin.String(), said)
+			c.contains(tenant.String(), "the provider a has failed; ask a cluster admin")
+			c.want("times that the tenant is told "+said, strings.Count(tenant.String(), said), 0)
 		})
 	}
 }
@@ -562,7 +594,7 @@ func TestADeletionIsTriedUntilItIsForgotten(t *testing.T) {
 		destroyed, err := c.Destroy(context.Background(), anyRequest, "fleet")
 		c.must(err)
 		c.pass(20 * time.Second)
-		c.expect(destroyed, api.OperationFailed, "out of order")
+		c.expect(destroyed, api.OperationFailed, "cannot be deleted: the provider a has failed")
 		c.contains(fmt.Sprint(c.RemoveProvider(context.Background(), "a")), "still has machines")
 		c.must(c.ForgetMachine(context.Background(), c.machines()[0].Name))
 		c.has("a/small:deleting")

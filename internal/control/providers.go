@@ -89,15 +89,17 @@ func ProviderStatus(v *store.View, p *state.Provider) api.ProviderStatus {
 	return status
 }
 
-// MachineStatus says how a machine stands.
-func MachineStatus(v *store.View, m *state.Machine) api.MachineStatus {
+// MachineStatus says how a machine stands. Only a cluster admin is shown what its provider has said.
+func MachineStatus(v *store.View, m *state.Machine, forAdmin bool) api.MachineStatus {
 	status := api.MachineStatus{Name: m.Name, Tenant: m.Group.Tenant, Provider: m.Provider, Size: m.Size, Host: m.Host, State: m.State, Reason: m.Reason, Created: m.Created}
 	if m.Group.Blueprint != "" {
 		status.Group = m.Group.Name()
 	}
 	switch {
-	case m.Problem != "":
+	case m.Problem != "" && forAdmin:
 		status.Reason = "it cannot be deleted: " + m.Problem
+	case m.Problem != "":
+		status.Reason = "it cannot be deleted: " + deletionFailure(m)
 	case isDeleting(m):
 	case m.Dead:
 		status.Reason = "it is dead, and stays" + because(true, cmp.Or(holdOn(v, m.Name), "an instance has not had its reschedule_after, or has no other place yet"))

@@ -209,6 +209,17 @@ func limited(ctx context.Context, p *state.Provider) (context.Context, context.C
 	return context.WithTimeoutCause(ctx, p.Spec.LaunchTimeout.Std(), fmt.Errorf("no answer within %s", p.Spec.LaunchTimeout))
 }
 
+// providerFailure is all that a tenant is told. What a provider itself says may hold its credentials, and so only the command shows that.
+func providerFailure(provider, command string) string {
+	return fmt.Sprintf("the provider %s has failed; ask a cluster admin, who finds the cause with `hostler %s`", provider, command)
+}
+
+func launchFailure(m *state.Machine) string {
+	return providerFailure(m.Provider, "events --code "+api.EventProviderFailing.Code())
+}
+
+func deletionFailure(m *state.Machine) string { return providerFailure(m.Provider, "machine ls") }
+
 func (k *keeper) create(ctx context.Context, launch Launch) {
 	call, cancel := limited(ctx, launch.Provider)
 	defer cancel()
@@ -222,11 +233,11 @@ func (k *keeper) create(ctx context.Context, launch Launch) {
 			state.Machines.Put(tx, m)
 		case knowsMore && !left.Untouched, state.Nodes.Get(tx.View, m.Name) != nil:
 			// It keeps its place until its deadline, so that neither a good machine is deleted nor another asked for.
-			m.State, m.Reason = api.MachineJoining, clipped(err.Error())
+			m.State, m.Reason = api.MachineJoining, launchFailure(&m)
 			state.Machines.Put(tx, m)
 			k.c.backOff(tx, &m, err.Error())
 		default:
-			k.c.failLaunch(tx, m, clipped(err.Error()))
+			k.c.failLaunch(tx, m, launchFailure(&m), err.Error())
 		}
 		if left.Untouched && isDeleting(state.Machines.Get(tx.View, m.Name)) {
 			state.Machines.Delete(tx, m.Name)
@@ -246,7 +257,7 @@ func (k *keeper) delete(ctx context.Context, p *state.Provider, m *state.Machine
 		}
 		m.Failures, m.Problem = m.Failures+1, clipped(err.Error())
 		state.Machines.Put(tx, m)
-		k.c.machineEvent(tx, &m, api.EventMachineFailed, "cannot be deleted, which is tried again: "+m.Problem)
+		k.c.machineEvent(tx, &m, api.EventMachineFailed, "cannot be deleted, which is tried again: "+deletionFailure(&m))
 	})
 	if err != nil {
 		return state.ProviderPause(m.Failures + 1)

@@ -55,6 +55,6 @@ func (l *Leader) listMachines(ctx context.Context, in *Paging) (api.Page[api.Mac
 	isAdmin, sees := callerOf(ctx).IsAdmin(), sightOf(ctx)
 	return read(l, func(v *store.View) (api.Page[api.MachineStatus], error) {
 		seen := slices.DeleteFunc(state.Machines.All(v), func(m *state.Machine) bool { return !isAdmin && (m.Group.Tenant == "" || !sees(m.Group.Tenant)) })
-		return page(*in, seen, (*state.Machine).Key, func(m *state.Machine) api.MachineStatus { return control.MachineStatus(v, m) })
+		return page(*in, seen, (*state.Machine).Key, func(m *state.Machine) api.MachineStatus { return control.MachineStatus(v, m, isAdmin) })
 	})
 }
