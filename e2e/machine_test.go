@@ -103,6 +103,7 @@ func TestImageCommands(t *testing.T) {
 
 	images := lab.JSON[[]api.Image](node, "image", "ls")
 	equal(t, "images", []string{images[0].Name, images[1].Name, images[1].UsedBy[0]}, []string{pulled, "mine:1", "shop/web"})
+	equal(t, "the VMs among containers", node.Must("vm", "ls", "-o", "json"), "[]\n")
 	node.Run("image", "rm", "mine:1").Want(1, "is used by shop/web")
 	node.Must("destroy", "shop")
 	node.Must("image", "rm", "mine:1", pulled)

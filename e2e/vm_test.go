@@ -135,7 +135,7 @@ func TestAVMKeepsItsDisk(t *testing.T) {
 	}
 
 	admin.Must("vm", "pause", "shop/db")
-	equal(t, "the state", admin.Instances()["shop/db-0"].State, api.StatePaused)
+	equal(t, "the state", lab.JSON[[]api.Instance](admin, "vm", "ls", "shop/db")[0].State, api.StatePaused)
 	admin.Run("exec", "shop/db", "--", "true").Want(1, "paused")
 	admin.Must("vm", "resume", "shop/db")
 	admin.Must("vm", "stop", "shop/db")

@@ -53,17 +53,21 @@ func (a *app) ps() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return showTable(a, instances, "NAME ID KIND NODE STATE READY ADDRESS PORTS RESTARTS AGE REASON", func(i api.Instance) []string {
-				var ports []string
-				for _, p := range i.Ports {
-					ports = append(ports, strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%s:%d:%d/%s", p.Address, p.Port, p.To, p.Protocol), ":"), "/tcp"))
-				}
-				ready := map[bool]string{true: "yes", false: "no"}[i.Ready]
-				kind := string(i.Kind) + map[bool]string{true: "(emulated)"}[i.Emulated]
-				return []string{i.Name, i.ID, kind, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), cmp.Or(i.Reason, i.Lease)}
-			})
+			return a.showInstances(instances)
 		}),
 	}
+}
+
+func (a *app) showInstances(instances []api.Instance) error {
+	return showTable(a, instances, "NAME ID KIND NODE STATE READY ADDRESS PORTS RESTARTS AGE REASON", func(i api.Instance) []string {
+		var ports []string
+		for _, p := range i.Ports {
+			ports = append(ports, strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%s:%d:%d/%s", p.Address, p.Port, p.To, p.Protocol), ":"), "/tcp"))
+		}
+		ready := map[bool]string{true: "yes", false: "no"}[i.Ready]
+		kind := string(i.Kind) + map[bool]string{true: "(emulated)"}[i.Emulated]
+		return []string{i.Name, i.ID, kind, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), cmp.Or(i.Reason, i.Lease)}
+	})
 }
 
 // An inspectedService is what inspect prints of a service.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -10,13 +11,27 @@ import (
 )
 
 func (a *app) vm() *cobra.Command {
-	return group("vm", "Work with virtual machines", a.vmConsole(),
+	return group("vm", "Work with virtual machines", a.listVMs(), a.vmConsole(),
 		a.power(api.PowerStart, "Start a VM that is stopped, from its own disks"),
 		a.power(api.PowerStop, "Shut a VM down; it keeps its disks, its address and its room"),
 		a.power(api.PowerReboot, "Shut a VM down and start it again"),
 		a.power(api.PowerPause, "Freeze a VM, with its memory"),
 		a.power(api.PowerResume, "Have a paused VM go on"),
 		a.snapshot(), a.migrate(), a.removeVM())
+}
+
+func (a *app) listVMs() *cobra.Command {
+	return &cobra.Command{
+		Use: "ls [REF]", Short: "List VMs as ps does: all, or those of a blueprint or a workload", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(1),
+		Example: "  hostler vm ls\n  hostler vm ls shop -o json",
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			instances, err := c.Instances(ctx, optional(args))
+			if err != nil {
+				return err
+			}
+			return a.showInstances(slices.DeleteFunc(instances, func(i api.Instance) bool { return i.Kind != api.KindVM }))
+		}),
+	}
 }
 
 // pickVM does not guess among several, for what is done to a VM is not done to its twins.
