@@ -99,7 +99,7 @@ func TestDisksAreImportedTaggedAndExported(t *testing.T) {
 	equal(t, "the tag", admin.Must("image", "tag", "db", "db:stable"), "db:stable "+image.Digest+"\n")
 	admin.Run("image", "tag", "none", "db:x").Want(1, "there is no image none")
 	admin.Run("image", "tag", "db", "https://disks.test/db").Want(2, "a URL names only")
-	admin.Must("image", "rm", "db")
+	lab.Contains(t, admin.Run("image", "rm", "db").Want(0).Stderr, "db:latest is removed, but not db:stable")
 	row := strings.Fields(strings.Split(admin.Must("image", "ls"), "\n")[2])
 	equal(t, "the listing", []string{row[0], row[3], row[4], row[5]}, []string{"db:stable", "disk", "import", "n1,n2"})
 

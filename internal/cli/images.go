@@ -49,13 +49,54 @@ func (a *app) image() *cobra.Command {
 		&cobra.Command{
 			Use: "rm NAME...", Short: "Remove images that no blueprint uses", Args: arity(1, math.MaxInt), ValidArgsFunction: a.completeImages(),
 			Example: "  hostler image rm shop:5 shop:6",
-			RunE: a.connected(func(ctx context.Context, c *client.Client, names []string) (err error) {
-				for _, name := range names {
-					err = errors.Join(err, c.RemoveImage(ctx, name))
-				}
-				return err
-			}),
+			RunE:    a.connected(removeImages),
 		})
+}
+
+func removeImages(ctx context.Context, c *client.Client, names []string) (err error) {
+	images, _ := c.Images(ctx) // they serve only for a remark
+	var removed []string
+	for _, name := range names {
+		failure := c.RemoveImage(ctx, name)
+		if err = errors.Join(err, failure); failure == nil {
+			removed = append(removed, name)
+		}
+	}
+	for _, remark := range remainsOf(removed, images) {
+		note("%s", remark)
+	}
+	return err
+}
+
+// remainsOf tells what one might think has gone with each removed name: the image's other names, and if no tag was given, the other tags.
+func remainsOf(removed []string, before []api.Image) (remarks []string) {
+	const most = 5
+	digests, gone := map[string]string{}, map[string]bool{}
+	for _, image := range before {
+		digests[image.Name] = image.Digest
+	}
+	for _, name := range removed {
+		gone[api.CanonicalImageName(name)] = true
+	}
+	for _, typed := range removed {
+		name := api.CanonicalImageName(typed)
+		stem, isLatest := strings.CutSuffix(name, ":latest")
+		untagged := isLatest && !strings.HasSuffix(typed, ":latest")
+		var left []string
+		for _, image := range before {
+			tag, alike := strings.CutPrefix(image.Name, stem+":")
+			if !gone[image.Name] && (image.Digest == digests[name] || untagged && alike && !strings.Contains(tag, "/")) {
+				left = append(left, image.Name)
+			}
+		}
+		if len(left) > most {
+			left = append(left[:most], fmt.Sprintf("and %d more that `hostler image ls` lists", len(left)-most))
+		}
+		if len(left) > 0 {
+			remarks = append(remarks, fmt.Sprintf("%s is removed, but not %s", name, strings.Join(left, ", ")))
+		}
+	}
+	return remarks
 }
 
 func imageCells(i api.Image) []string {
