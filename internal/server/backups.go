@@ -33,6 +33,9 @@ func (l *Leader) addBackupRoutes() {
 	perform(l, route("DELETE /v1/backups/timetable", "remove-backup-timetable", "End the timetable of backups, and keep their files"), func(ctx context.Context, _ *struct{}) error {
 		l.shelving.Lock()
 		defer l.shelving.Unlock()
+		if l.backupStatus().Timetable == nil {
+			return api.Problemf(http.StatusNotFound, "there is no timetable of backups; `hostler backup timetable set` makes one")
+		}
 		return l.Control.ChangeBackup(ctx, func(b *state.Backup) { b.Timetable, b.Failure = nil, "" })
 	})
 }
