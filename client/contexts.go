@@ -115,7 +115,7 @@ func UpdateConfigFile(path string, change func(*ConfigFile) error) error {
 		path = target
 	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file, so no context can be kept in it", path)
+		return fmt.Errorf("%s is not a regular file, so no context can be kept in it; set %s to one that is", path, ConfigVariable)
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err

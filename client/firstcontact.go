@@ -72,7 +72,7 @@ func ClaimedAuthorities(ctx context.Context, address string) (authorities []stri
 	}
 	chains, err := shown[0].Verify(options)
 	if err != nil {
-		return nil, fmt.Errorf("what answers at %s is not a Hostler server, or a clock is wrong: %w", address, err)
+		return nil, fmt.Errorf("what answers at %s is not a Hostler server, or a clock is wrong: %w; check the address, and the time on both machines", address, err)
 	}
 	for _, chain := range chains {
 		authorities = append(authorities, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: chain[len(chain)-1].Raw})))

@@ -181,7 +181,15 @@ func call[T any](ctx context.Context, c *Client, r request) (value T, err error)
 	if err = json.NewDecoder(body).Decode(&value); errors.Is(err, io.EOF) {
 		return value, nil
 	}
-	return value, err
+	return value, unreadable(err)
+}
+
+// unreadable explains an error in decoding an answer, if there is one.
+func unreadable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot read the server's answer: %w; use a client of the server's version, and if a proxy stands before it, check that", err)
 }
 
 // do is call for an answer that is empty.
@@ -222,7 +230,7 @@ func messages[T any](ctx context.Context, c *Client, r request, prefix string) i
 			}
 			if data, isData := bytes.CutPrefix(line, []byte(prefix)); isData {
 				var message T
-				if err := json.Unmarshal(data, &message); !yield(message, err) || err != nil {
+				if err := json.Unmarshal(data, &message); !yield(message, unreadable(err)) || err != nil {
 					return
 				}
 			}

@@ -87,3 +87,10 @@ func TestRefusalIsFinal(t *testing.T) {
 		t.Errorf("sent %d times, and got %v", len(arrived), err)
 	}
 }
+
+func TestAnAnswerThatIsNotJSONSaysWhatToDo(t *testing.T) {
+	c, _ := failingOnce(t, func(w http.ResponseWriter) { _, _ = io.WriteString(w, "<html>") })
+	if _, err := c.Images(t.Context()); err == nil || !strings.Contains(err.Error(), "if a proxy stands before it") {
+		t.Errorf("got %v", err)
+	}
+}

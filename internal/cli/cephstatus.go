@@ -51,7 +51,7 @@ func (a *app) cephViewer(use, short, example string, view func(api.CephStatus) e
 		case err != nil:
 			return err
 		case status.Seen.IsZero():
-			return fmt.Errorf("nothing is known of %s: %s", status.Name, status.Stale)
+			return fmt.Errorf("nothing is known of %s: %s; try again, and if that fails too, check that the nodes can reach its monitors", status.Name, status.Stale)
 		case status.Stale != "":
 			note("warning: this is stale, from %s ago: %s", age(status.Seen), status.Stale)
 		}

@@ -33,7 +33,7 @@ func (a *app) rebalance() *cobra.Command {
 		case flags.Changed("free") && request.Free == "":
 			return badInputf("--free is empty; name a node, or use --free-any")
 		case !*apply && flags.Changed("detach"):
-			return badInputf("there is nothing to detach from without --apply")
+			return badInputf("there is nothing to detach from without --apply; add that, or leave --detach out")
 		case !*apply:
 			return a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 				plan, err := c.PlanRebalance(ctx, request)

@@ -116,7 +116,7 @@ func readCacheDeposit(name, principal string) (string, []byte, error) {
 	}
 	found, err := ticket.ReadCache(content)
 	if err == nil && principal != "" && found.Principal != principal {
-		err = fmt.Errorf("it is the cache of %.255q, and not of %s", found.Principal, principal)
+		err = fmt.Errorf("it is the cache of %.255q, and not of %s; name another with --cache, or leave the principal out", found.Principal, principal)
 	}
 	if err != nil {
 		return "", nil, fmt.Errorf("%s: %w", path, err)

@@ -98,7 +98,7 @@ func export(ctx context.Context, name, path string, open func(context.Context) (
 	b := newBoard()
 	b.plain = b.plain || path == "-" // a redraw would erase what the next program in the pipe prints
 	if err = download(b, content, func(content io.Reader) error { return saveExport(path, content) }); errors.Is(err, io.ErrUnexpectedEOF) {
-		err = errors.New("it broke off; its node went away, or that node's log says what is damaged")
+		err = errors.New("it broke off; try again if its node went away, or else see in that node's log what is damaged")
 	}
 	if err != nil {
 		return fmt.Errorf("export %s: %w", name, err)

@@ -31,7 +31,7 @@ func (t trust) authority(ctx context.Context, address, known string) (string, er
 	case t.file != "":
 		authority, err := readAuthority(t.file)
 		if err == nil && !x509.NewCertPool().AppendCertsFromPEM([]byte(authority)) {
-			err = fmt.Errorf("%s holds no PEM certificate", t.file)
+			err = fmt.Errorf(`%s holds no PEM certificate; give the cluster's authority, which is "ca" in a server's admin.json`, t.file)
 		}
 		if err != nil {
 			return "", badInputf("--ca: %w", err)

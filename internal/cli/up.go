@@ -182,7 +182,7 @@ func (f upFlags) etcdTLS(endpoints []string) (config *tls.Config, err error) {
 	if f.etcdCA != "" {
 		content, err := os.ReadFile(f.etcdCA)
 		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(content) {
-			return nil, fmt.Errorf("--etcd-ca: %w", cmp.Or(err, errors.New(f.etcdCA+" holds no PEM certificate")))
+			return nil, fmt.Errorf("--etcd-ca: %w", cmp.Or(err, errors.New(f.etcdCA+" holds no PEM certificate; give that of etcd's authority")))
 		}
 	}
 	if f.etcdCertificate+f.etcdKey != "" {

@@ -150,7 +150,7 @@ func (e Exec) List(ctx context.Context) (map[string]string, error) {
 func (e Exec) instances(ctx context.Context) (instances []instance, err error) {
 	output, _, err := e.run(ctx, "ListInstances", nil)
 	if len(bytes.TrimSpace(output)) > 0 && json.Unmarshal(output, &instances) != nil {
-		return nil, fmt.Errorf("%s ListInstances has printed %.80q, which is not a list of instances", e.Path, output)
+		return nil, fmt.Errorf("%s ListInstances has printed %.80q, which is not a list of instances; check that it has GARM's interface v0.1.0", e.Path, output)
 	}
 	return instances, err
 }

@@ -41,7 +41,7 @@ func (s SSH) Check() error {
 	}
 	for _, host := range s.Hosts {
 		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(host.HostKey)); err != nil {
-			return fmt.Errorf("the host_key of %s: %w", host.Address, err)
+			return fmt.Errorf("the host_key of %s: %w; give the line of one of its /etc/ssh/ssh_host_*_key.pub", host.Address, err)
 		}
 	}
 	return nil
@@ -126,7 +126,7 @@ func (s SSH) connect(ctx context.Context, address string) (*connection, error) {
 	}
 	conn, err := (&net.Dialer{Timeout: greetingTimeout}).DialContext(ctx, "tcp", address)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; check that sshd runs there, and that the servers can reach it", err)
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	c := &connection{ctx: ctx, host: address, close: func() { stop(); _ = conn.Close() }}

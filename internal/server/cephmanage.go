@@ -38,7 +38,7 @@ func (l *Leader) changeCeph(ctx context.Context, in *changeCephRequest) (api.Ope
 	view := w.settled(ctx).View
 	if !first || view.Seen.IsZero() {
 		if view, err = w.look(ctx, 0); err != nil {
-			return api.Operation{}, api.Problemf(http.StatusBadGateway, "cannot %s: the Ceph cluster %s cannot be watched: %v", in.Body, cluster.Name, err)
+			return api.Operation{}, api.Problemf(http.StatusBadGateway, "cannot %s: the Ceph cluster %s cannot be watched: %v; try again once `hostler ceph status` shows it", in.Body, cluster.Name, err)
 		}
 	}
 	return l.Control.ChangeCeph(ctx, in.request(ctx), view, in.Body)

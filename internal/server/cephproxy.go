@@ -118,7 +118,7 @@ func (p cephProxy) problem(tried string, err error) error {
 	case !isFault:
 		return err
 	case fault.Unreached:
-		return api.Problemf(http.StatusBadGateway, "cannot %s: the Ceph cluster %s is not reached: %s", tried, p.name, fault.Message)
+		return api.Problemf(http.StatusBadGateway, "cannot %s: the Ceph cluster %s is not reached: %s; check that its monitors are up, and that the nodes can reach them", tried, p.name, fault.Message)
 	}
 	return api.Problemf(http.StatusUnprocessableEntity, "cannot %s: the Ceph cluster %s says: %s", tried, p.name, fault.Message)
 }

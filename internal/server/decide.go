@@ -97,7 +97,7 @@ func (r rule) decide(v *store.View, caller api.Caller, q question) (finding, err
 		}
 		return finding{operation.Owner(), q.id}, demand(caller, r.role, operation.Owner())
 	}
-	return finding{}, api.Problemf(http.StatusForbidden, "no rule says who may use this route, so nobody may; this is a fault of Hostler's")
+	return finding{}, api.Problemf(http.StatusForbidden, "no rule says who may use this route, so nobody may; this is a bug in Hostler, so please report it")
 }
 
 // leaseNamed returns the lease that has an ID, or that has had the instance with that ID.

@@ -128,7 +128,7 @@ func supplied(sealer *auth.Sealer, source api.RouteTLS, secrets map[string]state
 func checkPair(host string, certificate link.Certificate) (*x509.Certificate, error) {
 	pair, err := tls.X509KeyPair([]byte(certificate.Chain), []byte(certificate.Key))
 	if err != nil {
-		return nil, fmt.Errorf("the secrets are not a PEM certificate and its key: %s", strings.TrimPrefix(err.Error(), "tls: "))
+		return nil, fmt.Errorf("the secrets are not a PEM certificate and its key: %s; check which is which, and set them again with `hostler secret set`", strings.TrimPrefix(err.Error(), "tls: "))
 	}
 	if host == api.AnyHost || slices.Contains(pair.Leaf.DNSNames, host) || pair.Leaf.VerifyHostname(host) == nil {
 		return pair.Leaf, nil
@@ -136,7 +136,7 @@ func checkPair(host string, certificate link.Certificate) (*x509.Certificate, er
 	if len(pair.Leaf.DNSNames) == 0 {
 		return pair.Leaf, errors.New("the certificate has no DNS name; make one whose subjectAltName has " + host)
 	}
-	return pair.Leaf, fmt.Errorf("the certificate is for %.200s, and not for %s", strings.Join(pair.Leaf.DNSNames, ", "), host)
+	return pair.Leaf, fmt.Errorf("the certificate is for %.200s, and not for %s; make one whose subjectAltName has that", strings.Join(pair.Leaf.DNSNames, ", "), host)
 }
 
 // checkCertificates refuses supplied certificates that could not serve their hosts. A secret that is missing is the controller's to name.

@@ -1,8 +1,11 @@
 package server
 
 import (
+	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
+	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -15,10 +18,7 @@ import (
 func init() {
 	// The library's own refusals, such as that of a malformed body, become our problems too.
 	huma.NewError = func(status int, message string, causes ...error) huma.StatusError {
-		if message == "validation failed" {
-			message = "the request does not fit its route, which " + descriptionPath + ".json describes"
-		}
-		problem := api.Problemf(status, "%s", message)
+		problem := api.Problemf(status, "%s", explainRefusal(status, message))
 		for _, cause := range causes {
 			if detail, ok := errors.AsType[*huma.ErrorDetail](cause); ok {
 				problem.Errors = append(problem.Errors, api.ProblemDetail{Location: detail.Location, Message: detail.Message})
@@ -30,14 +30,56 @@ func init() {
 	}
 }
 
+// explainRefusal adds to the library's words what to do.
+func explainRefusal(status int, message string) string {
+	switch {
+	case status == http.StatusUnsupportedMediaType:
+		return "the body is not marked as JSON; send it with `Content-Type: application/json`, as `curl --json` does"
+	case message == "validation failed":
+		return "the request does not fit its route, which " + descriptionPath + ".json describes"
+	case status == http.StatusBadRequest:
+		return message + "; " + descriptionPath + ".json describes what the route takes"
+	case status == http.StatusRequestEntityTooLarge:
+		return message + "; send less at once"
+	}
+	return message + "; check the connection, and send it again"
+}
+
+// nextSteps holds what to do about a failure that is not the caller's fault, for where no better advice is known.
+var nextSteps = map[int]string{
+	http.StatusInternalServerError: "try again, and if that fails too, run `hostler doctor` or show this to a cluster admin",
+	http.StatusBadGateway:          "try again, and if that fails too, see with `hostler node ls` whether the node is up",
+	http.StatusServiceUnavailable:  "try again in a moment",
+}
+
+// problemOf returns the answer to an error. Advice follows a semicolon, so a failure without one gets that of its status.
 func problemOf(err error) *api.Problem {
-	if problem, ok := errors.AsType[*api.Problem](err); ok {
+	problem, ok := errors.AsType[*api.Problem](err)
+	switch {
+	case ok:
+	case errors.Is(err, store.ErrStopped):
+		return leaderChanged()
+	default:
+		problem = api.Problemf(http.StatusInternalServerError, "%v", err)
+	}
+	step := nextSteps[problem.Status]
+	if step == "" || strings.Contains(problem.Error(), "; ") {
 		return problem
 	}
-	if errors.Is(err, store.ErrStopped) {
-		return leaderChanged()
+	advised := *problem // some are shared between requests
+	advised.Detail += "; " + step
+	return &advised
+}
+
+// faultIn returns a node's own failure as an error, so that it is not relayed without advice. Any other answer stays as it is.
+func faultIn(answer *http.Response) error {
+	if answer.StatusCode != http.StatusInternalServerError {
+		return nil
 	}
-	return api.Problemf(http.StatusInternalServerError, "%v", err)
+	problem := api.Problemf(answer.StatusCode, "the node has failed, and has given no reason")
+	_ = json.NewDecoder(io.LimitReader(answer.Body, maxPublicBody)).Decode(problem) // or else that detail stands
+	problem.Status = answer.StatusCode
+	return problem
 }
 
 func leaderChanged() *api.Problem {

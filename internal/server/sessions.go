@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"net/http/httputil"
@@ -68,8 +69,13 @@ func relayTo(node *nodeLink, id, verb string, query url.Values) http.HandlerFunc
 			r.Out.Header.Del(keyHeader)
 			r.Out.Header.Del("Sec-WebSocket-Extensions") // the audit reads a session's first message
 		},
-		ModifyResponse: func(answer *http.Response) error { answer.Header.Del("Set-Cookie"); return nil },
-		ErrorHandler:   func(w http.ResponseWriter, _ *http.Request, err error) { link.WriteProblem(w, node.NoAnswer(err)) },
+		ModifyResponse: func(answer *http.Response) error { answer.Header.Del("Set-Cookie"); return faultIn(answer) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if _, answered := errors.AsType[*api.Problem](err); !answered {
+				err = node.NoAnswer(err)
+			}
+			link.WriteProblem(w, problemOf(err))
+		},
 	}
 	return proxy.ServeHTTP
 }

@@ -71,7 +71,7 @@ func (l *Leader) addTicket(ctx context.Context, in *addTicketRequest) (api.Ticke
 	row := state.Ticket{Tenant: in.Tenant, Principal: in.Principal, By: callerOf(ctx).Name, Deposited: time.Now().UTC().Truncate(time.Millisecond)}
 	switch err := l.takeDeposit(&row, in.Body); {
 	case errors.Is(err, ticket.ErrUnreachable):
-		return api.Ticket{}, api.Problemf(http.StatusBadGateway, "nothing was deposited, because %v", err)
+		return api.Ticket{}, api.Problemf(http.StatusBadGateway, "nothing was deposited, because %v; try again, or have a cluster admin check `hostler ticket realm ls`", err)
 	case errors.Is(err, auth.ErrNoKey):
 		return api.Ticket{}, l.cannotSeal(err)
 	case err != nil:
@@ -92,7 +92,7 @@ func (l *Leader) takeDeposit(row *state.Ticket, deposit api.Deposit) (err error)
 	case (len(deposit.Cache) == 0) == (len(deposit.Keytab) == 0):
 		return errors.New(`a deposit has either "cache" or "keytab"`)
 	case api.Size(len(deposit.Cache)+len(deposit.Keytab)) > api.MaxDeposit:
-		return fmt.Errorf("the deposit is over the limit of %s", api.MaxDeposit)
+		return fmt.Errorf("the deposit is over the limit of %s; give a cache or a keytab of this principal alone", api.MaxDeposit)
 	case len(deposit.Keytab) > 0:
 		err = l.sealKeytab(row, deposit.Keytab)
 	default:
@@ -118,7 +118,7 @@ func (l *Leader) sealKeytab(row *state.Ticket, content []byte) error {
 func (l *Leader) sealDepositedCache(row *state.Ticket, content []byte) error {
 	given, err := ticket.ReadCache(content)
 	if err == nil && given.Principal != row.Principal {
-		err = fmt.Errorf("the ticket is that of %.255q, and not of %s", given.Principal, row.Principal)
+		err = fmt.Errorf("the ticket is that of %.255q, and not of %s; deposit it under its own name", given.Principal, row.Principal)
 	}
 	if err = cmp.Or(err, given.CheckDeposit(time.Now())); err == nil {
 		row.SealedRenewable, err = l.Sealer.Seal(row.RenewableLabel(), given.Cache())
