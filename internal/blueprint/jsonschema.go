@@ -2,12 +2,8 @@ package blueprint
 
 import (
 	"encoding/json"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
-
-	"github.com/hostler/hostler/api"
 )
 
 // A shape is a JSON Schema of draft 7, the latest that editors agree on.
@@ -19,7 +15,7 @@ type shape struct {
 	// Each of the keywords below holds only for values of its own type, so one shape serves both a short and a long form.
 	Type     []string         `json:"type,omitempty"`
 	Pattern  string           `json:"pattern,omitempty"`
-	Enum     json.RawMessage  `json:"enum,omitempty"`
+	Enum     []string         `json:"enum,omitempty"`
 	Items    *shape           `json:"items,omitempty"`
 	Keys     map[string]shape `json:"properties,omitempty"`
 	OwnKeys  map[string]shape `json:"patternProperties,omitempty"`
@@ -61,26 +57,48 @@ func objectShape(keys map[string]shape) shape {
 
 // orScalar adds an object's short form.
 func orScalar(object, short shape) shape {
-	object.Type, object.Pattern = append([]string{"object"}, short.Type...), short.Pattern
+	object.Type, object.Pattern, object.Examples = append([]string{"object"}, short.Type...), short.Pattern, short.Examples
 	return object
 }
 
-// choiceShape takes the values of an enum tag, and what the reader takes besides.
-func choiceShape(key, tag string) shape {
-	var choices []string
-	for choice := range strings.SplitSeq(tag, ",") {
-		choices = append(choices, `"`+choice+`"`)
-	}
-	choice := shape{Enum: json.RawMessage("[" + strings.Join(choices, ",") + "]")}
-	// Further spellings are a pattern, so that an editor does not offer them.
+// choiceShape takes some words, and the other spellings that the reader takes for them.
+func choiceShape(key string, words []string) shape {
+	// Those are a pattern, so that an editor does not offer them.
 	others := shape{Type: []string{"null"}}
 	switch {
 	case key == "restart":
 		others = scalar("^(no|false|unless-stopped)$", "string", "boolean")
-	case key == "firmware" || tag == "tcp,udp":
-		others = scalar(inAnyCase(strings.Split(tag, ",")...), "string")
+	case key == "firmware" || slices.Equal(words, []string{"tcp", "udp"}):
+		others = scalar(inAnyCase(words...), "string")
 	}
-	return shape{AnyOf: []shape{choice, others}}
+	return shape{AnyOf: []shape{{Enum: words}, others}}
+}
+
+// plainShape takes the scalars of a form, and its words.
+func plainShape(f Form) shape {
+	oneOf := func(patterns ...string) string { return "^(" + strings.Join(patterns, "|") + ")$" }
+	if f.Scalars == nil {
+		return scalar(oneOf(f.Words...), "string").like(f.Words...)
+	}
+	switch f.Scalars[0] {
+	case ScalarInteger:
+		return scalar(oneOf(append([]string{wholeNumber}, f.Words...)...), "integer", "string").like(f.Words...)
+	case ScalarNumber:
+		return scalar("", "number", "string")
+	case ScalarBoolean:
+		return scalar(inAnyCase("true", "false", "yes", "no", "on", "off"), "boolean", "string")
+	case ScalarSize:
+		return scalar("", "string", "number").like("256Mi", "4Gi")
+	case ScalarDuration:
+		return scalar("", "string", "integer").like("30s", "10m")
+	default:
+		return textShape()
+	}
+}
+
+func (s shape) like(examples ...string) shape {
+	s.Examples = examples
+	return s
 }
 
 // inAnyCase returns a pattern for some words. The expressions of JSON Schema have no flag for it.
@@ -100,120 +118,47 @@ func inAnyCase(words ...string) string {
 // It is for editors, and knows keys and types. Whether the values make sense together is for ReadFile to say.
 func JSONSchema() ([]byte, error) {
 	d := definitions{}
-	keys := d.keysOf(reflect.TypeFor[api.Blueprint]())
-	maps.Copy(keys, d.keysOf(reflect.TypeFor[api.Tenancy]()))
-	root := objectShape(keys)
+	blueprint, tenancy := Objects()
+	root := objectShape(d.keysOf(&Object{Bases: []*Object{blueprint, tenancy}}))
 	root.Dialect, root.Title, root.Definitions = "http://json-schema.org/draft-07/schema#", "Hostler blueprint", d
 	text, err := json.MarshalIndent(root, "", "  ")
 	return append(text, '\n'), err
 }
 
-// definitions holds the shapes of the structs of package api, by name.
+// definitions holds the shapes of objects, by name.
 type definitions map[string]shape
 
-func (d definitions) shapeOf(t reflect.Type) shape {
-	switch t {
-	case reflect.TypeFor[api.Size]():
-		size := scalar("", "string", "number")
-		size.Examples = []string{"256Mi", "4Gi"}
-		return size
-	case reflect.TypeFor[api.Duration]():
-		duration := scalar("", "string", "integer")
-		duration.Examples = []string{"30s", "10m"}
-		return duration
-	case reflect.TypeFor[api.Count]():
-		count := scalar("^("+wholeNumber+"|per-node)$", "integer", "string")
-		count.Examples = []string{api.PerNode.String()}
-		return count
-	case reflect.TypeFor[[]byte]():
-		return textShape()
-	}
-	switch t.Kind() {
-	case reflect.Pointer:
-		return d.shapeOf(t.Elem())
-	case reflect.String:
-		return textShape()
-	case reflect.Bool:
-		return scalar(inAnyCase("true", "false", "yes", "no", "on", "off"), "boolean", "string")
-	case reflect.Float64:
-		return scalar("", "number", "string")
-	case reflect.Slice:
-		return listShape(d.shapeOf(t.Elem()))
-	case reflect.Map:
-		return mapShape(d.shapeOf(t.Elem()))
-	case reflect.Struct:
-		if _, defined := d[t.Name()]; !defined {
-			d[t.Name()] = d.structShape(t)
-		}
-		return shape{Ref: "#/definitions/" + t.Name()}
-	default:
-		return scalar("^"+wholeNumber+"$", "integer", "string")
-	}
-}
-
-// structShape mends the places where the reader takes other keys than a struct has, or a short form.
-func (d definitions) structShape(t reflect.Type) shape {
-	object := objectShape(d.keysOf(t))
-	addText := func(key, description string) { object.Keys[key] = described(textShape(), description) }
-	drop := func(keys ...string) {
-		maps.DeleteFunc(object.Keys, func(key string, _ shape) bool { return slices.Contains(keys, key) })
-	}
-	switch t.Name() {
-	case "Service":
-		drop("timeout", "prepare", "prepare_timeout", "machines")
-	case "Job":
-		drop("prepare", "prepare_timeout", "machines")
-	case "Pool":
-		drop("timeout")
-	case "SecretSource":
-		drop("value")
-	case "File":
-		addText("path", "A local file, relative to the blueprint's directory.")
-	case "Publish", "Mount", "Dockerfile", "DeviceRequest", "Neighbour":
-		return orScalar(object, textShape())
-	case "Ulimit", "Metrics":
-		return orScalar(object, d.shapeOf(reflect.TypeFor[int]()))
-	case "RouteTLS":
-		object.Examples = []string{"auto"}
-		return orScalar(object, scalar("^auto$", "string"))
-	}
-	if _, hasImage := object.Keys["image"]; hasImage || t == reflect.TypeFor[api.Build]() {
-		addText("checksum", "The SHA-256 or SHA-512 of an image that is named by a URL.")
-	}
-	return object
-}
-
-func (d definitions) keysOf(t reflect.Type) map[string]shape {
+func (d definitions) keysOf(o *Object) map[string]shape {
 	keys := map[string]shape{}
-	for _, field := range reflect.VisibleFields(t) {
-		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" && key != "-" {
-			keys[key] = described(d.fieldShape(t.Name(), key, field), field.Tag.Get("doc"))
-		}
+	for _, key := range o.AllKeys() {
+		keys[key.Name] = described(d.shapeOf(key.Name, key.Form), key.Meaning)
 	}
 	return keys
 }
 
-func (d definitions) fieldShape(owner, key string, field reflect.StructField) shape {
-	textOrFile := func() shape { return shape{AnyOf: []shape{textShape(), d.shapeOf(reflect.TypeFor[api.File]())}} }
+func (d definitions) shapeOf(key string, f Form) shape {
 	switch {
-	case field.Tag.Get("enum") != "":
-		return choiceShape(key, field.Tag.Get("enum"))
-	case key == "env" && (owner == "Service" || owner == "Job" || owner == "Pool"):
-		return mapShape(orScalar(objectShape(map[string]shape{"secret": described(textShape(), "The secret whose value the variable gets.")}), textShape()))
-	case key == "on":
-		return mapShape(listShape(textShape()))
-	case key == "user_data" || key == "script":
-		return textOrFile()
-	case key == "ssh_keys":
-		return listShape(textOrFile())
-	case key == "tenants" || key == "partitions": // a mapping, or a list of names or of objects that each have one
-		named := objectShape(d.keysOf(field.Type.Elem()))
-		named.Keys["name"] = described(textShape(), "Its name.")
-		either := d.shapeOf(field.Type)
-		either.Type, either.Items = append(either.Type, "array"), new(orScalar(named, textShape()))
-		return either
+	case f.Items != nil:
+		return listShape(d.shapeOf(key, *f.Items))
+	case f.Values != nil:
+		mapping := mapShape(d.shapeOf(key, *f.Values))
+		if f.Listable {
+			named := objectShape(d.keysOf(f.Values.Object))
+			named.Keys["name"] = described(textShape(), "Its name.")
+			mapping.Type, mapping.Items = append(mapping.Type, "array"), new(orScalar(named, textShape()))
+		}
+		return mapping
+	case f.Object != nil:
+		name, object := f.Object.Name, objectShape(d.keysOf(f.Object))
+		if f.Scalars != nil || f.Words != nil {
+			name, object = name+"OrShort", orScalar(object, plainShape(f))
+		}
+		d[name] = object
+		return shape{Ref: "#/definitions/" + name}
+	case f.Scalars == nil:
+		return choiceShape(key, f.Words)
 	}
-	return d.shapeOf(field.Type)
+	return plainShape(f)
 }
 
 // described wraps a reference, beside which draft 7 reads no other keyword.

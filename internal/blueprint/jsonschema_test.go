@@ -144,7 +144,9 @@ func TestTheSchemaHasTheReadersKeys(t *testing.T) {
 	if diff := cmp.Diff(strings.Fields(string(stored)), paths); diff != "" {
 		t.Errorf("-the reader +the schema (after a new key, run `make fixtures`):\n%s", diff)
 	}
-	if keys["services.*.stop_grace"] == "" {
-		t.Error("the keys have lost their descriptions")
+	for path, meaning := range keys {
+		if meaning == "" {
+			t.Errorf("%s needs a doc tag in package api", path)
+		}
 	}
 }

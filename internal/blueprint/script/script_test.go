@@ -230,6 +230,12 @@ func TestTypes(t *testing.T) {
 			t.Errorf("the declarations lack %q", want)
 		}
 	}
+	for name, refused := range map[string]string{"Template": " prepare?:", "SecretSource": " value?:"} {
+		_, rest, _ := strings.Cut(types, "export interface "+name+" ")
+		if members, _, _ := strings.Cut(rest, "\n  }\n"); members == "" || strings.Contains(members, refused) {
+			t.Errorf("%s has%s which the reader refuses:\n%s", name, refused, members)
+		}
+	}
 }
 
 func TestTheLogHasALimit(t *testing.T) {

@@ -1,29 +1,18 @@
 package main
 
 import (
-	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/blueprint"
 )
 
-// A key is one that a file may have.
-type key struct {
-	name, meaning, choices string
-	value                  reflect.Type
+var scalarNames = [...]string{
+	blueprint.ScalarText: "text", blueprint.ScalarInteger: "number", blueprint.ScalarNumber: "number", blueprint.ScalarBoolean: "true or false",
+	blueprint.ScalarSize: "size", blueprint.ScalarDuration: "duration",
 }
 
-// onlyInFiles holds, by Go type, the keys that the reader resolves, so that package api never sees them.
-var onlyInFiles = map[string][]key{
-	"File":     {{name: "path", meaning: "A file on the client, relative to the blueprint or to ~. It travels with the blueprint.", value: reflect.TypeFor[string]()}},
-	"Template": {checksum},
-	"Build":    {checksum},
-}
-
-var checksum = key{name: "checksum", meaning: "The SHA-256 or SHA-512 of an image that is named by a URL.", value: reflect.TypeFor[string]()}
-
-// topics holds, by Go type, the page that explains it.
+// topics holds, by object, the page that explains it.
 var topics = map[string]string{
 	"Assertion": "assertions.md", "Autoscale": "rollouts.md", "Batch": "jobs.md", "Blueprint": "blueprints.md", "Build": "vms.md#built-images",
 	"Confinement": "containers.md", "DeviceRequest": "scheduling.md#devices", "Dockerfile": "images.md#builds", "Health": "blueprints.md#readiness",
@@ -33,31 +22,16 @@ var topics = map[string]string{
 	"SecretSource": "secrets.md#a-blueprints-own", "Stock": "pools.md", "Tenancy": "scheduling.md#tenants", "VolumeSpec": "volumes.md", "WorkloadIdentity": "identity.md",
 }
 
-// keysOf returns a struct's own keys, and the structs whose keys it has too.
-func keysOf(t reflect.Type) (own []key, bases []reflect.Type) {
-	for field := range t.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		switch {
-		case field.Anonymous && name == "":
-			bases = append(bases, field.Type)
-		case name == "ssh_keys": // the reader takes each as a file
-			own = append(own, key{name, field.Tag.Get("doc") + " Each may be given as text alone.", "", reflect.TypeFor[[]api.File]()})
-		case field.IsExported() && name != "-":
-			own = append(own, key{name, field.Tag.Get("doc"), field.Tag.Get("enum"), field.Type})
-		}
-	}
-	return append(own, onlyInFiles[t.Name()]...), bases
-}
-
-// A keyWriter gives a section to each struct that it meets, in that order.
-type keyWriter struct{ queue []reflect.Type }
+// A keyWriter gives a section to each object that it meets, in that order.
+type keyWriter struct{ queue []*blueprint.Object }
 
 func blueprintPage() string {
 	p := newPage("Blueprint reference", "These are all the keys of a [blueprint](../blueprints.md), and of a "+link("file of tenants", "Tenancy")+". "+
 		"A single value may stand for a list of one, and a key that begins with `x-` is ignored at the top and in a workload.\n\n"+
 		"A duration needs a unit: `500ms`, `30s`, `5m`. In a size, `Ki`, `Mi`, `Gi` and Docker's lower-case `k`, `m`, `g` are powers of 1024; `K`, `M`, `G`, `MB` and `GB` are powers of 1000.")
-	for _, top := range []reflect.Type{reflect.TypeFor[api.Blueprint](), reflect.TypeFor[api.Tenancy]()} {
-		w := keyWriter{queue: []reflect.Type{top}}
+	ofBlueprint, ofTenants := blueprint.Objects()
+	for _, top := range []*blueprint.Object{ofBlueprint, ofTenants} {
+		w := keyWriter{queue: []*blueprint.Object{top}}
 		for i := 0; i < len(w.queue); i++ {
 			w.section(p, w.queue[i])
 		}
@@ -65,52 +39,54 @@ func blueprintPage() string {
 	return p.String()
 }
 
-func (w *keyWriter) section(p *page, t reflect.Type) {
-	p.paragraph("## %s", t.Name())
-	own, bases := keysOf(t)
+func (w *keyWriter) section(p *page, o *blueprint.Object) {
+	p.paragraph("## %s", o.Name)
 	var notes, names []string
-	for _, base := range bases {
-		names = append(names, w.spell(base))
+	for _, base := range o.Bases {
+		names = append(names, w.link(base))
 	}
 	if names != nil {
 		notes = append(notes, "It also has the keys of "+strings.Join(names, ", ")+".")
 	}
-	if topic := topics[t.Name()]; topic != "" {
+	if topic := topics[o.Name]; topic != "" {
 		notes = append(notes, "[The manual](../"+topic+") says more.")
 	}
 	if notes != nil {
 		p.paragraph("%s", strings.Join(notes, " "))
 	}
 	var rows [][]string
-	for _, k := range own {
-		value := w.spell(k.value)
-		if k.choices != "" {
-			value = code(strings.ReplaceAll(k.choices, ",", "`, `"))
-		}
-		rows = append(rows, []string{code(k.name), value, prose(k.meaning)})
+	for _, key := range o.Keys {
+		rows = append(rows, []string{code(key.Name), w.spell(key.Form), prose(key.Meaning)})
 	}
 	p.table([]string{"key", "value", "meaning"}, rows)
 }
 
-func (w *keyWriter) spell(t reflect.Type) string {
-	switch kind := t.Kind(); {
-	case kind == reflect.Pointer:
-		return w.spell(t.Elem())
-	case t == reflect.TypeFor[api.Size](), t == reflect.TypeFor[api.Duration]():
-		return strings.ToLower(t.Name())
-	case kind == reflect.String, t == reflect.TypeFor[[]byte]():
-		return "text"
-	case kind == reflect.Bool:
-		return "true or false"
-	case kind == reflect.Slice:
-		return "list of " + w.spell(t.Elem())
-	case kind == reflect.Map:
-		return "mapping to " + w.spell(t.Elem())
-	case kind == reflect.Struct:
-		if !slices.Contains(w.queue, t) {
-			w.queue = append(w.queue, t)
-		}
-		return link(t.Name(), t.Name())
+func (w *keyWriter) spell(f blueprint.Form) string {
+	switch {
+	case f.Items != nil:
+		return "list of " + w.spell(*f.Items)
+	case f.Listable:
+		return "mapping to " + w.spell(*f.Values) + ", or a list of them, each with a `name`"
+	case f.Values != nil:
+		return "mapping to " + w.spell(*f.Values)
 	}
-	return "number"
+	var ways []string
+	if f.Scalars != nil {
+		ways = append(ways, scalarNames[f.Scalars[0]])
+	}
+	if f.Words != nil {
+		ways = append(ways, code(strings.Join(f.Words, "`, `")))
+	}
+	if f.Object != nil {
+		ways = append(ways, w.link(f.Object))
+	}
+	return strings.Join(ways, " or ")
+}
+
+// link leads to the object's section, and sees that there will be one.
+func (w *keyWriter) link(o *blueprint.Object) string {
+	if !slices.ContainsFunc(w.queue, func(queued *blueprint.Object) bool { return queued.Name == o.Name }) {
+		w.queue = append(w.queue, o)
+	}
+	return link(o.Name, o.Name)
 }
