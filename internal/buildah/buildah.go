@@ -103,7 +103,7 @@ func (b *builder) build(ctx context.Context, name string, build api.Dockerfile) 
 	}
 	file := dockerfilePath(build)
 	if keyed := keyedByArgs(text, build.Args); build.Text != "" || keyed != text {
-		if own := file + ".dockerignore"; build.Text == "" && exists(own) {
+		if own := ownIgnoreFile(file); build.Text == "" && own != "" {
 			args = append(args, "--ignorefile="+own) // buildah looks for it beside the file that it is given
 		}
 		file = filepath.Join(b.scratch, "Dockerfile")

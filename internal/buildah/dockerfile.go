@@ -3,17 +3,13 @@ package buildah
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/hostler/hostler/api"
 )
@@ -28,6 +24,16 @@ func dockerfilePath(build api.Dockerfile) string {
 		return other
 	}
 	return path
+}
+
+// ownIgnoreFile returns the one that buildah prefers to the context's for a Dockerfile, if there is one.
+func ownIgnoreFile(dockerfile string) string {
+	for _, suffix := range []string{".dockerignore", ".containerignore"} {
+		if exists(dockerfile + suffix) {
+			return dockerfile + suffix
+		}
+	}
+	return ""
 }
 
 func exists(path string) bool {
@@ -56,7 +62,6 @@ func ReadDockerfile(build api.Dockerfile) (string, error) {
 }
 
 // bases returns the images that a Dockerfile draws on, by how it writes them, with its arguments filled in.
-// It may take a line of a here-document for an instruction, which at worst offers buildah an image that it does not ask for.
 func bases(text string, given map[string]string) map[string]string {
 	found, stages, args := map[string]string{}, map[string]bool{"scratch": true}, map[string]string{}
 	expand := func(word string) string {
@@ -70,28 +75,27 @@ func bases(text string, given map[string]string) map[string]string {
 			found[word] = name
 		}
 	}
-	text = regexp.MustCompile(`(?m)^\s*#.*\n|\\[ \t\r]*\n`).ReplaceAllString(strings.TrimPrefix(text, "\ufeff"), "")
-	source, global := regexp.MustCompile(`^--(?:mount=(?:.*,)?)?from=([^,]+)`), true
-	for line := range strings.Lines(text) {
-		words := strings.Fields(line)
-		if len(words) < 2 {
-			continue
-		}
-		instruction, words := strings.ToUpper(words[0]), words[1:]
+	global := true
+	for _, in := range instructions(text) {
+		words := in.words
 		for ; len(words) > 0 && strings.HasPrefix(words[0], "--"); words = words[1:] {
-			if match := source.FindStringSubmatch(words[0]); match != nil {
-				add(match[1])
+			for option := range strings.SplitSeq(strings.TrimPrefix(words[0][len("--"):], "mount="), ",") {
+				if source, ok := strings.CutPrefix(option, "from="); ok {
+					add(source)
+				}
 			}
 		}
 		switch {
-		case instruction == "ARG" && global:
+		case in.keyword == "ARG" && global:
 			for _, word := range words {
-				name, value, _ := strings.Cut(word, "=")
-				if args[name] = expand(value); given[name] != "" {
-					args[name] = given[name]
+				name, fallback, _ := strings.Cut(word, "=")
+				value, isGiven := given[name]
+				if !isGiven {
+					value = expand(fallback)
 				}
+				args[name] = value
 			}
-		case instruction == "FROM" && len(words) > 0:
+		case in.keyword == "FROM" && len(words) > 0:
 			add(words[0])
 			if global = false; len(words) > 2 {
 				stages[strings.ToLower(words[2])] = true
@@ -101,50 +105,34 @@ func bases(text string, given map[string]string) map[string]string {
 	return found
 }
 
-// restOfInstruction matches to the end of one, over continued lines and the comments among them.
-const restOfInstruction = `[ \t](?:.*\\[ \t\r]*\n(?:[ \t\r]*(?:#.*)?\n)*)*.*`
-
-var (
-	// setting matches an instruction that only changes the image's settings.
-	setting   = regexp.MustCompile(`(?mi)^[ \t]*(?:ENV|LABEL|USER|WORKDIR|EXPOSE|VOLUME|STOPSIGNAL)` + restOfInstruction)
-	declared  = regexp.MustCompile(`(?mi)^[ \t]*ARG` + restOfInstruction)
-	continued = regexp.MustCompile(`\\[ \t\r]*\n(?:[ \t\r]*(?:#.*)?\n)*$`)
-	variable  = regexp.MustCompile(`\$\{?(\w+)`)
-)
-
-// keyedByArgs returns a Dockerfile whose settings are not taken from the cache once an argument that they use has changed.
-// buildah compares such an instruction as it is written, so it would keep the old value. An ARG before it, whose name
-// depends on the values of the arguments that are declared by then, makes the difference visible.
+// keyedByArgs returns a Dockerfile whose steps are not taken from the cache once an argument that they use has changed.
+// buildah compares all but RUN as they are written, and an ARG by its name alone, so it would keep the old value.
+// A further ARG before the step, whose name depends on the values, makes the difference visible.
 func keyedByArgs(text string, given map[string]string) string {
 	var keyed strings.Builder
-	done := 0
-	for _, at := range setting.FindAllStringIndex(text, -1) {
-		before := text[:at[0]]
-		names := strings.FieldsFunc(strings.Join(declared.FindAllString(before, -1), " "), func(r rune) bool { return r == '=' || unicode.IsSpace(r) })
-		values := maps.Clone(given)
-		maps.DeleteFunc(values, func(name, _ string) bool { return !slices.Contains(names, name) })
-		usesArg := slices.ContainsFunc(variable.FindAllStringSubmatch(text[at[0]:at[1]], -1), func(use []string) bool { return slices.Contains(names, use[1]) })
-		// A line of a RUN may begin with "env" too.
-		if usesArg && len(values) > 0 && !continued.MatchString(before) && !inHereDocument(before) {
-			encoded, _ := json.Marshal(values)
-			fmt.Fprintf(&keyed, "%sARG hostler_%.8x=1\n", text[done:at[0]], sha256.Sum256(encoded))
-			done = at[0]
+	variable, done := regexp.MustCompile(`\$\{?(\w+)`), 0
+	// digests holds, for each argument that is declared so far, one of all that decides its value.
+	digests := map[string]string{}
+	for _, in := range instructions(text) {
+		used := ""
+		for _, use := range variable.FindAllStringSubmatch(strings.Join(in.words, " "), -1) {
+			used += digests[use[1]]
+		}
+		switch in.keyword {
+		case "ARG":
+			for _, word := range in.words {
+				name, _, _ := strings.Cut(word, "=")
+				value, isGiven := given[name]
+				digests[name] = digest(fmt.Sprintf("%s %s %q %t %q", digests[name], used, in.words, isGiven, value))
+			}
+		case "ENV", "LABEL", "USER", "WORKDIR", "EXPOSE", "VOLUME", "STOPSIGNAL", "COPY", "ADD":
+			if used != "" {
+				fmt.Fprintf(&keyed, "%sARG hostler_%s=1\n", text[done:in.start], digest(used))
+				done = in.start
+			}
 		}
 	}
 	return keyed.String() + text[done:]
 }
 
-var hereDocument = regexp.MustCompile(`<<-?["']?([A-Za-z_]\w*)`)
-
-// inHereDocument reports whether text ends inside one.
-func inHereDocument(text string) bool {
-	end := ""
-	for line := range strings.Lines(text) {
-		if match := hereDocument.FindStringSubmatch(line); end == "" && match != nil {
-			end = match[1]
-		} else if strings.TrimSpace(line) == end {
-			end = ""
-		}
-	}
-	return end != ""
-}
+func digest(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))) }
