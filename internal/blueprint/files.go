@@ -34,7 +34,7 @@ func (v *value) file() (f api.File) {
 			if err != nil {
 				v.fail(`%v; use "text" for plain content`, err)
 			}
-			sources["base64"] = fileOf(content)
+			sources["base64"] = FileOf(content)
 		},
 		"mode":   func(v *value) { f.Mode = v.text() },
 		"secret": func(v *value) { sources["secret"] = api.File{Secret: v.secretName()} },
@@ -72,7 +72,7 @@ func (v *value) localFile() api.File {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(v.d.dir, path)
 	}
-	content, err := readRegular(path, v.d.budget+1)
+	content, err := ReadRegular(path, v.d.budget+1)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
@@ -84,10 +84,11 @@ func (v *value) localFile() api.File {
 		v.fail("with %s, the blueprint and its files pass the limit of 4 MiB; put large files in the image", path)
 		return api.File{}
 	}
-	return fileOf(content)
+	return FileOf(content)
 }
 
-func readRegular(path string, limit int) ([]byte, error) {
+// ReadRegular returns at most limit bytes of a regular file.
+func ReadRegular(path string, limit int) ([]byte, error) {
 	// Opening a pipe or a device could wait for ever.
 	if info, err := os.Stat(path); err != nil {
 		return nil, err
@@ -102,7 +103,8 @@ func readRegular(path string, limit int) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, int64(limit)))
 }
 
-func fileOf(content []byte) api.File {
+// FileOf returns a file with some content, as text if it is that.
+func FileOf(content []byte) api.File {
 	if utf8.Valid(content) {
 		return api.File{Text: string(content)}
 	}

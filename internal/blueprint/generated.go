@@ -126,7 +126,7 @@ func ReadSource(dir, path string) (string, error) {
 	if err := checkInside(dir, path); err != nil {
 		return "", err
 	}
-	data, err := readRegular(filepath.Join(dir, path), int(api.MaxBlueprintSize)+1)
+	data, err := ReadRegular(filepath.Join(dir, path), int(api.MaxBlueprintSize)+1)
 	if err != nil {
 		return "", fmt.Errorf("cannot read %s: %w", path, cmp.Or(errors.Unwrap(err), err))
 	}

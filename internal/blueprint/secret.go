@@ -68,7 +68,7 @@ func valueOf(source api.SecretSource) ([]byte, error) {
 		}
 		return append([]byte{}, value...), nil
 	case source.Path != "":
-		value, err := readRegular(source.Path, int(api.MaxSecretSize)+1)
+		value, err := ReadRegular(source.Path, int(api.MaxSecretSize)+1)
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			err = pathErr.Err
 		}

@@ -53,14 +53,11 @@ const foreignComment = "neither YAML nor JSON has comments that start with a sla
 
 // strays lists what editors and web pages leave in a file, and the parser's
 // messages do not name. Each pattern's group is what comes before the stray.
-var strays = []struct {
-	pattern       *regexp.Regexp
-	repair, cause string
-}{
-	{regexp.MustCompile("(?m)(^)```"), "#", "the line is a Markdown code fence; remove it"},
-	{regexp.MustCompile(`(?m)(^[ \t]*)/[/*]`), "#", foreignComment},
-	{regexp.MustCompile(`(?m)(^ *|:)\x{a0}`), " ", "this is a no-break space; replace it with a plain one"},
-	{regexp.MustCompile(`(?m)(^ *)\t`), " ", "the line is indented with a tab; YAML takes only spaces"},
+var strays = []struct{ pattern, repair, cause string }{
+	{"(?m)(^)```", "#", "the line is a Markdown code fence; remove it"},
+	{`(?m)(^[ \t]*)/[/*]`, "#", foreignComment},
+	{`(?m)(^ *|:)\x{a0}`, " ", "this is a no-break space; replace it with a plain one"},
+	{`(?m)(^ *)\t`, " ", "the line is indented with a tab; YAML takes only spaces"},
 }
 
 // strayText returns the offset of a stray that caused a syntax error, perhaps
@@ -70,11 +67,12 @@ func strayText(text []byte, failure *yaml.LoadError) (at int, cause string) {
 	lines := bytes.SplitAfterN(text, []byte("\n"), failure.Mark.Line+1)
 	before := bytes.Join(lines[:min(failure.Mark.Line, len(lines))], nil)
 	for _, stray := range strays {
-		matches := stray.pattern.FindAllSubmatchIndex(before, -1)
+		pattern := regexp.MustCompile(stray.pattern)
+		matches := pattern.FindAllSubmatchIndex(before, -1)
 		if matches == nil {
 			continue
 		}
-		err := yaml.Unmarshal(stray.pattern.ReplaceAll(text, []byte("${1}"+stray.repair)), new(yaml.Node))
+		err := yaml.Unmarshal(pattern.ReplaceAll(text, []byte("${1}"+stray.repair)), new(yaml.Node))
 		if still, ok := errors.AsType[*yaml.LoadError](err); !ok || still.Mark.Line != failure.Mark.Line || still.Message != failure.Message {
 			return matches[len(matches)-1][3], stray.cause
 		}

@@ -50,7 +50,7 @@ func (v *value) script() (f api.File) {
 	if bytes.IndexByte(text, 0) >= 0 {
 		v.fail("the byte 0x00 is not text; save the file as UTF-8, or as UTF-16 with a byte order mark")
 	}
-	return fileOf(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))
+	return FileOf(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))
 }
 
 // publicKeys reads a key, or a file of them. It checks them here, where a fault still has its position.

@@ -4,6 +4,7 @@ import (
 	"io"
 	"regexp"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -24,7 +25,7 @@ func WriteYAML(w io.Writer, document []byte) error {
 }
 
 // notTextElsewhere matches a merge key, and what readers of YAML 1.1 take for a boolean or a number in base 60.
-var notTextElsewhere = regexp.MustCompile(`^(?i:<<|yes|no|on|off|y|n|\d+(:[0-5]?\d)+)$`)
+var notTextElsewhere = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(?i:<<|yes|no|on|off|y|n|\d+(:[0-5]?\d)+)$`) })
 
 // chooseStyles puts lists of short values on one line, and quotes what would not be read back as it is.
 func chooseStyles(node *yaml.Node) {
@@ -38,7 +39,7 @@ func chooseStyles(node *yaml.Node) {
 		}
 	}
 	// Leading white space and the rarer line breaks do not survive a block scalar.
-	if text := node.Value; notTextElsewhere.MatchString(text) ||
+	if text := node.Value; notTextElsewhere().MatchString(text) ||
 		strings.TrimLeft(text, " \t\n") != text || strings.ContainsAny(text, "\r\u0085\u2028\u2029\ufeff") {
 		node.Style = yaml.DoubleQuotedStyle
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -17,6 +16,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/blueprint"
 )
 
 // maxBindFiles bounds a directory that travels, each of whose files is a mount.
@@ -166,7 +166,7 @@ func (c *cargo) add(source, target string, info fs.FileInfo) error {
 		if err != nil {
 			return err
 		}
-		file, c.size = fileOf(content), c.size+int64(len(content))
+		file, c.size = blueprint.FileOf(content), c.size+int64(len(content))
 	}
 	file.Mode = fmt.Sprintf("%04o", info.Mode().Perm())
 	c.files[target] = file
@@ -191,19 +191,8 @@ func (c *converter) secretIn(file string) string {
 }
 
 func readAtMost(name string, limit int64) ([]byte, error) {
-	// Opening a pipe or a device could wait for ever.
-	if info, err := os.Stat(name); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file")
-	}
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, limit+1))
-	if int64(len(content)) > limit {
+	content, err := blueprint.ReadRegular(name, int(limit)+1)
+	if err == nil && int64(len(content)) > limit {
 		return nil, errTooLarge
 	}
 	return content, err

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/compose-spec/compose-go/v2/types"
 	"go.yaml.in/yaml/v4"
@@ -51,10 +52,9 @@ func dialects(root *yaml.Node) (ours, theirs bool) {
 	top := keysOf("yaml", reflect.TypeFor[types.Project]())
 	top["version"], top["include"] = true, true
 	weigh(root, keysOf("json", reflect.TypeFor[api.Blueprint](), reflect.TypeFor[api.Tenancy]()), top)
-	native, foreign := keysOf("json", reflect.TypeFor[api.Service](), reflect.TypeFor[api.Job]()), keysOf("yaml", reflect.TypeFor[types.ServiceConfig]())
 	for _, section := range []string{"services", "jobs"} {
 		for _, workload := range entries(child(root, section)) {
-			weigh(workload, native, foreign)
+			weigh(workload, workloadKeys(), composeServiceKeys())
 			if volumes := child(workload, "volumes"); volumes != nil {
 				ours, theirs = ours || volumes.Kind == yaml.MappingNode, theirs || volumes.Kind == yaml.SequenceNode
 			}
@@ -62,6 +62,14 @@ func dialects(root *yaml.Node) (ours, theirs bool) {
 	}
 	return ours, theirs
 }
+
+// The keys of a blueprint's services and jobs, and those of Compose's services.
+var (
+	workloadKeys = sync.OnceValue(func() map[string]bool {
+		return keysOf("json", reflect.TypeFor[api.Service](), reflect.TypeFor[api.Job]())
+	})
+	composeServiceKeys = sync.OnceValue(func() map[string]bool { return keysOf("yaml", reflect.TypeFor[types.ServiceConfig]()) })
+)
 
 // keysOf returns the names that a tag gives to the fields of structs.
 func keysOf(tag string, structs ...reflect.Type) map[string]bool {

@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/sirupsen/logrus"
 
 	"github.com/hostler/hostler/api"
@@ -67,7 +65,7 @@ func (r *reader) explain(err error) error {
 	}
 	if strings.HasSuffix(text, " false schema") && len(p) > 2 {
 		key, advice := p[len(p)-1], "remove it, or start it with x-"
-		if meant := api.Nearest(key, slices.Sorted(maps.Keys(keysOf("yaml", reflect.TypeFor[types.ServiceConfig]())))); meant != "" && len(p) == 3 {
+		if meant := api.Nearest(key, slices.Sorted(maps.Keys(composeServiceKeys()))); meant != "" && len(p) == 3 {
 			advice = fmt.Sprintf("did you mean %q?", meant)
 		}
 		if len(p) == 3 && slices.Contains(extendable, key) {

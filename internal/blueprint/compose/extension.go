@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
-	"reflect"
 	"slices"
 
 	"github.com/compose-spec/compose-go/v2/types"
@@ -46,14 +45,28 @@ func extend[T any](c *converter, p place, extensions types.Extensions, amend fun
 func (c *converter) takeExtension(w *workload) types.Extensions {
 	extensions := take(&w.rest.Extensions)
 	w.extended, _ = extensions[extension].(map[string]any)
-	native := keysOf("json", reflect.TypeFor[api.Service](), reflect.TypeFor[api.Job]())
 	for _, key := range slices.Sorted(maps.Keys(w.extended)) {
-		if native[key] && !slices.Contains(extendable, key) {
+		if workloadKeys()[key] && !slices.Contains(extendable, key) {
 			c.fail(w.place.at(extension, key), "this key is not taken here; say it with Compose's own keys, or go on from the blueprint that `hostler render` prints")
 			extensions = nil
+		} else if lost := w.replacedBy(key); lost != "" {
+			c.warn(w.place.at(extension, key), "it replaces %s; say all of it here", lost)
 		}
 	}
 	return extensions
+}
+
+// replacedBy names what a key of the extension would drop of the workload's Compose keys, without seeming to contradict them.
+func (w *workload) replacedBy(key string) string {
+	switch {
+	case key == "rollout" && w.Rollout != (api.Rollout{}):
+		return "all of deploy.update_config"
+	case key == "spread" && w.Spread != nil:
+		return "deploy.placement.max_replicas_per_node"
+	case key == "devices" && w.Devices != nil:
+		return "the CDI devices under devices"
+	}
+	return ""
 }
 
 // refuseIncludedExtensions names those at the top of an included file, which compose-go drops.

@@ -41,6 +41,21 @@ allow: [{from: web, to: billing/api, ports: [443]}]
 `))
 }
 
+func TestWhatTheExtensionReplacesIsNamed(t *testing.T) {
+	dir := tree{"compose.yaml": `
+services:
+  web:
+    image: nginx
+    devices: [example.com/fpga=0]
+    deploy: {update_config: {parallelism: 2}, placement: {max_replicas_per_node: 1}}
+    x-hostler: {rollout: {canary: 1}, spread: {rack: 1}, devices: [example.com/nic]}
+`}.write(t)
+	warnings := load(t, Options{Dir: dir}).Warnings
+	for _, want := range []string{"rollout: it replaces all of deploy.update_config", "spread: it replaces deploy.placement", "devices: it replaces the CDI devices"} {
+		contains(t, warnings, "services.web.x-hostler."+want)
+	}
+}
+
 func TestFaultsOfTheExtensionHaveTheirPlace(t *testing.T) {
 	for line, want := range map[string]string{
 		"x-hostler: {route: []}":                 `:5:5: services.web.x-hostler: unknown key "route"; did you mean "routes"?`,
@@ -52,6 +67,8 @@ func TestFaultsOfTheExtensionHaveTheirPlace(t *testing.T) {
 		`x-hostler: {routes: [{host: "a b"}]}`:   ":5:27: services.web.x-hostler.routes.0.host: ",
 		"routes: [{host: shop.example.com}]":     `unknown key "routes"; a blueprint's keys go under x-hostler`,
 		"x-hostler: {rollout: {canary: seven}}":  "x-hostler: rollout.canary: ",
+
+		"volumes: ['data:/a']\nvolumes: {data: {driver_opts: {o: bind, device: /srv}, x-hostler: {size: 1Gi}}}": "volumes.data.x-hostler: this is the node's own /srv",
 	} {
 		text := "version: '3'\nservices:\n  web:\n    image: nginx\n    " + line + "\n"
 		if !Is(File{"shop.yml", []byte(text)}) {

@@ -100,6 +100,9 @@ func (c *converter) volume(m mount) api.Mount {
 	reportRest(c.reader, p, volume)
 	switch {
 	case driver == "local" && slices.Contains(strings.Split(options["o"], ","), "bind") && path.IsAbs(options["device"]):
+		if extensions[extension] != nil {
+			c.fail(p.at(extension), "this is the node's own %s, which has no size, class or index; remove this key, or the driver's options", options["device"])
+		}
 		return api.Mount{Host: path.Clean(options["device"]), ReadOnly: slices.Contains(strings.Split(options["o"], ","), "ro")}
 	case driver != "local" || len(options) > 0:
 		c.fail(p, "a volume is a plain directory of a node, with no driver or options; mount the storage on the nodes, and bind its absolute path")

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"unicode/utf8"
 
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/blueprint"
 )
 
 func (c *converter) secrets(w *workload) {
@@ -69,7 +69,7 @@ func (c *converter) configs(w *workload) {
 		c.room -= int64(len(content))
 		take(&config.Name)
 		reportRest(c.reader, p, config)
-		c.placeFile(w, "configs", "/", types.FileReferenceConfig(use), fileOf(content))
+		c.placeFile(w, "configs", "/", types.FileReferenceConfig(use), blueprint.FileOf(content))
 	}
 }
 
@@ -82,11 +82,4 @@ func (c *converter) placeFile(w *workload, key, dir string, use types.FileRefere
 	file.Mode = fmt.Sprintf("%04o", int64(*cmp.Or(take(&use.Mode), new(types.FileMode(0o444)))))
 	put(&w.Files, path.Clean(target), file)
 	reportRest(c.reader, w.place.at(key), use)
-}
-
-func fileOf(content []byte) api.File {
-	if utf8.Valid(content) {
-		return api.File{Text: string(content)}
-	}
-	return api.File{Base64: content}
 }
