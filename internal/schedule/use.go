@@ -11,33 +11,35 @@ import (
 // Use returns what each tenant has of each partition in which it has work or a share, by the tenant's name.
 func (c *Cluster) Use() map[string][]api.Use {
 	uses := map[string][]api.Use{}
-	for _, name := range c.tenancy.PartitionNames() {
-		p := c.partition(name)
-		p.settle()
-		p.root.divide(1, func(a *tenant, fair float64) {
-			if name == api.DefaultPartition || a.share != (api.Share{}) || a.running+a.pending > 0 {
-				uses[a.name] = append(uses[a.name], api.Use{
-					Partition: name, Used: a.charged.API(), Reserved: a.reserve.API(), Running: a.running, Pending: a.pending,
-					Dominant: a.charged.dominant(p.capacity), Fair: fair,
-				})
-			}
-		})
-	}
+	c.visitShares(func(partition string, a *tenant, fair float64) {
+		if partition == api.DefaultPartition || a.share != (api.Share{}) || a.running+a.pending > 0 {
+			uses[a.name] = append(uses[a.name], api.Use{
+				Partition: partition, Used: a.charged.API(), Reserved: a.reserve.API(), Running: a.running, Pending: a.pending,
+				Dominant: a.charged.dominant(a.partition.capacity), Fair: fair,
+			})
+		}
+	})
 	return uses
 }
 
-// Excess returns the partitions in which a tenant has work waiting and more than its share, not counting warm instances, as the queue does not.
-func (c *Cluster) Excess(name string) (excess []api.Use) {
-	for _, partition := range c.tenancy.PartitionNames() {
-		p := c.partition(partition)
+// Standing returns a tenant's dominant and fair parts of each partition in which it has work waiting.
+// Like the queue, it does not count warm instances.
+func (c *Cluster) Standing(name string) (uses []api.Use) {
+	c.visitShares(func(partition string, a *tenant, fair float64) {
+		if a.name == name && a.pending > 0 {
+			uses = append(uses, api.Use{Partition: partition, Dominant: a.used.dominant(a.partition.capacity), Fair: fair})
+		}
+	})
+	return uses
+}
+
+// visitShares visits every tenant of every partition, with its fair part of that.
+func (c *Cluster) visitShares(visit func(partition string, a *tenant, fair float64)) {
+	for _, name := range c.tenancy.PartitionNames() {
+		p := c.partition(name)
 		p.settle()
-		p.root.divide(1, func(a *tenant, fair float64) {
-			if has := a.used.dominant(p.capacity); a.name == name && a.pending > 0 && has > fair {
-				excess = append(excess, api.Use{Partition: partition, Dominant: has, Fair: fair})
-			}
-		})
+		p.root.divide(1, func(a *tenant, fair float64) { visit(name, a, fair) })
 	}
-	return excess
 }
 
 // divide shares a part of the partition among the children that have work, and says for each other what it would get if it had some.

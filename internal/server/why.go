@@ -305,7 +305,7 @@ func (l *Leader) whyLease(id string) (api.Explanation, error) {
 			explanation.Details = []string{fmt.Sprintf("it is number %d in the queue", lease.Place)}
 		}
 		err = l.consult(func(cluster *schedule.Cluster) {
-			explanation.Details = append(explanation.Details, describeExcess(lease.Tenant, cluster.Excess(lease.Tenant))...)
+			explanation.Details = append(explanation.Details, describeExcess(lease.Tenant, cluster.Standing(lease.Tenant))...)
 		})
 	case api.LeaseActive:
 		explanation.Summary = id + " is active until " + until + ", unless it is renewed"
