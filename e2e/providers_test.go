@@ -68,7 +68,7 @@ func TestACloudServesABurstAndALease(t *testing.T) {
 	equal(t, "the cloud's machines", cloud.Machines(), []string{})
 	events := n1.Must("events", "burst")
 	lab.Contains(t, events, "the provider cheap has failed", "has been idle for 1s")
-	lab.Contains(t, n1.Must("events", "--code", "provider.failing"), "InsufficientInstanceCapacity")
+	lab.Contains(t, n1.Must("events", "--echoes", "--code", "provider.failing"), "InsufficientInstanceCapacity")
 	if asked := strings.Count(events, "is asked of cloud"); asked < 1 || asked > 2 { // the first may have done all before the second was due
 		t.Errorf("the second provider was asked %d times:\n%s", asked, events)
 	}

@@ -215,7 +215,7 @@ func providerFailure(provider, command string) string {
 }
 
 func launchFailure(m *state.Machine) string {
-	return providerFailure(m.Provider, "events --code "+api.EventProviderFailing.Code())
+	return providerFailure(m.Provider, "events --echoes --code "+api.EventProviderFailing.Code())
 }
 
 func deletionFailure(m *state.Machine) string { return providerFailure(m.Provider, "machine ls") }
