@@ -40,7 +40,7 @@ delete() {
 	machine=$state/machines/$1 home=$dir/$1
 	if [ -s "$machine/pid" ]; then
 		pid=$(cat "$machine/pid")
-		[ ! -d "$home" ] || flock "$home/lock" rm -f "$home/start"
+		[ ! -d "$home" ] || flock "$home" rm -f "$home/start"
 		until [ ! -d "$home/data" ] || { on "$pid" "$home/hostler" down --data-dir "$home/data" --grace 0s && flock -w 2 "$home/running" true; }; do sleep 0.1; done
 		on "$switch" ip link delete "$(cat "$machine/link")"
 		kill "$pid"

@@ -3,8 +3,8 @@ umask 022
 mkdir -p "$home"
 cd "$home"
 [ -z "$prepare" ] || sh -ec "$prepare"
-# A deletion comes before all that follows, which then fails, or after it.
-exec 9>lock
+# A deletion comes before all that follows, which then fails, or after it. The lock is on the directory, since a file would go before the rest.
+exec 9<.
 flock 9
 (
 	umask 077

@@ -1,6 +1,6 @@
 [ -d "$home" ] || exit 0
 cd "$home"
-exec 9>lock
+exec 9<.
 flock 9
 if [ -e "/etc/systemd/system/$name.service" ]; then
 	systemctl --quiet disable --now "$name.service"
