@@ -59,15 +59,22 @@ func TestCephIsWatchedAndManaged(t *testing.T) {
 	equal(t, "what it may not see", seen.Hidden, nil)
 	equal(t, "the monitors", seen.Monitors, []api.CephMonitor{{Name: "a", Address: lab.SwitchAddress, InQuorum: true}})
 	run("flag set noout").Want(1, "ceph:main: cannot set the flag noout", "access denied")
-	n1.Run("ceph", "add", "main", "--conf", ceph.Config()).Want(0, "as client.admin")
+
+	// All the rest is done with the rights that the manual gives.
+	examples, configured := examplesFor(t), *n1
+	configured.Env = []string{"CEPH_CONF=" + ceph.Config()}
+	examples.run(&configured, "ceph add main --pool").Want(0, "as client.admin")
+	lab.Contains(t, examples.run(n1, "ceph status").Stdout, "main")
+	examples.run(&configured, "ceph auth")
+	examples.run(n1, "--keyring", "ceph.conf", ceph.Config()).Want(0, "as client.hostler")
 
 	run("rule create spread --across shelf").Want(1, "cannot create the rule spread", "unknown type shelf")
-	run("rule create spread --across osd").Want(0)
-	run("pool create fast --rule spread --size 2 --min-size 2 --pgs 2 --quota 1Gi --volumes").Want(0, "create the pool fast: done")
+	examples.run(n1, "rule create", "create ssd", "create spread", "rack", "osd", "class ssd", "class hdd")
+	examples.run(n1, "pool create", "ssd", "spread", "--size 3", "--size 2 --min-size 2 --pgs 2 --quota 1Gi").Want(0, "create the pool fast: done")
 	lab.Contains(t, ceph.Admin("ceph", "osd", "pool", "ls", "detail"), "'fast' replicated size 2 min_size 2 crush_rule 1", "max_bytes 1073741824", "application rbd")
 	run("pool set fast --min-size 3").Want(1, "cannot change the pool fast", "min_size must be between 1 and")
 	run("pool set fsat --size 1").Want(1, `did you mean "fast"`)
-	run("pool set fast --pgs 8").Want(0)
+	examples.run(n1, "pool set", "256", "8")
 	equal(t, "the placement groups", poolOf(now(), "fast").PGs, 8)
 	lab.Contains(t, n1.Must("events", "ceph:main"), "fast (size 2, min_size 2, 4 placement groups")
 	run("pool rename fast quick").Want(0)
@@ -116,7 +123,7 @@ func TestCephIsWatchedAndManaged(t *testing.T) {
 		return lab.Unless(drain.Status == 0, "%s", drain.Stderr)
 	})
 
-	run("osd out osd.1").Want(0)
+	examples.run(n1, "osd out", "7", "osd.1")
 	equal(t, "whether osd.1 is in", now().OSDs[1].In, false)
 	run("osd in 0 1").Want(0)
 	run("osd reweight 0 0.8").Want(0)

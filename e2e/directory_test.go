@@ -57,6 +57,10 @@ func TestPeopleSignInWithLDAP(t *testing.T) {
 	setLDAP(t, node, slapd, "--user-base", "ou=groups,"+lab.Suffix).Want(2, "sees no people")
 	setLDAP(t, node, slapd, "--url", "https://127.0.0.1").Want(2, "--url", "ldaps://")
 	equal(t, "the methods after refusals", node.Must("sign-in", "ls"), "METHOD\n")
+	examples := examplesFor(t)
+	examples.run(node, "set ldap", "ldaps://ldap.example.com", slapd.Secure, "ca.pem", slapd.CA, "password.txt", lab.Write(t, "password", "hostler-password"))
+	first := newDesk(t, node)
+	examples.answer(first.Node, "y\nalice-password\n", "login", "hostler.example.com", first.address).Want(0, "as user:alice")
 	setLDAP(t, node, slapd, "--url", "ldaps://127.0.0.1:1", "--url", slapd.Plain).Want(0)
 
 	// What is shown can be set again. The password stays only for the same servers.
@@ -120,7 +124,8 @@ func TestPeopleSignInWithLDAP(t *testing.T) {
 	stream.Stdout.Await(t, "applied")
 	slapd.Set("cn=web-team,ou=groups,~", "member", carolDN)
 	slapd.Delete(aliceDN)
-	node.Must("directory", "sync")
+	examples.run(node, "directory sync")
+	lab.Contains(t, examples.run(node, "directory status").Stdout, string(api.SyncOK))
 	stream.Wait().Want(1, "needs the role")
 	alice.Run("whoami").Want(1, "revoked")
 }
@@ -130,11 +135,16 @@ func TestPeopleSignInWithKerberos(t *testing.T) {
 	host := lab.NewHost(t)
 	host.Replace("/etc/hosts", "127.0.0.1 localhost hostler\n")
 	node, kdc := host.NewNode().Up(), host.StartKDC("127.0.0.1")
-	keytab := kdc.Add("HTTP/hostler")
+	examples := examplesFor(t)
+	keytab, alicesKeytab := examples.dir+"/hostler.keytab", kdc.Add("alice")
+	for _, verb := range []string{"addprinc", "ktadd"} {
+		line := examples.take(verb, "kadmin", "/usr/sbin/kadmin.local -p root/admin", ".example.com", "")
+		kdc.Run("", "env", "-C", examples.dir, "sh", "-c", line).Want(0)
+	}
 	node.Run("sign-in", "set", "kerberos").Want(2, "keytab is missing")
-	node.Run("sign-in", "set", "kerberos", "--keytab", kdc.Add("alice")).Want(2, "no key of a principal like HTTP/")
+	node.Run("sign-in", "set", "kerberos", "--keytab", alicesKeytab).Want(2, "no key of a principal like HTTP/")
 	node.Run("sign-in", "set", "kerberos", "--keytab", lab.Write(t, "cut", readFile(t, keytab)[:30])).Want(2, "not a keytab")
-	node.Must("sign-in", "set", "kerberos", "--keytab", keytab)
+	examples.run(node, "set kerberos")
 	equal(t, "the settings", lab.JSON[api.Kerberos](node, "sign-in", "show", "kerberos"),
 		api.Kerberos{Services: []string{"HTTP/hostler@" + lab.Realm}, Realm: lab.Realm, TTL: api.DefaultDirectoryTTL})
 	node.Must("tenant", "create", "eng")
@@ -145,9 +155,10 @@ func TestPeopleSignInWithKerberos(t *testing.T) {
 		d.address = "hostler"
 		return d
 	}
-	cache := kdc.Kinit("alice")
+	cache := examples.dir + "/krb5cc"
 	alice := at(kdc.Env(cache)...)
-	alice.login().Wait().Want(0, "as user:alice")
+	examples.run(alice.Node, "kinit", "alice", "-k -t "+alicesKeytab+" alice")
+	examples.answer(alice.Node, "y\n", "login", ".example.com", "").Want(0, "as user:alice")
 	equal(t, "the roles without a directory", alice.whoami().Roles, []api.Binding{{Role: api.RoleViewer, Tenant: "eng"}})
 	at(kdc.Env(cache+"-absent")...).login().Wait().Want(1, "no ticket cache", "kinit")
 	at(kdc.Env(lab.Write(t, "cut", readFile(t, cache)[:90]))...).login().Wait().Want(1, "not a ticket cache")
@@ -193,7 +204,7 @@ func TestPeopleSignInWithKerberos(t *testing.T) {
 	alice.Must("ps")
 
 	kdc.Admin("cpw", "-randkey", "HTTP/hostler")
-	at(kdc.Env(kdc.Kinit("alice"))...).login("--method", "kerberos").Wait().Want(1, "key version 2", "keytab does not open")
+	at(kdc.Env(kdc.Kinit("alice"))...).login("--method", "kerberos").Wait().Want(1, "key version 3", "keytab does not open")
 }
 
 // A mirror is a cluster that follows a directory.

@@ -70,7 +70,7 @@ func TestJoiningNamesWhatIsWrong(t *testing.T) {
 
 func TestRemovingNodesAndServers(t *testing.T) {
 	t.Parallel()
-	c := lab.StartCluster(t, 3, 1)
+	c, examples := lab.StartCluster(t, 3, 1), examplesFor(t)
 	leader, follower := c.Roles()
 	follower.Apply(site(4, ""))
 	node := c.Node("n4")
@@ -87,15 +87,15 @@ func TestRemovingNodesAndServers(t *testing.T) {
 
 	// Both come back as servers, by a new token.
 	token := strings.TrimSpace(follower.Must("node", "token", "--server"))
-	leader.Up("--join", token)
-	node.Up("--join", token)
+	leader.Up(examples.upFlags("TOKEN", token)...)
+	node.Up(examples.upFlags("TOKEN", token)...)
 	c.AwaitWhole(follower)
 	lab.Contains(t, node.Must("doctor"), "4 of 4 answer")
 
 	// One that is removed while it is away is locked out when it returns, and stops what it ran.
 	follower.Must("scale", "shop/web", "6")
 	node.Daemon.Kill()
-	follower.Must("node", "rm", "--force", "n4")
+	examples.run(follower, "node rm --force", "n3", "n4")
 	node.BeginUp("--join", token).Daemon.Wait().Want(1, "has been removed")
 	equal(t, "its cgroups", node.Cgroup().Children(), nil)
 	follower.Run("node", "rm", "n9").Want(1, `no node "n9"`)

@@ -8,40 +8,25 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/hostler/hostler/client"
 	"github.com/hostler/hostler/e2e/lab"
 	"github.com/hostler/hostler/internal/blueprint"
 	"github.com/hostler/hostler/internal/manual"
 )
-
-// onlyParsed matches the command lines that need more than one plain node, and names a test that does the like.
-// Like all others, they are checked against the tree of commands in internal/manual/reference.
-var onlyParsed = []struct{ line, test string }{
-	{`^(sudo )?(HOSTLER_JOIN=\S+ )?(apt-get|systemctl|nvidia-ctk|kadmin|kinit|ceph|garm-cli|make|go|tsc|HOSTLER_OPENB=\S+) `, ""}, // other programs
-	{`hostler up|/etc/hostler/secret.key|hostler node rm`, "TestRemovingNodesAndServers"},
-	{`hostler (restore|recover|volume adopt|scale shop/db 0)|--encrypt`, "TestRestoreOnANewMachineWhileTheNodesAreAhead"},
-	{`hostler (ceph|volume snapshot|volume clone)`, "TestADatabaseOnCephOutlivesItsNode"},
-	{`hostler (login|logout|sign-in set oidc)`, "TestPeopleSignInWithOpenIDConnect"},
-	{`hostler sign-in set forge`, "TestACIJobTradesItsIDTokenForALeasersToken"},
-	{`hostler (sign-in set (ldap|kerberos)|directory)`, "TestTheDirectoryIsMirrored"},
-	{`hostler ticket add`, "TestWorkloadsUseTheirTicketsAndSeeThemRenewed"},
-	{`hostler vm |--kind vm|qcow2|hostler node drain n2`, "TestAFailedMigrationLeavesOneVM"},
-	{`aws\.yaml|fleet\.yaml`, "TestACloudServesABurstAndALease"},
-	{`hostler (audit|events) -f|hostler webhook test`, "TestWebhooksOutlastTheLeader"},
-	{`--reboot-window`, "TestRebootWindows"}, // in that hour, it would reboot the machine that runs the tests
-	{`hostler run -it|docker save`, "TestATerminalIsRealAndResizes"},
-}
 
 const (
 	withShop    = "hostler apply -f shop.yaml\n"
 	withTenants = "for name in eng/ci eng/web ops guests; do hostler tenant create $name; done\n"
 	withPool    = `echo '{name: ci, pools: {linux: &p {image: busybox}, postgres: *p, linux-large: *p}}' | hostler apply -f -` + "\n"
 	withCA      = `jq -r .ca "$HOSTLER_CONFIG" >ca.pem` + "\n"
+	// withImages has buildah write what `docker save` would.
+	withImages = `mkdir rootfs; touch rootfs/a; buildah commit "$(buildah from scratch)" docker-archive:saved.tar:shop:7
+		qemu-img create -f qcow2 disk 1M; hostler image import disk disk; hostler image tag disk db:v3; mv disk debian-12-genericcloud-amd64.qcow2`
 	// withCanary makes three versions, of which the last waits.
 	withCanary = withShop + `sed -i 's/5432/5433/' shop.yaml; hostler apply -f shop.yaml; sed -i 's/count: 2/count: 2, env: {V: 2}/' shop.yaml; hostler apply -f shop.yaml`
 )
@@ -53,13 +38,14 @@ var takenForGranted = map[string]string{
 	"directory.md":  withTenants,
 	"sign-in.md":    withTenants,
 	"simulate.md":   "hostler node set n3 --label rack=r1",
-	"backup.md":     "hostler backup ./cluster.backup; mount -t tmpfs tmpfs /mnt; mkdir /mnt/backups",
+	"backup.md":     "mount -t tmpfs tmpfs /mnt; mkdir /mnt/backups",
 	"commands.md":   withShop + "hostler image tag busybox migrate:7",
 	"events.md":     withShop + withTenants,
+	"garm.md":       "hostler token create runners --role leaser >token.txt",
 	"gitlab.md":     withTenants,
 	"grants.md":     withTenants,
 	"identity.md":   withCA,
-	"images.md":     "mkdir rootfs; touch rootfs/a; hostler image tag busybox db:v3",
+	"images.md":     withImages,
 	"metrics.md":    withShop,
 	"network.md":    withShop,
 	"operating.md":  withShop + withTenants + "mount -t tmpfs tmpfs /mnt; mkdir /mnt/backups",
@@ -72,6 +58,7 @@ var takenForGranted = map[string]string{
 // A perusal is one reader's way through a page, with a directory and a node of its own.
 type perusal struct {
 	t    *testing.T
+	page manual.Page
 	dir  string
 	node *lab.Node
 	// before is run when the node has started.
@@ -81,27 +68,14 @@ type perusal struct {
 // TestTheManualsExamples runs or renders each block of each page, but for the guides, which have tests of their own.
 func TestTheManualsExamples(t *testing.T) {
 	t.Parallel()
-	pages, err := manual.ReadAll(lab.Source("."))
+	pages, err := writtenPages()
 	lab.Check(t, err)
-	var tests string
-	sources, _ := filepath.Glob("*_test.go")
-	for _, source := range sources {
-		tests += readFile(t, source)
-	}
-	for _, exception := range onlyParsed {
-		if !strings.Contains(tests, "\nfunc "+exception.test) {
-			t.Errorf("there is no %s", exception.test)
-		}
-	}
-	template := readersFiles(t)
+	tests, template := testSources(t), readersFiles(t)
 	for _, page := range pages {
 		path, _ := filepath.Rel(lab.Source("."), page.Path)
-		if strings.HasPrefix(path, "docs/reference/") {
-			continue
-		}
 		followed := strings.Contains(tests, `OpenGuide(t, "`+path+`")`)
 		t.Run(strings.TrimPrefix(path, "docs/"), func(t *testing.T) {
-			r := &perusal{t: t, dir: t.TempDir(), before: takenForGranted[filepath.Base(path)]}
+			r := &perusal{t: t, page: page, dir: t.TempDir(), before: takenForGranted[filepath.Base(path)]}
 			lab.Check(t, os.CopyFS(r.dir, os.DirFS(template)))
 			for _, block := range page.Blocks {
 				if !followed || block.Language != "console" && block.Options["file"] == "" {
@@ -134,7 +108,7 @@ func (r *perusal) try(block manual.Block) {
 	r.t.Log(block.Place)
 	switch block.Language {
 	case "sh":
-		r.commands(block.Text)
+		r.commands(block)
 	case "yaml":
 		if _, each := block.Options["each"]; !each {
 			r.document(block.Options["of"], block.Text)
@@ -145,22 +119,20 @@ func (r *perusal) try(block manual.Block) {
 		}
 	case "ts":
 		r.offline(r.save(block.Options["file"], block.Text), "render", "-f")
-	case "text", "toml": // what is printed, and the settings of other programs
+	case "toml":
+		r.settings(block)
+	case "text": // what is printed
 	default:
 		r.t.Errorf("%s: no test runs a block that is fenced as %q", block.Place, block.Language)
 	}
 }
 
-func (r *perusal) commands(script string) {
+func (r *perusal) commands(block manual.Block) {
 	r.t.Helper()
-	statements, err := manual.Statements(script)
-	lab.Check(r.t, err)
 	var lines []string
-	for _, statement := range statements {
-		if !slices.ContainsFunc(onlyParsed, func(e struct{ line, test string }) bool {
-			return regexp.MustCompile(e.line).MatchString(statement.Text)
-		}) {
-			lines = append(lines, statement.Text)
+	for _, line := range linesOf(r.t, block) {
+		if line.rule() == nil {
+			lines = append(lines, line.text)
 		}
 	}
 	if lines != nil {
@@ -175,14 +147,16 @@ func (r *perusal) shell(script string) {
 		r.node = lab.NewHost(r.t).NewNode()
 		r.node.Shell("ip link add lan type bridge; ip address add 192.0.2.1/24 dev lan; ip link set lan up; ip route add default via 192.0.2.254")
 		r.node.UseBuildah().Up("--name", "n3").Must("image", "import", "busybox", r.dir+"/busybox.tar")
+		newReceiver(r.t, r.node.Net(), "192.0.2.1:8000")
 		if r.before != "" {
 			r.shell(r.before)
 		}
 	}
-	const standIns = `sudo() { "$@"; }; dot() { cat; }; PASSWORD=secret; `
-	script = strings.ReplaceAll(script, "/var/lib/hostler/admin.json", `"$HOSTLER_CONFIG"`)
-	command := r.node.Command("bash", "-exo", "pipefail", "-c", `cd "$0"; `+standIns+script, r.dir)
-	command.Env = slices.Concat(r.node.Hostler().Env, []string{"PATH=" + filepath.Dir(lab.Binary) + ":" + os.Getenv("PATH"), "no_proxy=*", "BROWSER=true"})
+	script = strings.NewReplacer(
+		"/var/lib/hostler/admin.json", `"$HOSTLER_CONFIG"`, "HOSTLER_CONFIG=/etc/", "HOSTLER_CONFIG=etc/", "https://hooks.example.com", "http://192.0.2.1:8000",
+		"login hostler.example.com", "login 192.0.2.1", "3f9c…e1", client.Fingerprints(configOf(r.t, r.node).CA)[0],
+	).Replace(script)
+	command := shellOn(r.node, r.dir, `dot() { cat; }; docker() { cat saved.tar; }; PASSWORD=secret; export BROWSER=true; `+script)
 	lab.Start(r.t, command).Wait().Want(0)
 }
 

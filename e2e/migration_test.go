@@ -92,13 +92,17 @@ func TestAStreamSurvivesAMigration(t *testing.T) {
 	admin.Run("vm", "migrate", "shop/db", "--to", "n2").Want(1, "n2")
 	admin.Run("vm", "migrate", "app/client").Want(2, "is not a VM")
 
-	for _, to := range []*lab.Node{third, admin, second} {
+	examples := examplesFor(t)
+	examples.run(admin, "vm migrate")
+	s.flows()
+	runsOnlyOn(t, c, third)
+	for _, to := range []*lab.Node{admin, second} {
 		admin.Must("vm", "migrate", "shop/db", "--to", to.Name)
 		s.flows()
 		runsOnlyOn(t, c, to)
 	}
 	admin.Must("node", "freeze", "n1")
-	admin.Must("node", "drain", "n2")
+	examples.run(admin, "node drain n2")
 	s.flows()
 	after := runsOnlyOn(t, c, third)
 	equal(t, "its address and boot", []string{after.Address, admin.Sh("shop/db", "sync; cat /proc/sys/kernel/random/boot_id")}, []string{before.Address, boot})

@@ -55,7 +55,8 @@ func TestACloudServesABurstAndALease(t *testing.T) {
 	c := lab.NewCluster(t)
 	cloud := c.NewCloud()
 	n1 := c.Grow(1, 0).Nodes[0]
-	setProvider(t, n1, "name: cloud\n"+cloud.Keys+smallSize)
+	examples := examplesFor(t)
+	examples.run(n1, "provider set", "aws.yaml", lab.Write(t, "cloud.yaml", "name: cloud\n"+cloud.Keys+smallSize))
 	setProvider(t, n1, "name: cheap\n"+cloud.Keys+"sizes: {small: {flavor: sold-out, cpu: 1, memory: 1Gi, price: 1}}")
 	if listed := n1.Must("provider", "ls", "-o", "json"); strings.Contains(listed, "gateway=") {
 		t.Errorf("the configuration is shown: %s", listed)
@@ -63,7 +64,7 @@ func TestACloudServesABurstAndALease(t *testing.T) {
 	burst := fmt.Sprintf(burstOfJobs, somebodysKey)
 	planned := n1.Run("plan", "-f", lab.Blueprint(t, burst)).Want(0)
 	lab.Contains(t, planned.Stdout+planned.Stderr, "2 more of burst/extra")
-	n1.Apply(burst)
+	examples.run(n1, "apply", "fleet.yaml", lab.Blueprint(t, burst))
 	awaitNoMachines(t, n1, 1)
 	equal(t, "the cloud's machines", cloud.Machines(), []string{})
 	events := n1.Must("events", "burst")

@@ -142,7 +142,8 @@ func TestTheKeyOfTheSecretsIsNotInAnExternalEtcd(t *testing.T) {
 	key := readFile(t, first.Dir+"/secret.key")
 	absentFrom(t, filepath.Dir(c.ServerFlags[3])+"/data", append(spellings(value), spellings(key[:32])...))
 
-	second.Flags = append(second.Flags, c.ServerFlags...)
+	second.Flags = append(second.Flags, examplesFor(t).upFlags("192.0.2.7", lab.SwitchAddress, "192.0.2.8", lab.SwitchAddress,
+		"ca.pem", c.ServerFlags[3], "client.pem", c.ServerFlags[5], "client.key", c.ServerFlags[7])...)
 	second.BeginUp("--secret-key", lab.Write(t, "key", strings.Repeat("x", 32))).Daemon.Wait().Want(1, "--secret-key holds another key")
 	first.Daemon.Kill()
 	second.Up()
@@ -150,6 +151,17 @@ func TestTheKeyOfTheSecretsIsNotInAnExternalEtcd(t *testing.T) {
 	first.Up()
 	lab.Eventually(t, func() error { _, err := os.Stat(second.Dir + "/secret.key"); return err })
 	equal(t, "the value under the second leader", second.Must("run", "--kind", "process", "--secret", "X=pw", "--", "printenv", "X"), value+"\n")
+}
+
+func TestTheKeyOfTheSecretsMayBeSupplied(t *testing.T) {
+	t.Parallel()
+	c, examples := lab.NewCluster(t).UseStockEtcd(), examplesFor(t)
+	node, key := c.Plug(), examples.dir+"/etc/secret.key"
+	examples.run(node, "/dev/urandom", "/etc/hostler/secret.key", key)
+	node.Flags = append(node.Flags, c.ServerFlags[2:]...) // the certificates
+	node.Up(examples.upFlags("192.0.2.7", lab.SwitchAddress, "/etc/hostler/secret.key", key)...)
+	storeSecret(t, node, "create", "pw", "value").Want(0)
+	equal(t, "the keys and their modes", node.Shell(`find "$1" "$2" -name secret.key -printf '%p %m'`, node.Dir, key), key+" 600")
 }
 
 func TestATimetabledJobRunsThroughARestartOfTheLeader(t *testing.T) {

@@ -124,18 +124,21 @@ func TestPeopleSignInWithOpenIDConnect(t *testing.T) {
 	set := []string{"sign-in", "set", "oidc", "--client-id", provider.ClientID, "--issuer"}
 	node.Run(append(set, issuer.URL)...).Want(2, "certificate")
 	node.Run(append(set, issuer.URL+"/", "--ca", issuer.CA)...).Want(2, "did not match")
-	node.Must(append(set, issuer.URL, "--ca", issuer.CA)...)
+	examples := examplesFor(t)
+	examples.run(node, "set oidc", "https://id.example.com", issuer.URL+" --ca "+issuer.CA)
 	equal(t, "the methods", node.Must("sign-in", "ls"), "METHOD\noidc\n")
 
 	// With no display it is the device flow.
-	login, denied := d.login(), newDesk(t, node).login("--device")
+	login := examples.begin(d.Node, "login", "hostler.example.com", d.address, "3f9c…e1", d.fingerprint)
+	denied := newDesk(t, node).login("--device")
 	issuer.Confirm(shown(t, login, shownCode), "alice")
 	issuer.Deny(shown(t, denied, shownCode))
 	login.Wait().Want(0, "as user:alice@example.com")
 	denied.Wait().Want(1, "refused the sign-in: access_denied")
 	equal(t, "her roles", d.whoami().Roles, []api.Binding{{Role: api.RoleDeployer, Tenant: "eng"}})
 	d.Run("sign-in", "rm", "oidc").Want(1, "role admin")
-	d.Must("logout")
+	lab.Contains(t, examples.run(d.Node, "whoami").Stdout, "user:alice@example.com")
+	examples.run(d.Node, "logout")
 
 	// With a browser it is that flow, which an answer with another state does not end.
 	opened := filepath.Join(t.TempDir(), "opened")
@@ -229,7 +232,7 @@ func TestACIJobTradesItsIDTokenForALeasersToken(t *testing.T) {
 	node.Must("tenant", "create", "eng/release")
 	node.Run("sign-in", "set", "forge", "-f", rules).Want(2, `"eng/ci", which does not exist`)
 	node.Must("tenant", "create", "eng/ci")
-	node.Must("sign-in", "set", "forge", "-f", rules)
+	examplesFor(t).run(node, "set forge", "forges.yaml", rules)
 	node.Run("tenant", "rm", "eng/ci").Want(1, "rules for CI jobs")
 	node.Apply(`
 		name: ci

@@ -51,7 +51,7 @@ func TestWorkloadsUseTheirTicketsAndSeeThemRenewed(t *testing.T) {
 	c := lab.StartCluster(t, 1, 1)
 	server, kdc := c.Nodes[0], c.Switch.StartKDC(lab.SwitchAddress)
 	importKerberosClient(t, server, kdc)
-	kdc.Add("alice")
+	alicesKeytab := kdc.Add("alice")
 	kdc.Add("bob")
 	kdc.Add("HTTP/files")
 	keytab := kdc.Add("etl/nightly")
@@ -80,10 +80,12 @@ func TestWorkloadsUseTheirTicketsAndSeeThemRenewed(t *testing.T) {
 	eng.Run("ticket", "add", "--cache", lab.Write(t, "cache", relabelled)).Want(2, "the KDC refuses the ticket of "+alice)
 	eng.TryApply(blueprint).Want(2, "services.user.ticket: the tenant eng has no ticket of "+alice)
 
-	configured := *eng
+	examples, configured := examplesFor(t), *eng
+	configured.Env = kdc.Env(examples.dir + "/krb5cc")
+	examples.run(&configured, "kinit", " &&", " -k -t "+alicesKeytab+" alice &&").Want(0, "it is renewed until")
 	configured.Env = []string{"KRB5CCNAME=", "KRB5_CONFIG=" + lab.Write(t, "krb5.conf", "[libdefaults]\ndefault_ccache_name = FILE:"+cache+"\n")}
 	configured.Run("ticket", "add").Want(0, "it is renewed until")
-	eng.Must("ticket", "add", "--keytab", keytab)
+	examples.run(eng, "--keytab", "etl@EXAMPLE.COM", robot, "etl.keytab", keytab)
 	server.Must("node", "freeze", "n1")
 	eng.Apply(blueprint)
 	before := eng.Instances()

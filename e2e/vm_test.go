@@ -108,6 +108,7 @@ func TestAVMsProgramEndsAsAContainersDoes(t *testing.T) {
 	run.Stdin = strings.NewReader("input")
 	result := lab.Start(t, run).Wait().Want(42)
 	equal(t, "the streams", []string{result.Stdout, result.Stderr}, []string{"input", "err\n"})
+	lab.Contains(t, examplesFor(t).run(node, "--kind vm", "alpine", "busybox").Stdout, ".")
 
 	for command, reason := range map[string]string{
 		`[sh, -c, "echo last words; exit 7"]`: "exited with code 7", `[tail, /dev/zero]`: "out of memory", `[sh, -c, "echo c >/proc/sysrq-trigger"]`: "kernel panic",
@@ -148,7 +149,7 @@ func TestAVMKeepsItsDisk(t *testing.T) {
 	admin.Apply(blueprint("disk: 256Mi, disks: {data: 8Mi}, env: {VERSION: '2'}"))
 	intact("shop/db", "clean clean")
 	equal(t, "the change", admin.Sh("shop/db", `echo $VERSION $(($(df -m / | awk 'END {print $2}') > 200))`), "2 1")
-	equal(t, "the snapshot of a running VM", admin.Must("vm", "snapshot", "shop/db", "db"), "db:v2\n")
+	equal(t, "the snapshot of a running VM", examplesFor(t).run(admin, "vm snapshot").Stdout, "db:v2\n")
 
 	c.PowerCycle(far)
 	far.Up()
