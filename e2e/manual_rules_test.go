@@ -95,15 +95,13 @@ func allLines(t *testing.T) (lines []pageLine) {
 	return lines
 }
 
-// testSources returns the code that `make test` runs here.
+// testSources returns the code of these tests and of the lab.
 func testSources(t *testing.T) (code string) {
 	t.Helper()
 	tests, _ := filepath.Glob("*_test.go")
 	helpers, _ := filepath.Glob("lab/*.go")
 	for _, path := range append(tests, helpers...) {
-		if source := readFile(t, path); strings.HasPrefix(source, "//go:build linux\n") {
-			code += source
-		}
+		code += readFile(t, path)
 	}
 	return code
 }

@@ -50,7 +50,9 @@ func (r *perusal) settings(block manual.Block) {
 		return "hostler"
 	}
 	file := func(path string) string {
-		equal(r.t, "whether the page tells of "+path, slices.Contains(r.page.Spans, path), true)
+		if !slices.Contains(r.page.Spans, path) {
+			r.t.Fatalf("%s: Hostler is given the file %q, of which the page says nothing", block.Place, path)
+		}
 		return r.save("adapter.yaml", "cluster: admin.json\npools: [ci/linux]")
 	}
 	script := withPool + `cp "$HOSTLER_CONFIG" admin.json; echo 'echo built' >job.sh; export HOSTLER_GITLAB_JOB=1` + "\n"
@@ -60,7 +62,8 @@ func (r *perusal) settings(block manual.Block) {
 			value("interface_version"), file(value("config_file")), program("provider_executable"))
 	case value("executor") == "custom":
 		for _, stage := range []string{"config", "prepare", "run", "cleanup"} {
-			call, path, _ := strings.Cut(value(stage+"_args"), " "+stage+" ")
+			call, path, found := strings.Cut(value(stage+"_args"), " "+stage+" ")
+			equal(r.t, "whether "+stage+"_args names its stage", found, true)
 			script += fmt.Sprintln(program(stage+"_exec"), call, stage, file(path), map[string]string{"run": "job.sh step_script | grep built"}[stage])
 		}
 	default:
