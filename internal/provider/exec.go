@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/excerpt"
 )
 
 // The exit statuses that have a meaning in GARM's contract.
@@ -172,7 +174,7 @@ func (e Exec) run(ctx context.Context, command string, input []byte, variables .
 	if _, err := config.WriteAt(e.Config, 0); err != nil {
 		return nil, statusNotRun, err
 	}
-	printed, said := &head{most: 16 << 20}, &tail{}
+	printed, said := excerpt.Head(16<<20), excerpt.Tail(mostSaid)
 	program := exec.CommandContext(ctx, e.Path)
 	program.Env = append([]string{"GARM_COMMAND=" + command, "GARM_CONTROLLER_ID=" + e.Mark, "GARM_POOL_ID=" + e.Mark, "GARM_PROVIDER_CONFIG_FILE=/proc/self/fd/3", "GARM_INTERFACE_VERSION=v0.1.0"}, variables...)
 	program.Dir, program.Stdin, program.Stdout, program.Stderr, program.ExtraFiles = "/", bytes.NewReader(input), printed, said, []*os.File{config}
@@ -184,7 +186,17 @@ func (e Exec) run(ctx context.Context, command string, input []byte, variables .
 		return nil, statusNotRun, fmt.Errorf("cannot run the provider: %w; install it on every server", err)
 	}
 	if err = program.Wait(); err == nil || errors.Is(err, exec.ErrWaitDelay) {
-		return printed.content, 0, nil
+		return printed.Bytes(), 0, nil
 	}
-	return nil, program.ProcessState.ExitCode(), fmt.Errorf("%s %s: %w%s", e.Path, command, cmp.Or(context.Cause(ctx), err), said)
+	return nil, program.ProcessState.ExitCode(), fmt.Errorf("%s %s: %w", e.Path, command, withWords(cmp.Or(context.Cause(ctx), err), said))
+}
+
+// mostSaid is how much of a program's standard error goes into an error.
+const mostSaid = 600
+
+func withWords(failure error, said *excerpt.Excerpt) error {
+	if words := said.Line(); words != "" {
+		return fmt.Errorf("%w: %s", failure, words)
+	}
+	return failure
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hostler/hostler/api"
+	"github.com/hostler/hostler/internal/excerpt"
 )
 
 // Binary is the running program, even if its file has been replaced since.
@@ -175,7 +176,7 @@ func (c *connection) script(purpose, text string) (string, error) {
 }
 
 func (c *connection) run(purpose, command string, input io.Reader) (string, error) {
-	printed, said := &head{most: 1 << 20}, &tail{}
+	printed, said := excerpt.Head(1<<20), excerpt.Tail(mostSaid)
 	session, err := c.client.NewSession()
 	if err == nil {
 		session.Stdin, session.Stdout, session.Stderr = input, printed, said
@@ -183,7 +184,7 @@ func (c *connection) run(purpose, command string, input io.Reader) (string, erro
 		_ = session.Close()
 	}
 	if err != nil {
-		return "", fmt.Errorf("cannot %s %s: %w%s", purpose, c.host, cmp.Or(context.Cause(c.ctx), err), said)
+		return "", fmt.Errorf("cannot %s %s: %w", purpose, c.host, withWords(cmp.Or(context.Cause(c.ctx), err), said))
 	}
-	return string(printed.content), nil
+	return string(printed.Bytes()), nil
 }
