@@ -63,69 +63,94 @@ func (c *Controller) judgeNode(tx *store.Tx, name string) error {
 	if c.silenceOf(name).since.IsZero() {
 		c.silences[name] = silence{since: time.Now()}
 	}
-	silent, soonest := time.Since(c.silenceOf(name).since), time.Duration(0)
-	passed := func(limit time.Duration) bool {
-		if left := limit - silent; left > 0 && (soonest == 0 || left < soonest) {
-			soonest = left
-			c.nodes.wakeIn(name, left)
-		}
-		return silent >= limit
-	}
-	c.markSilent(tx, *node, passed)
+	p := &silencePass{c: c, tx: tx, node: node, silent: time.Since(c.silenceOf(name).since)}
+	p.tellLoss, p.sharedPatience = sync.OnceValue(func() bool { return c.announceOutage(tx, name) }), sync.OnceValue(p.weighMassLoss)
 	// The loss is told before anything that follows from it, even if an instance is less patient than downAfter.
-	told := sync.OnceValue(func() bool { return c.announceOutage(tx, name) })
-	if state.Nodes.Get(tx.View, name).State == api.NodeDown && !told() {
+	if p.mark() == api.NodeDown && !p.tellLoss() {
 		return nil
 	}
 	if state.RestoreOf(tx.View).Holding() && !node.Removed {
 		return nil
 	}
-	floor := sync.OnceValue(func() time.Duration {
-		c.overdue.Add(name)
-		lost, of := c.lostTogether(tx.View, name)
-		if 2*lost <= of || node.Removed {
-			return 0
-		}
-		if of > 1 && passed(downAfter) && !c.silences[name].announced {
-			c.silences[name] = silence{since: c.silenceOf(name).since, announced: true}
-			c.record(tx, api.EventNodeWaiting, "", api.Event{
-				Object: "node:" + name, Message: fmt.Sprintf("%d of %d nodes fell silent together, so its instances stay for %s", lost, of, api.Duration(massLossAfter)),
-			})
-		}
-		return massLossAfter
-	})
-	if passed(downAfter) {
-		floor()
+	if p.passed(downAfter) {
+		p.sharedPatience() // a mass loss is told even if no instance is due yet
 	}
-	c.scheduling(tx.View, func(m *mirror) {
-		m.Try(now(), func(trial *schedule.Trial) {
-			for _, instance := range state.InstancesByNode.Find(tx.View, name) {
-				if !tx.Full() && (instance.Lost || passed(patienceFor(tx.View, instance, node)) && passed(floor())) {
-					c.abandon(tx, *instance, node, told, func() bool {
-						trial.Stop(instance.ID)
-						elsewhere, _ := trial.Place(m.requestOf(tx.View, instance))
-						return elsewhere != ""
-					})
-				}
-			}
-		})
-	})
+	p.abandonOverdue()
 	if node.Removed && state.InstancesByNode.Count(tx.View, name) == 0 {
 		state.Nodes.Delete(tx, name)
 	}
 	return nil
 }
 
-func (c *Controller) markSilent(tx *store.Tx, node state.Node, passed func(time.Duration) bool) {
+// A silencePass is one look at a node that has no link.
+type silencePass struct {
+	c    *Controller
+	tx   *store.Tx
+	node *state.Node
+	// silent is for how long it has been, and soonest is when the next look is due.
+	silent, soonest time.Duration
+	// These do their work when first asked. TellLoss reports whether the outage has been announced in full.
+	tellLoss       func() bool
+	sharedPatience func() time.Duration
+}
+
+// passed reports whether the node has been silent for so long, and otherwise has it looked at again when it will have been.
+func (p *silencePass) passed(limit time.Duration) bool {
+	if left := limit - p.silent; left > 0 && (p.soonest == 0 || left < p.soonest) {
+		p.soonest = left
+		p.c.nodes.wakeIn(p.node.Name, left)
+	}
+	return p.silent >= limit
+}
+
+// mark stores the state that the silence has come to, and returns it.
+func (p *silencePass) mark() api.NodeState {
+	node := *p.node
 	switch {
 	case node.Removed, node.State == api.NodeDown:
-	case passed(downAfter):
+	case p.passed(downAfter):
 		node.State = api.NodeDown
-	case node.State == api.NodeUp && passed(suspectAfter):
+	case node.State == api.NodeUp && p.passed(suspectAfter):
 		node.State = api.NodeSuspect
-		c.nodeEvent(tx, node.Name, api.EventNodeSuspect, "does not answer")
+		p.c.nodeEvent(p.tx, node.Name, api.EventNodeSuspect, "does not answer")
 	}
-	state.Nodes.Put(tx, node)
+	state.Nodes.Put(p.tx, node)
+	return node.State
+}
+
+// weighMassLoss returns how long all the node's instances stay, whatever their own patience. That is no time, unless most nodes fell silent with it.
+func (p *silencePass) weighMassLoss() time.Duration {
+	c, name := p.c, p.node.Name
+	c.overdue.Add(name)
+	lost, of := c.lostTogether(p.tx.View, name)
+	if 2*lost <= of || p.node.Removed {
+		return 0
+	}
+	if of > 1 && p.passed(downAfter) && !c.silences[name].announced {
+		c.silences[name] = silence{since: c.silenceOf(name).since, announced: true}
+		c.record(p.tx, api.EventNodeWaiting, "", api.Event{
+			Object: "node:" + name, Message: fmt.Sprintf("%d of %d nodes fell silent together, so its instances stay for %s", lost, of, api.Duration(massLossAfter)),
+		})
+	}
+	return massLossAfter
+}
+
+// abandonOverdue tries the instances' successors in one trial, so that two do not count on the same room.
+func (p *silencePass) abandonOverdue() {
+	v := p.tx.View
+	p.c.scheduling(v, func(m *mirror) {
+		m.Try(now(), func(trial *schedule.Trial) {
+			for _, instance := range state.InstancesByNode.Find(v, p.node.Name) {
+				if !p.tx.Full() && (instance.Lost || p.passed(patienceFor(v, instance, p.node)) && p.passed(p.sharedPatience())) {
+					p.abandon(*instance, func() bool {
+						trial.Stop(instance.ID)
+						elsewhere, _ := trial.Place(m.requestOf(v, instance))
+						return elsewhere != ""
+					})
+				}
+			}
+		})
+	})
 }
 
 // lostTogether counts the nodes that fell silent at about the same time as one, among those that were there then.
@@ -164,13 +189,14 @@ func patienceFor(v *store.View, instance *state.Instance, node *state.Node) time
 }
 
 // abandon frees an instance's index. Its record stays, so that its address is not used again while it may be running.
-func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.Node, told, hasRoomElsewhere func() bool) {
+func (p *silencePass) abandon(instance state.Instance, hasRoomElsewhere func() bool) {
+	c, tx, node := p.c, p.tx, p.node
 	inUse := !instance.Stop && !instance.IsIdle() && instance.HoldsRoom() && instance.Status.Generation > 0
 	if node.Removed || instance.Attached {
 		if instance.Precious && !instance.Stop {
 			c.instanceEvent(tx, &instance, api.EventVMDeleted, "is given up with its disks, because "+node.Name+" was removed")
 		} else if inUse {
-			if !told() {
+			if !p.tellLoss() {
 				return
 			}
 			c.announceLoss(tx, &instance, "is given up with "+node.Name)
@@ -193,7 +219,7 @@ func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.
 		} else if !instance.Job && !instance.Pooled && !hasRoomElsewhere() {
 			return
 		}
-		if inUse && !told() {
+		if inUse && !p.tellLoss() {
 			return
 		}
 		fate := map[bool]string{false: "is placed elsewhere", true: "is given up"}[instance.Pooled]
@@ -203,7 +229,8 @@ func (c *Controller) abandon(tx *store.Tx, instance state.Instance, node *state.
 	instance.Replaced = instance.Replaced || held
 	instance.Stop, instance.Leaving, instance.Lost, instance.Withdrawing = true, true, true, false
 	state.Instances.Put(tx, instance)
-	if instance.Leaving = false; held && !instance.Job { // a large service may be resting
+	if held && !instance.Job { // a large service may be resting
+		instance.Leaving = false
 		succeed(tx, &instance)
 	}
 }

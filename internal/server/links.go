@@ -144,7 +144,7 @@ func (l *Leader) exchange(ctx context.Context, node *nodeLink, edition string) (
 				slack = node.conn.Allow(report.Beat.Slack)
 				node.vitals.Store(&vitals{*report.Beat, time.Until(report.Beat.Time)})
 				if deltas.answer(0); report.Beat.Clock != 0 {
-					group.Go(panics.Guard(func() error { l.grantLease(broken, deltas, report.Beat.Clock); return nil }))
+					group.Go(panics.Guard(func() error { l.vouchFor(broken, deltas, report.Beat.Clock); return nil }))
 				}
 			case reports.add(report):
 				group.Go(panics.Guard(func() error { return l.recordReports(broken, node, reports) }))
@@ -156,9 +156,9 @@ func (l *Leader) exchange(ctx context.Context, node *nodeLink, edition string) (
 	return heard.Add(min(slack, time.Since(heard))), context.Cause(broken)
 }
 
-// grantLease vouches for a node only if etcd confirms, after the node has asked, that this is still the leader.
+// vouchFor lets a node keep its exclusive instances only if etcd confirms, after the node has asked, that this is still the leader.
 // Any later leader has therefore started after the node's clock read so, and counts the grace period from there.
-func (l *Leader) grantLease(ctx context.Context, deltas *feed, clock time.Duration) {
+func (l *Leader) vouchFor(ctx context.Context, deltas *feed, clock time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, 5*link.BeatEvery)
 	defer cancel()
 	if l.Term.Confirm(ctx) == nil {
