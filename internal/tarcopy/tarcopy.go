@@ -112,6 +112,9 @@ func unpack(r io.Reader, asked, destination string, owner *Owner) error {
 	if errors.Is(err, io.EOF) {
 		return errors.New("the archive is empty")
 	}
+	if asked == "" && (errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)) {
+		return errors.New("this is no tar archive; send a plain one, without compression, or one file to the route for a file")
+	}
 	if err != nil {
 		return fmt.Errorf("read the archive: %w", err)
 	}
@@ -127,6 +130,7 @@ func unpack(r io.Reader, asked, destination string, owner *Owner) error {
 	}
 	if first.Typeflag == tar.TypeReg {
 		return unpackInto(filepath.Dir(destination), owner, func(u unpacker) error {
+			u.fromUser = asked == ""
 			return u.entry(filepath.Base(destination), first, soleEntry{reader})
 		})
 	}
@@ -138,6 +142,7 @@ func unpack(r io.Reader, asked, destination string, owner *Owner) error {
 		return fmt.Errorf("%s exists and is not a directory", destination)
 	}
 	return unpackInto(destination, owner, func(u unpacker) error {
+		u.fromUser = asked == ""
 		if created {
 			if err := u.give("."); err != nil {
 				return err
@@ -181,7 +186,7 @@ func placeOf(destination, top string, isDir bool) (string, error) {
 	dir, name := filepath.Split(destination)
 	resolved, err := filepath.EvalSymlinks(dir + ".")
 	if err != nil {
-		return "", fmt.Errorf("copy into %s: %w", dir, cause(err))
+		return "", fmt.Errorf("copy into %s: %w; name a directory that exists, or make it first", dir, cause(err))
 	}
 	return filepath.Join(resolved, name), nil
 }
@@ -199,6 +204,8 @@ type unpacker struct {
 	owner *Owner
 	// imposes gives a file that exists the entry's mode.
 	imposes bool
+	// fromUser says that the sender is the user, and no instance. Only then does a file that exists become executable.
+	fromUser bool
 }
 
 func unpackInto(dir string, owner *Owner, unpack func(unpacker) error) error {
@@ -255,7 +262,11 @@ func (u unpacker) entry(name string, header *tar.Header, content io.Reader) (err
 		return fmt.Errorf("%s exists and is not a regular file", filepath.Join(u.root.Name(), name))
 	}
 	if statErr == nil && !u.imposes {
+		executable := u.fromUser && mode&0o100 != 0
 		mode = existing.Mode().Perm() // a private file stays private
+		if executable {
+			mode |= mode & 0o444 >> 2
+		}
 	}
 	temporary := filepath.Join(filepath.Dir(name), ".hostler-"+rand.Text())
 	switch header.Typeflag {

@@ -63,7 +63,7 @@ func packed(t *testing.T, source string) *bytes.Buffer {
 func TestCopyEqualsCp(t *testing.T) {
 	const fixture = `
 		mkdir -p from/dir/sub/empty to/empty to/full/dir/sub to/clash/file to/deep/er
-		echo file >from/file; echo a >from/dir/a; echo b >"from/dir/sub/b é"; chmod 750 from/dir/a from/dir/sub
+		echo file >from/file; echo a >from/dir/a; echo b >"from/dir/sub/b é"; chmod 640 from/dir/a; chmod 750 from/dir/sub from/dir/sub/b*
 		ln -s a from/dir/near; ln -s /nowhere from/dir/far; ln -s dir from/dirlink; ln -s file from/filelink; ln -s dir/sub from/sublink
 		for old in to/old to/full/file to/full/dir/a to/full/dir/kept to/clash/dir; do echo old >$old; chmod 600 $old; done
 		ln -s empty to/dirlink; ln -s old to/filelink; ln -s deep/er to/deeplink`
@@ -98,6 +98,15 @@ func TestTheOwnerGetsOnlyWhatIsMade(t *testing.T) {
 	}
 }
 
+func TestOnlyAnUploadMakesAReplacedFileExecutable(t *testing.T) {
+	enter(t, "mkdir to; echo new >run; chmod 755 run; for old in to/up to/down; do echo old >$old; chmod 640 $old; done")
+	must(t, Unpack(packed(t, "run"), "to/up", nil))
+	must(t, Receive(packed(t, "run"), "/run", "to/down"))
+	if got := tree(t, "to"); !strings.HasPrefix(got["to/up"], "-rwxr-x--- ") || !strings.HasPrefix(got["to/down"], "-rw-r----- ") {
+		t.Errorf("the files are %q", got)
+	}
+}
+
 func TestAFailedCopyNamesItsCauseAndChangesNothing(t *testing.T) {
 	enter(t, "mkdir -p dir to/file; seq 1000 >file; echo old >old; mkfifo pipe")
 	before := tree(t, ".")
@@ -118,6 +127,7 @@ func TestAFailedCopyNamesItsCauseAndChangesNothing(t *testing.T) {
 		"the destination is empty":                       Unpack(packed(t, "file"), "", nil),
 		`the archive also holds "old"`:                   Unpack(bytes.NewReader(two), "new", nil),
 		"the archive is empty":                           Unpack(new(bytes.Buffer), "new", nil),
+		"this is no tar archive":                         Unpack(strings.NewReader("\x1f\x8b"), "new", nil),
 		"write old: unexpected EOF":                      Unpack(cut, "old", nil),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
