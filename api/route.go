@@ -30,7 +30,7 @@ const (
 type Route struct {
 	Host      string        `json:"host" doc:"A name, *.domain for all below a domain, or * for what no other route's host matches."`
 	Path      string        `json:"path,omitempty" doc:"A prefix. Default: /."`
-	Port      int           `json:"port,omitempty" doc:"The port in the instance. Default: 80."`
+	Port      int           `json:"port,omitempty" doc:"The port in the instance. Default: 80, unless the service publishes or checks only others."`
 	StripPath bool          `json:"strip_path,omitempty" doc:"Take the prefix off before the instance sees the path."`
 	Protocol  RouteProtocol `json:"protocol,omitempty" enum:"http,h2c" doc:"What the instance speaks. gRPC needs h2c. Default: http."`
 	TLS       RouteTLS      `json:"tls,omitzero" doc:"Where the host's certificate comes from. It holds for all the host's routes."`
@@ -83,13 +83,35 @@ func (s Service) RouteSecrets() (names []string) {
 	return slices.Compact(names)
 }
 
+// otherPort returns a port that the service publishes or checks, or 0 if it has none or one is 80.
+func (s Service) otherPort() int {
+	var ports []int
+	if s.Health != nil {
+		ports = append(ports, s.Health.Port, s.Health.TCP)
+	}
+	for _, p := range s.Publish {
+		if p.Protocol != UDP {
+			ports = append(ports, cmp.Or(p.To, p.Port))
+		}
+	}
+	if slices.Contains(ports, DefaultHTTPPort) {
+		return 0
+	}
+	return cmp.Or(ports...)
+}
+
+// routesWithDefaults guesses no port but 80, since another may be one that is not for the world.
 func (s Service) routesWithDefaults() []Route {
+	port := DefaultHTTPPort
+	if s.otherPort() != 0 {
+		port = 0
+	}
 	return mapped(s.Routes, func(r Route) Route {
 		r.Host = strings.ToLower(r.Host)
 		if !strings.HasSuffix(r.Host, "..") && r.Host != "." {
 			r.Host = strings.TrimSuffix(r.Host, ".")
 		}
-		r.Path, r.Port, r.Protocol = cmp.Or(strings.TrimRight(r.Path, "/"), "/"), cmp.Or(r.Port, DefaultHTTPPort), cmp.Or(r.Protocol, RouteHTTP)
+		r.Path, r.Port, r.Protocol = cmp.Or(strings.TrimRight(r.Path, "/"), "/"), cmp.Or(r.Port, port), cmp.Or(r.Protocol, RouteHTTP)
 		return r
 	})
 }
@@ -104,6 +126,11 @@ func (b Blueprint) validateRoutes(f field) {
 		}
 		for i, route := range routes {
 			place := list.item(i)
+			if route.Port == 0 {
+				place.given(place.at("port")).fail("the service does not seem to listen on 80; say where it does, like port: %d", b.Services[name].otherPort())
+			} else {
+				place.at("port").port(route.Port)
+			}
 			if !route.validate(place) {
 				continue
 			}
@@ -123,7 +150,6 @@ var routeHost = regexp.MustCompile(`^(\*|(\*\.)?([a-z0-9_-]+\.)*[a-z0-9_-]+)$`)
 
 // validate reports whether the route has a host that can be compared with others.
 func (r Route) validate(f field) bool {
-	f.at("port").port(r.Port)
 	oneOf(f.at("protocol"), r.Protocol, string(RouteHTTP), string(RouteH2C))
 	if len(r.Path) > maxRoutePath {
 		f.at("path").fail("the path is %d bytes long, over the limit of %d", len(r.Path), maxRoutePath)

@@ -33,3 +33,17 @@ func TestRouteFaults(t *testing.T) {
 		}
 	}
 }
+
+func TestARouteGuessesNoPortThatTheServiceSpeaksAgainst(t *testing.T) {
+	for want, service := range map[string]Service{
+		"":                {Publish: []Publish{{Port: 9090}, {Port: 8080, To: 80}}},
+		"like port: 8000": {Publish: []Publish{{Port: 53, Protocol: UDP}, {Port: 8080, To: 8000}}},
+		"like port: 3000": {Template: Template{Health: &Health{TCP: 3000}}},
+	} {
+		service.Image, service.Routes = "web", []Route{{Host: "a.test"}}
+		faults := Blueprint{Name: "shop", Services: map[string]Service{"web": service}}.WithDefaults().Validate()
+		if len(faults) != min(len(want), 1) || want != "" && !strings.Contains(faults[0].Error(), want) {
+			t.Errorf("want %q, got %v", want, faults)
+		}
+	}
+}

@@ -193,7 +193,7 @@ func (h Health) validate(f field) {
 	if probes > 1 {
 		f.fail(oneProbe)
 	} else if probes == 0 && !strayPort {
-		f.given(f.at("http"), f.at("tcp"), f.at("exec"), f.at("console")).fail(oneProbe)
+		f.given(f.at("http"), f.at("tcp"), f.at("exec"), f.at("console")).fail(oneProbe + ", or for a cloud image {console: " + SignCloudInitFinished + "}")
 	}
 	if h.Interval < minInterval {
 		f.at("interval").fail("%s is too short; use at least %s", h.Interval, minInterval)

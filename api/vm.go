@@ -172,7 +172,7 @@ func (t Template) validateMachine(f field) {
 	if t.UserData != nil && t.UserData.Text != "" && len(t.UserData.Base64) > 0 {
 		f.at("user_data").fail(`a file has one source; keep "text" or "base64"`)
 	} else if t.UserData != nil && !userDataStart.Match(t.UserData.Content()) {
-		f.at("user_data").given(f.at("user_data", "path"), f.at("user_data", "text"), f.at("user_data", "base64")).fail("cloud-init would ignore it; start it with the line #cloud-config, or with #!/bin/sh for a script")
+		f.at("user_data").given(f.at("user_data", "path"), f.at("user_data", "text"), f.at("user_data", "base64")).fail("cloud-init would ignore it; start it with the line #cloud-config, or with #!/bin/sh for a script, and name a file like {path: ./user-data}")
 	}
 	for i, key := range t.SSHKeys {
 		f.at("ssh_keys").item(i).check(CheckPublicKey(key))
@@ -244,7 +244,7 @@ func (t Template) validateConsole(f field) {
 		place.check(checkPattern(t.Console[name]))
 	}
 	if known := slices.Concat(builtInSigns, names); t.Health != nil && t.Health.Console != "" && !slices.Contains(known, t.Health.Console) {
-		f.at("health", "console").given(f.at("console")).fail(`no pattern is built in or declared under "console" as %.80q; %s`, t.Health.Console, Suggest(t.Health.Console, known))
+		f.at("health", "console").given(f.at("console")).fail(`no pattern is built in or declared under "console" as %.80q; choose from %s`, t.Health.Console, strings.Join(known, ", "))
 	}
 }
 

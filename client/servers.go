@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"slices"
 	"sync"
@@ -109,8 +110,14 @@ func (c watchedConn) Read(p []byte) (int, error) {
 	ctx, heard := context.WithCancel(context.Background())
 	defer heard()
 	defer time.AfterFunc(quietFor, func() { c.probe(ctx) }).Stop()
-	return c.Conn.Read(p)
+	count, err := c.Conn.Read(p)
+	if errors.Is(err, net.ErrClosed) {
+		err = errSilent // a request whose own context has closed it reports that
+	}
+	return count, err
 }
+
+var errSilent = errors.New("it has stopped answering")
 
 func (c watchedConn) probe(ctx context.Context) {
 	for len(c.servers.known()) > 1 {

@@ -99,7 +99,8 @@ func TestAFailedApplyNamesItsCause(t *testing.T) {
 		"no-command":  {"image: busybox", "the image has no command"},
 		"no-room":     {"<<: *idle, memory: 900Ti", "0 of 1 node fits. 1 lacks memory (needs 900Ti"},
 		"crash":       {"<<: *idle, command: [sh, -c, 'echo the reason >&2; exit 3']", "its last log lines:\n  the reason"},
-		"unhealthy":   {"<<: *idle, health: {tcp: 80, start_period: 100ms}", "its health check fails"},
+		"noisy-check": {"<<: *idle, health: {exec: [sh, -c, 'seq 200; echo refused; exit 7'], start_period: 100ms}", "exited with code 7: refused"},
+		"unhealthy":   {"<<: *idle, health: {tcp: 80, start_period: 100ms}", "its health check has not passed within its start_period of 100ms"},
 		"oom":         {"<<: *idle, restart: never, command: [tail, /dev/zero]", "out of memory (OOM) at its limit of 16Mi"},
 		"oom-process": {"kind: process, memory: 16Mi, restart: never, command: [tail, /dev/zero]", "out of memory (OOM)"},
 	} {

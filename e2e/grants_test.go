@@ -24,7 +24,7 @@ func TestGrants(t *testing.T) {
 	app := func(keys string) string { return "name: app\nservices:\n  web: {<<: *idle, " + keys + "}" }
 
 	t.Run("refusals", func(t *testing.T) {
-		greedy := app(`privileged: true, publish: [25, 7460], routes: [{host: "*.a.test"}]`) + "\nallow: [{from: web, to: 0.0.0.0/0, ports: 22}]"
+		greedy := app(`privileged: true, publish: [25, 7460], routes: [{host: "*.a.test", port: 80}]`) + "\nallow: [{from: web, to: 0.0.0.0/0, ports: 22}]"
 		team.TryApply(greedy).Want(1, "`hostler tenant grant eng/web 'ingress=*.a.test' nodes port=25 port=7460 privileged`", "services.web.privileged: needs the grant privileged")
 		team.Run("run", "--kind", "process", "--", "true").Want(1, "kind: needs the grant process")
 		owner.Run("tenant", "grant", "eng/web", "process").Want(1, "needs the role admin")

@@ -264,6 +264,7 @@ func TestIngressRefusesClashes(t *testing.T) {
 		{"default", `routes: [{host: X.a.test., path: /shop/}]`, "x.a.test/shop is already routed to a/web"},
 		{"eng", `routes: [{host: x.a.test, path: /other}]`, "another tenant has the host x.a.test"},
 		{"eng", `routes: [{host: "*.a.test"}]`, "another tenant has the host x.a.test"},
+		{"default", `publish: ["443:80"], routes: [{host: b.test}]`, `remove it from "publish"`},
 		{"default", `publish: ["443:80"]`, "port 443 is the ingress's, because a/web has a route"},
 		{"default", `routes: [{host: b.test, tls: auto}]`, "hostler route acme"},
 		{"default", `routes: [{host: b.test, tls: {certificate: crt, key: nothing}}]`, `no secret "nothing"`},

@@ -142,6 +142,7 @@ func TestAVMKeepsItsDisk(t *testing.T) {
 	admin.Must("vm", "stop", "shop/db")
 	equal(t, "whether QEMU runs", alive(first.PID), false)
 	equal(t, "the snapshot of a stopped VM", admin.Must("vm", "snapshot", "shop/db", "db"), "db:v1\n")
+	lab.Contains(t, admin.Must("image", "ls"), " snapshot ")
 	admin.Must("vm", "start", "shop/db")
 	intact("shop/db", "clean")
 

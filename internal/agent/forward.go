@@ -22,7 +22,7 @@ func (t target) forward(w http.ResponseWriter, r *http.Request) error {
 	port, _ := strconv.ParseUint(r.URL.Query().Get("port"), 10, 16)
 	conn, err := t.dial(r.Context(), uint16(port))
 	if err != nil {
-		return api.Problemf(http.StatusBadGateway, "nothing in %s accepts connections on port %d: %v", t.assignment.Name(), port, err)
+		return api.Problemf(http.StatusBadGateway, "nothing in %s accepts connections on port %d: %v; check the port, and that the program listens on it", t.assignment.Name(), port, err)
 	}
 	defer conn.Close()
 	s, err := session.Accept(w, r)

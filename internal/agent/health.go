@@ -53,6 +53,9 @@ func (w *worker) check(ctx context.Context, health api.Health, process superviso
 		misses++
 		switch reason := "its health check fails: " + err.Error(); {
 		case passed && misses == health.Retries, !passed && time.Since(process.Started) > health.StartPeriod.Std():
+			if !passed {
+				reason = "its health check has not passed within its start_period of " + health.StartPeriod.String() + ": " + err.Error()
+			}
 			passed, ready, misses, w.failing = true, false, health.Retries, true
 			if report(false, reason); health.Restart {
 				return true
@@ -138,10 +141,10 @@ func (w *worker) probeHTTP(ctx context.Context, to network.Attachment, port uint
 }
 
 func (w *worker) probeExec(ctx context.Context, args []string, pid int) error {
-	output := excerpt.Head(200)
+	output := excerpt.Tail(200)
 	end, err := w.execute(ctx, args, pid, output, output)
 	if err == nil && end.Code != 0 {
-		return errors.New(cmp.Or(end.Error, strings.TrimSuffix(fmt.Sprintf("%s exited with code %d: %s", args[0], end.Code, output.Line()), ": ")))
+		return errors.New(cmp.Or(end.Error, strings.TrimSuffix(fmt.Sprintf("%s exited with code %d: %s", args[0], end.Code, output.LastLine()), ": ")))
 	}
 	return err
 }

@@ -138,6 +138,15 @@ func differences(path string, before, after json.RawMessage) []string {
 		}
 		return []string{path + ": changed"}
 	}
+	// A long list would be cut off before its change.
+	var oldItems, nextItems []json.RawMessage
+	if len(before) > longestShown && json.Unmarshal(before, &oldItems) == nil && json.Unmarshal(after, &nextItems) == nil && len(oldItems) == len(nextItems) {
+		var lines []string
+		for i := range oldItems {
+			lines = append(lines, differences(fmt.Sprint(path, ".", i), oldItems[i], nextItems[i])...)
+		}
+		return lines
+	}
 	var old, next map[string]json.RawMessage
 	if before != nil && json.Unmarshal(before, &old) != nil || after != nil && json.Unmarshal(after, &next) != nil {
 		return []string{fmt.Sprintf("%s: %s -> %s", path, brief(before), brief(after))}
@@ -152,14 +161,15 @@ func differences(path string, before, after json.RawMessage) []string {
 	return lines
 }
 
+const longestShown = 100
+
 func brief(value json.RawMessage) string {
-	const most = 100
 	text := []rune(strings.Trim(string(value), `"`))
 	switch {
 	case value == nil:
 		return "(none)"
-	case len(text) > most:
-		return string(text[:most]) + "…"
+	case len(text) > longestShown:
+		return string(text[:longestShown]) + "…"
 	}
 	return string(text)
 }

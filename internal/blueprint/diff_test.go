@@ -23,6 +23,9 @@ func TestDiff(t *testing.T) {
 		"entrypoint cleared": {web(""), web("entrypoint: []"), "replace web: entrypoint: (none) -> []"},
 		"nested":             {web("health: {tcp: 1}"), web("health: {tcp: 2}"), "replace web: health.tcp: 1 -> 2"},
 		"long value":         {web("user: a"), web("user: " + strings.Repeat("é", 101)), "replace web: user: a -> " + strings.Repeat("é", 100) + "…"},
+		"long list": {
+			web("routes: [{host: a.test}, {host: b.test}]"), web("routes: [{host: a.test}, {host: b.test, port: 8000}]"), "update web: routes.1.port: 80 -> 8000",
+		},
 		"values stay private": {
 			web("env: {A: secret, B: secret}"), web("env: {B: other, C: secret}, files: {/key: {text: secret}}"),
 			"replace web: env.A: removed; env.B: changed; env.C: added; files./key: added",

@@ -51,6 +51,9 @@ func TestBadInputSaysWhatToDo(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for line, says := range map[string]string{
 		"logs --tail -5 shop":      "leave it out for all",
+		"join abc":                 "`hostler up --join TOKEN`",
+		"scale shop/web":           "N is missing",
+		"lease release lease-1":    "`hostler release LEASE`",
 		"help nodes":               `did you mean "node"?`,
 		"help node list":           `did you mean "ls"?`,
 		"image delete a":           `did you mean "rm"?`,

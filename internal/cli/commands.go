@@ -46,6 +46,8 @@ func unknownCommand(parent *cobra.Command, name string) error {
 	advice := api.Suggest(name, known)
 	if ours := foreignVerbs[name]; slices.Contains(known, ours) {
 		advice = fmt.Sprintf("did you mean %q?", ours)
+	} else if name == "join" {
+		advice = "a machine joins with `hostler up --join TOKEN`"
 	}
 	return fmt.Errorf("unknown command %q; %s", name, advice)
 }
@@ -57,8 +59,10 @@ func members(parent *cobra.Command) []*cobra.Command {
 
 // arity checks the number of arguments.
 func arity(fewest, most int) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		switch {
+	return func(command *cobra.Command, args []string) error {
+		switch words := strings.Fields(command.Use); {
+		case len(args) < fewest && len(words) > fewest && !strings.ContainsAny(strings.Join(words[1:fewest+1], ""), "[-"):
+			return fmt.Errorf("%s is missing", strings.TrimSuffix(words[len(args)+1], "..."))
 		case len(args) < fewest:
 			return errors.New("an argument is missing")
 		case len(args) > most:

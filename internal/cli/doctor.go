@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"time"
@@ -24,6 +26,9 @@ func (a *app) doctor() *cobra.Command {
 			cluster, err := client.FindContext(a.context)
 			if command.Flags().Changed("data-dir") {
 				cluster, err = client.ReadConfig(filepath.Join(config.DataDir, client.AdminFile))
+				if errors.Is(err, fs.ErrNotExist) {
+					err = fmt.Errorf("none has run in %s; `hostler up` starts one, and a node that has joined needs none", config.DataDir)
+				}
 			}
 			checks := append(machine.Doctor(config), checkCluster(command.Context(), cluster, err)...)
 			err = showTable(a, checks, "CHECK STATUS DETAIL", func(c api.Check) []string { return []string{c.Name, string(c.Status), c.Detail} })

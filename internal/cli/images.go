@@ -100,11 +100,7 @@ func remainsOf(removed []string, before []api.Image) (remarks []string) {
 }
 
 func imageCells(i api.Image) []string {
-	source := map[bool]string{true: "import", false: "registry"}[i.Imported]
-	if api.IsImageURL(i.Name) {
-		source = "url"
-	}
-	return []string{i.Name, shortDigest(i.Digest), api.Size(i.Size).Rounded(), i.Form, source, strings.Join(i.Nodes, ","), age(i.Updated), strings.Join(i.UsedBy, ",")}
+	return []string{i.Name, shortDigest(i.Digest), api.Size(i.Size).Rounded(), i.Form, string(i.Source), strings.Join(i.Nodes, ","), age(i.Updated), strings.Join(i.UsedBy, ",")}
 }
 
 func (a *app) showImage(image api.Image) error {

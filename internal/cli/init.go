@@ -54,7 +54,9 @@ func (a *app) initBlueprint() *cobra.Command {
 		if len(composeFiles) > 0 {
 			note("there is a Compose file here too, which `hostler apply -f %s` takes as it is", filepath.Join(dir, composeFiles[0]))
 		}
-		return show(a, made, func() { note("wrote %s; `hostler apply -f %[1]s` starts it", made.File) })
+		return show(a, made, func() {
+			note("wrote %s, and %s for your editor; `hostler apply -f %[1]s` starts it", made.File, made.Schema)
+		})
 	}
 	return command
 }

@@ -49,7 +49,13 @@ func (a *app) ps() *cobra.Command {
 		Use: "ps [REF]", Short: "List instances: all, or those of a blueprint or a workload", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(1),
 		Example: "  hostler ps\n  hostler ps shop/web -o json",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			instances, err := c.Instances(ctx, optional(args))
+			list := func(c *client.Client, ctx context.Context) ([]api.Instance, error) {
+				return c.Instances(ctx, optional(args))
+			}
+			if len(args) == 0 {
+				list = pointingElsewhere(a, list)
+			}
+			instances, err := list(c, ctx)
 			if err != nil {
 				return err
 			}

@@ -84,10 +84,15 @@ func (a *app) lease() *cobra.Command {
 	return command
 }
 
+// leaseVerbs maps what one may take for subcommands, beside ls, to the commands that they are.
+var leaseVerbs = map[string]string{"list": "lease ls", "rm": "release LEASE", "release": "release LEASE", "renew": "renew LEASE", "hold": "hold LEASE"}
+
 func (f *leaseFlags) request(pools, program []string, dashed bool) (r api.LeaseRequest, err error) {
 	switch {
 	case len(pools) == 0:
 		return r, errors.New("name a pool before the --, like ci/linux")
+	case !dashed && leaseVerbs[pools[0]] != "":
+		return r, fmt.Errorf("%q is not a pool like ci/linux; did you mean `hostler %s`?", pools[0], leaseVerbs[pools[0]])
 	case !dashed && len(pools) > 1 && !strings.Contains(pools[1], "/"):
 		return r, fmt.Errorf("%.80q is not a pool like ci/linux; if it is a command, put -- before it", pools[1])
 	case dashed && len(program) == 0:

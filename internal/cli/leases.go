@@ -14,7 +14,7 @@ import (
 
 func (a *app) pool() *cobra.Command {
 	return group("pool", "See the pools that keep instances warm for leases",
-		lister(a, "List the tenant's pools, and those above it", (*client.Client).Pools, "NAME TENANT READY STARTING LEASED WAITING MAX REASON", func(p api.PoolStatus) []string {
+		lister(a, "List the tenant's pools, and those above it", pointingElsewhere(a, (*client.Client).Pools), "NAME TENANT READY STARTING LEASED WAITING MAX REASON", func(p api.PoolStatus) []string {
 			return []string{
 				p.Name, p.Tenant, strconv.Itoa(p.Ready) + "/" + strconv.Itoa(p.Target),
 				strconv.Itoa(p.Starting), strconv.Itoa(p.Leased), strconv.Itoa(p.Waiting), strconv.Itoa(p.Max), p.Reason,
@@ -25,11 +25,15 @@ func (a *app) pool() *cobra.Command {
 func (a *app) listLeases() *cobra.Command {
 	var filter client.LeaseFilter
 	var labels []string
+	leases := func(c *client.Client, ctx context.Context) ([]api.Lease, error) { return c.Leases(ctx, filter) }
 	list := func(c *client.Client, ctx context.Context) (_ []api.Lease, err error) {
 		if filter.Labels, err = pairs("label", splitPairs(labels)); err != nil {
 			return nil, err
 		}
-		return c.Leases(ctx, filter)
+		if filter.Within != "" || filter.Labels != nil {
+			return leases(c, ctx)
+		}
+		return pointingElsewhere(a, leases)(c, ctx)
 	}
 	command := lister(a, "List leases, oldest first", list, "ID TENANT STATE PLACE INSTANCES AGE LEFT REASON", func(l api.Lease) []string {
 		var names []string

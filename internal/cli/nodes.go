@@ -69,14 +69,32 @@ func (a *app) removeNode(names cobra.CompletionFunc) *cobra.Command {
 				return fmt.Errorf("%w\n%s is still in the cluster; --force removes it without a drain", err, name)
 			}
 		}
-		if err = c.RemoveNode(ctx, name, options); err == nil && slices.ContainsFunc(nodes, func(n api.Node) bool { return n.Name == name && n.Role != api.RoleNode }) {
-			note("the token in the admin.json of %s is revoked, in its copies too; use another server's", name)
+		if err := c.RemoveNode(ctx, name, options); err != nil {
+			return err
 		}
-		return err
+		for _, remark := range aftermathOf(name, nodes, options.Force) {
+			note("%s", remark)
+		}
+		return nil
 	})
 	command.Flags().BoolVar(&options.Force, "force", false, "do not drain it first, and remove it even if it has volumes, the disks of a VM, or the last copy of an image")
 	command.Flags().BoolVar(&options.PoweredOff, "powered-off", false, "vouch that the machine is off, so that its exclusive instances start elsewhere at once")
 	return command
+}
+
+// aftermathOf tells what is left to do when one of the nodes has been removed.
+func aftermathOf(name string, nodes []api.Node, forced bool) (remarks []string) {
+	if forced {
+		remarks = append(remarks, "what only "+name+" had is lost; a workload waits for its volume until `hostler volume rm` gives that up")
+	}
+	servers := slices.DeleteFunc(slices.Clone(nodes), func(n api.Node) bool { return n.Role == api.RoleNode })
+	if !slices.ContainsFunc(servers, func(n api.Node) bool { return n.Name == name }) {
+		return remarks
+	}
+	if len(servers) == 3 {
+		remarks = append(remarks, "two servers are left, which with their own etcd bear no loss; join a third with `hostler node token --server`")
+	}
+	return append(remarks, "the token in the admin.json of "+name+" is revoked, in its copies too; use another server's")
 }
 
 func (a *app) joinToken() *cobra.Command {

@@ -149,14 +149,14 @@ func failureOf(ctx context.Context, c *client.Client, operation api.Operation) s
 	start := "\n  "
 	for line, err := range c.Logs(ctx, operation.Culprit, client.LogOptions{Tail: new(failureLogLines)}) {
 		if err == nil && log.Len() < 16<<10 { // one line can be as long as the log
-			log.WriteString(start + strings.NewReplacer("\r", "", "\t", "    ").Replace(colours.ReplaceAllString(line.Text, "")))
+			log.WriteString(start + line.Text)
 		}
 		if start = "\n  "; line.Partial {
 			start = ""
 		}
 	}
-	if log.Len() > 0 {
-		text += "\nits last log lines:" + log.String()
+	if log.Len() > 0 { // a console's pieces may end inside a colour
+		text += "\nits last log lines:" + strings.NewReplacer("\r", "", "\t", "    ").Replace(colours.ReplaceAllString(log.String(), ""))
 	}
 	return text
 }

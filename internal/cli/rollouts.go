@@ -86,6 +86,9 @@ func rollbackOf(ctx context.Context, c *client.Client, failed api.Operation) str
 			return ""
 		}
 		undo := map[bool]string{false: "`hostler destroy %s` removes it", true: "`hostler rollback %s` goes back"}[failed.Version > 1]
+		if !failed.Ended.Before(failed.Deadline) {
+			undo = "apply it again with a longer --timeout to wait on, or " + undo
+		}
 		return "\nthis version stays applied, and Hostler keeps trying; " + fmt.Sprintf(undo, failed.Target)
 	}
 	note("rolling back %s", failed.Target)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -170,7 +171,11 @@ func (s *sources) loadProject(ctx context.Context, project source) (spec api.Blu
 	result, err := compose.Load(ctx, options)
 	printWarnings(result.Warnings)
 	if errors.Is(err, compose.ErrNoProject) {
-		err = fmt.Errorf("%w; name a blueprint or a Compose file with -f, or write a first one with `hostler init`", err)
+		advice := "name a blueprint or a Compose file with -f, or write a first one with `hostler init`"
+		if found, _ := fs.Glob(os.DirFS(project.dir), "*.y*ml"); len(found) > 0 {
+			advice = "name a blueprint with -f, like -f " + filepath.Join(project.dir, found[0])
+		}
+		err = fmt.Errorf("%w; %s", err, advice)
 	}
 	// A blueprint's secrets are read from the client's variables, which those of .env must join.
 	for name, value := range result.Variables {

@@ -45,6 +45,7 @@ func (p *jobPass) keepYield(instance *state.Instance) {
 		p.c.instanceEvent(p.tx, instance, api.EventImageFailed, "has left no image")
 		return
 	}
+	made.Source = api.SourceBuild
 	if _, err := p.c.PutVersion(p.tx, ImageVersion{Tenant: instance.Tenant, Name: name, Image: made, Keep: p.blueprint.Spec.Images[name].Keep}); err != nil {
 		p.c.instanceEvent(p.tx, instance, api.EventImageFailed, err.Error())
 		return

@@ -100,7 +100,7 @@ func TestGrantsAreInheritedAndGoWithTheirTenant(t *testing.T) {
 func TestAForcedRevocationStopsOnlyWhatNeedsTheGrant(t *testing.T) {
 	withTeams(t, func(w *world) {
 		w.must(w.change("eng", "+all"))
-		w.must(w.offer("eng/web", "shop", `services: {many: {<<: *p, cpu: 0.001, count: 150}, web: {image: app, publish: [25, 8080], routes: [{host: a.test}]},
+		w.must(w.offer("eng/web", "shop", `services: {many: {<<: *p, cpu: 0.001, count: 150}, web: {image: app, publish: [25, 8080], routes: [{host: a.test, port: 80}]},
 			db: {kind: vm, image: app, volumes: {/data: {host: /srv}}}}, allow: [{from: web, to: 198.51.100.0/24, ports: 22}]`))
 		before := w.instances()
 		db, web := before[0], before[len(before)-1]

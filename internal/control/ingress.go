@@ -51,9 +51,14 @@ func routeFaults(v *store.View, next state.Blueprint, sees api.Sight) (faults []
 			}
 		}
 		for i, publish := range next.Spec.Services[name].Publish {
-			if router != "" && ports.clash(publish) {
-				fail("publish", i, fmt.Sprintf("port %d is the ingress's, because %s has a route; give this service a route too, or publish another port", publish.Port, router))
+			if router == "" || !ports.clash(publish) {
+				continue
 			}
+			advice := "give this service a route in its place, or publish another port"
+			if len(next.Spec.Services[name].Routes) > 0 {
+				advice = "this service's route takes its place, so remove it from \"publish\", or in Compose from \"ports\""
+			}
+			fail("publish", i, fmt.Sprintf("port %d is the ingress's, because %s has a route; %s", publish.Port, router, advice))
 		}
 		for i, route := range next.Spec.Services[name].Routes {
 			fail("routes", i, publisher)

@@ -32,27 +32,39 @@ func PoolsOf(v *store.View, tenant string) (pools []*state.Service) {
 	return pools
 }
 
+// poolAmong returns the first owner's that has one of the name, or nil.
+func poolAmong(v *store.View, owners []string, name string) *state.Service {
+	for _, owner := range owners {
+		if pool := livePool(v, link.BlueprintKey(owner, name)); pool != nil {
+			return pool
+		}
+	}
+	return nil
+}
+
 func findPool(v *store.View, tenant, ref string) (*state.Service, error) {
 	owners, name := state.Lineage(tenant), ref
 	if owner, rest, named := strings.Cut(ref, ":"); named {
 		owners, name = []string{owner}, rest
 	}
-	for _, owner := range owners {
-		if pool := livePool(v, link.BlueprintKey(owner, name)); pool != nil {
-			return pool, nil
-		}
+	if pool := poolAmong(v, owners, name); pool != nil {
+		return pool, nil
 	}
 	var known []string
 	for _, pool := range state.Pools.Find(v, state.Yes) {
 		switch {
 		case !slices.Contains(owners, pool.Tenant) && !slices.Contains(state.Lineage(tenant), pool.Tenant) && !api.Within(pool.Tenant, tenant):
 		case pool.Name() == name || pool.Workload.Workload == name || pool.Blueprint == name:
-			return nil, api.Problemf(http.StatusUnprocessableEntity, "there is no pool %.80q; did you mean %q?", ref, nameFor(tenant, pool.Workload))
+			meant := nameFor(tenant, pool.Workload)
+			if poolAmong(v, state.Lineage(tenant), pool.Name()) == pool {
+				meant = pool.Name()
+			}
+			return nil, api.Problemf(http.StatusUnprocessableEntity, "there is no pool %.80q; did you mean %q?", ref, meant)
 		case slices.Contains(owners, pool.Tenant):
 			known = append(known, pool.Name())
 		}
 	}
-	advice := "declare it under pools in a blueprint"
+	advice := "the tenant " + owners[0] + " has none, so declare it under pools in a blueprint, or pick another tenant with --tenant"
 	if len(known) > 0 {
 		advice = api.Suggest(name, known)
 	}

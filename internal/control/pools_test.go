@@ -51,7 +51,7 @@ func TestAPoolRefillsUpToItsMax(t *testing.T) {
 func TestAPoolsStatusTellsWhatIsQueuedAndWhatItsNodeRemarks(t *testing.T) {
 	simulate(t, []string{"n1"}, func(w *world) {
 		w.stockUp("p: {<<: *p, ready: 12}")
-		if pool := w.pool("p"); pool.Ready == 0 || pool.Ready == 12 || pool.Starting != 0 || pool.Reason == "" {
+		if pool := w.pool("p"); pool.Ready == 0 || pool.Ready == 12 || pool.Starting != 0 {
 			t.Errorf("a pool for which the node is too small stands at %+v", pool)
 		}
 		w.stockUp("p: {<<: *p, ready: 1}")

@@ -167,6 +167,6 @@ func proposalOf(r *state.Revision) Proposal {
 }
 
 func (c *Controller) restore(tx *store.Tx, request Request, operation *state.Operation, target *state.Revision) error {
-	operation.Restores = target.Version
+	operation.Restores = target.Origin()
 	return c.adopt(tx, request, operation, proposalOf(target))
 }

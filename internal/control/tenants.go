@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/blueprint"
@@ -109,20 +110,20 @@ func (c *Controller) overbooked(v *store.View, tenancy api.Tenancy) (warnings []
 // RemoveTenant removes a tenant that owns nothing.
 func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
-		var owned string
+		var owned, how string
 		switch v, tenancy := tx.View, state.TenancyOf(tx.View); {
 		case name == api.DefaultTenant:
 			return api.Problemf(http.StatusUnprocessableEntity, "the default tenant cannot be removed")
 		case !tenancy.HasTenant(name):
 			return api.Problemf(http.StatusNotFound, "there is no tenant %q; `hostler tenant ls` lists those that exist", name)
 		case slices.ContainsFunc(tenancy.TenantNames(), func(other string) bool { return path.Dir(other) == name }) && name != ".":
-			owned = "tenants below it"
+			owned, how = "tenants below it", "`hostler tenant ls` lists them"
 		case slices.ContainsFunc(state.Blueprints.All(v), func(b *state.Blueprint) bool { return b.Spec.Tenant == name }):
-			owned = "blueprints"
+			owned, how = "blueprints", "`hostler ps` shows them, and `hostler destroy` removes one"
 		case slices.ContainsFunc(state.Instances.All(v), func(i *state.Instance) bool { return i.Tenant == name }):
-			owned = "instances"
+			owned, how = "instances", "`hostler ps` lists them"
 		case state.LeasesOpen.Count(v, name) > 0:
-			owned = "leases"
+			owned, how = "leases", "`hostler lease ls` lists them, and `hostler release` ends one"
 		case slices.ContainsFunc(state.Networks.All(v), func(n *state.Network) bool { return n.Tenant == name }):
 			owned = "networks"
 		case slices.ContainsFunc(state.Images.All(v), func(i *state.Image) bool { return i.Tenant == name }):
@@ -136,7 +137,7 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 		case state.WebhooksByTenant.Count(v, name) > 0:
 			owned = "webhooks"
 		case slices.Contains(state.ForgesOf(v).Tenants(), name):
-			owned = "rules for CI jobs, which `hostler sign-in show forge` lists"
+			owned, how = "rules for CI jobs", "`hostler sign-in show forge` lists them"
 		case state.MembershipsByTenant.Count(v, name) > 0:
 			owned = "members"
 		case !dropTokens(tx, name):
@@ -150,7 +151,8 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			forgetMirrored(tx)
 			return nil
 		}
-		return api.Problemf(http.StatusConflict, "the tenant %s still has %s; remove those first", name, owned)
+		how = cmp.Or(how, "`hostler "+strings.TrimSuffix(owned, "s")+" ls` lists them")
+		return api.Problemf(http.StatusConflict, "the tenant %s still has %s; remove those first: with --tenant %[1]s, %[3]s", name, owned, how)
 	})
 }
 

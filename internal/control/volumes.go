@@ -152,6 +152,9 @@ func requireIdle(v *store.View, key, local string) error {
 	}
 	if volume := state.LiveVolume(v, key, local); volume != nil {
 		if users := state.UsersOf(v, volume.ID); len(users) > 0 {
+			if node := state.Nodes.Get(v, volume.Node); node != nil && node.State == api.NodeDown && !node.Removed && !volume.OnCeph() {
+				return api.Problemf(http.StatusConflict, "%s is in use by %s on %s, which has gone silent, so nothing was changed; if that is gone for good, an admin gives it up with `hostler node rm --force %[3]s`", volume.Name, listed(users), node.Name)
+			}
 			workload, _, _ := api.SplitInstanceName(users[0])
 			return api.Problemf(http.StatusConflict, "%s is in use by %s, so nothing was changed; stop its users first, like `hostler scale %s 0`", volume.Name, listed(users), workload)
 		}

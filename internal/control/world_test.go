@@ -147,7 +147,7 @@ func (w *world) act() (acted bool) {
 						report.Instances[instance.ID] = status
 					}
 				} else if (instance.Stop || !instance.Heard()) && !instance.Withdrawing {
-					report.Instances[instance.ID] = link.Status{Generation: instance.Generation, State: api.StateRunning, Ready: !fails, Failing: fails, Reason: "it fails", Gone: instance.Stop}
+					report.Instances[instance.ID] = link.Status{Generation: instance.Generation, State: api.StateRunning, Ready: !fails, Failing: fails, Reason: map[bool]string{true: "it fails"}[fails], Gone: instance.Stop}
 				}
 			}
 			if generation := state.ClusterOf(v).Generation; w.applied[node] != generation {

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+
+	"github.com/hostler/hostler/api"
 )
 
 // An Image is image content, and where to get it.
@@ -29,6 +31,8 @@ type ResolvedImage struct {
 	Image
 	Size   int64  `json:"size"`
 	Origin Origin `json:"origin,omitzero"`
+	// Source is set by the leader, for an image that was made in the cluster.
+	Source api.ImageSource `json:"source,omitempty"`
 }
 
 // An Origin is what a URL's server said of the file, to tell later whether that has changed. Any of it may be missing.

@@ -63,8 +63,14 @@ func imageOf(v *store.View, image *state.Image, users map[string][]string) api.I
 			holders = append(holders, node.Name)
 		}
 	}
+	source := api.SourceRegistry
+	if api.IsImageURL(image.Name) {
+		source = api.SourceURL
+	} else if image.Repository == "" {
+		source = cmp.Or(image.Source, api.SourceImport)
+	}
 	return api.Image{
-		Nodes: holders, Form: cmp.Or(string(image.Form), "layers"), Disk: image.Disk, Version: image.Version,
+		Source: source, Nodes: holders, Form: cmp.Or(string(image.Form), "layers"), Disk: image.Disk, Version: image.Version,
 		Name: image.Name, Tenant: image.Tenant, Digest: image.Digest, Size: image.Size, Imported: image.Repository == "", UsedBy: users[image.Key()], Updated: image.Updated,
 	}
 }

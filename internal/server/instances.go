@@ -171,10 +171,12 @@ func standingOf(v *store.View, i *state.Instance) standing {
 	case i.Lost:
 		shown.State, shown.Reason = api.StateLost, "it was given up when its node went silent, and is removed when that is back"
 	case node.State == api.NodeDown:
-		if shown.State, shown.Ready, shown.Reason = api.StateLost, false, "its node has gone silent"; i.Precious {
-			shown.Reason += "; it waits for that, which has its disks, unless `hostler vm rm` gives them up"
+		if shown.State, shown.Ready, shown.Reason = api.StateLost, false, "its node "+node.Name+" has gone silent"; i.Precious {
+			shown.Reason += "; its disks are there, so bring that back, or give them up with `hostler vm rm`"
+		} else if control.IsTied(v, i) && node.Removed {
+			shown.Reason += "; its volumes were there, so give them up with `hostler volume rm`"
 		} else if control.IsTied(v, i) {
-			shown.Reason += "; it waits for that, which has its volumes, and starts nowhere else"
+			shown.Reason += "; its volumes are there, so bring that back, or give them up with `hostler node rm --force` and `hostler volume rm`"
 		}
 	case i.Stop && (status.State != api.StateStopping || i.Evicted != ""):
 		shown.State, shown.Reason = api.StateStopping, i.Evicted

@@ -69,6 +69,7 @@ func (l *Leader) snapshot(ctx context.Context, in *snapshotRequest) (api.Image, 
 	if err != nil {
 		return api.Image{}, err
 	}
+	made.Source = api.SourceSnapshot
 	return l.storeVersion(ctx, node, in.Tenant, in.Body.Name, made, in.Body.Tags, in.Body.Keep)
 }
 

@@ -189,11 +189,11 @@ func explainGroup(v *store.View, target state.Target, instances []api.Instance) 
 			details = append(details, jobs[name])
 		}
 	}
-	ready, serving, notable, said := 0, 0, 0, map[string]bool{}
+	ready, serving, said, notable := map[string]bool{}, map[string]bool{}, map[string]bool{}, 0
 	for _, shown := range instances {
 		if jobs[shown.Workload] == "" {
-			if serving++; shown.Ready {
-				ready++
+			if serving[shown.Name] = true; shown.Ready { // one that is lost or leaving has its successor's name
+				ready[shown.Name] = true
 			}
 		} else if shown.State == api.StateSucceeded {
 			continue
@@ -210,14 +210,14 @@ func explainGroup(v *store.View, target state.Target, instances []api.Instance) 
 		details = append(details, fmt.Sprintf("and %d more; `hostler ps %s` lists them", notable, target.Name()))
 	}
 	switch {
-	case serving == 0 && len(jobs) == 1:
+	case len(serving) == 0 && len(jobs) == 1:
 		return details[0], details[1:]
-	case serving == 0 && len(jobs) > 1:
+	case len(serving) == 0 && len(jobs) > 1:
 		return fmt.Sprintf("%s has %d jobs or pools", target.Name(), len(jobs)), details
-	case serving == 0:
+	case len(serving) == 0:
 		return target.Name() + " has no instances, because its count is 0 or no node suits it", nil
 	}
-	return fmt.Sprintf("%s has %d of %d instances ready", target.Name(), ready, serving), details
+	return fmt.Sprintf("%s has %d of %d instances ready", target.Name(), len(ready), len(serving)), details
 }
 
 func describeJob(name string, job api.JobStatus) string {
@@ -274,6 +274,9 @@ func trafficOf(v *store.View, workload link.Workload, sees api.Sight) (lines []s
 				line += ", only to " + strings.Join(publish.From, ", ")
 			}
 			lines = append(lines, line)
+		}
+		for _, route := range service.Routes {
+			lines = append(lines, fmt.Sprintf("port %d gets the requests for %s", route.Port, route))
 		}
 	}
 	if !mayConnect {

@@ -104,11 +104,8 @@ func FindNode(v *store.View, name string) (Node, error) {
 	if node := Nodes.Get(v, name); node != nil && !node.Removed {
 		return *node, nil
 	}
-	var known []string
-	for _, node := range Members(v) {
-		known = append(known, node.Name)
-	}
-	return Node{}, api.Problemf(http.StatusNotFound, "there is no node %.80q; %s", name, api.Suggest(name, known))
+	// No name is suggested: those of nodes differ by a digit, and the command may be one that removes it.
+	return Node{}, api.Problemf(http.StatusNotFound, "there is no node %.80q; `hostler node ls` lists those that exist", name)
 }
 
 // A RemovedKey is that of a node which may not come back.

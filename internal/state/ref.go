@@ -99,7 +99,11 @@ func NoBlueprint(v *store.View, tenant, name string) error {
 		}
 		known = append(known, blueprint.Spec.Name)
 	}
-	return api.Problemf(http.StatusNotFound, "there is no blueprint %q; %s", name, api.Suggest(name, known))
+	advice := api.Suggest(name, known)
+	if len(known) == 0 {
+		advice = "it has none, so apply one, or pick another tenant with --tenant"
+	}
+	return api.Problemf(http.StatusNotFound, "there is no blueprint %q in the tenant %s; %s", name, tenant, advice)
 }
 
 // Name spells the target as users do.

@@ -73,6 +73,9 @@ func (r *reader) explain(err error) error {
 		}
 		text = fmt.Sprintf("%s: unknown key %q; %s", strings.Join(p[:len(p)-1], "."), key, advice)
 	}
+	if match := regexp.MustCompile(`refers to undefined (volume|network|secret|config) `).FindStringSubmatch(text); match != nil {
+		text += "; declare it under " + match[1] + "s, at the top of the file"
+	}
 	if position := r.locate(p); position != r.files[0].Path {
 		file = position
 	}
