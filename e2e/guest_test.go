@@ -109,6 +109,7 @@ func TestSoakUnderSystemd(t *testing.T) {
 		{"restart the workloads", guestNode.restartTheWorkloads},
 		{"remove", func(n guestNode) { n.remove(pristine) }},
 		{"install again", guestNode.installAgain},
+		{"join another cluster", guestNode.joinAnother},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { step.run(guestNode{guest, t}) }) {
 			t.Fatal(guest.Run(t, "journalctl --no-pager --lines 60 --unit 'hostler*'; hostler ps").Stdout)
@@ -315,6 +316,29 @@ func (n guestNode) installAgain() {
 	n.checkTheExample()
 	n.checkConfined()
 	equal(n.t, "a stopped service after an upgrade", n.sh("systemctl stop hostler; dpkg --install /mnt/*.deb >&2; systemctl is-active hostler || true"), "inactive")
+}
+
+// joinAnother does as the manual says for a machine that has founded a cluster of its own. The other server has a network namespace.
+func (n guestNode) joinAnother() {
+	const asOther = "HOSTLER_CONFIG=/var/lib/other/admin.json nsenter --net=/run/netns/other hostler "
+	n.sh(`ip netns add other; ip link add lan type veth peer name lan netns other
+		ip address add 192.0.2.2/24 dev lan; ip link set lan up
+		ip -n other address add 192.0.2.1/24 dev lan; ip -n other link set lan up; ip -n other link set lo up
+		systemd-run --quiet --unit other --property NetworkNamespacePath=/run/netns/other \
+			hostler up --data-dir /var/lib/other --name other --advertise 192.0.2.1
+		hostler down; rm -r /var/lib/hostler`)
+	lab.Eventually(n.t, func() error {
+		return lab.Unless(n.Run(n.t, asOther+"node ls").Status == 0, "the other server does not answer")
+	})
+	n.sh("HOSTLER_JOIN=$(" + asOther + "node token) dpkg --install /mnt/*.deb; systemctl start hostler")
+	hasJoined := func() error {
+		nodes := n.sh(asOther + "node ls | awk 'NR > 1 {print $1, $2, $3}'")
+		return lab.Unless(nodes == "guest up node\nother up leader", "the nodes are:\n%s", nodes)
+	}
+	lab.Eventually(n.t, hasJoined)
+	n.sh("rm /etc/hostler/join-token /etc/hostler/join.env; systemctl restart hostler")
+	n.sh(asOther + "node freeze other; " + asOther + "run --kind process -- true")
+	lab.Eventually(n.t, hasJoined)
 	equal(n.t, "what a purge leaves in /etc", n.sh("dpkg --purge hostler >&2; find /etc -name '*hostler*'"), "")
 }
 
