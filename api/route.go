@@ -127,7 +127,7 @@ func (b Blueprint) validateRoutes(f field) {
 		for i, route := range routes {
 			place := list.item(i)
 			if route.Port == 0 {
-				place.given(place.at("port")).fail("the service does not seem to listen on 80; say where it does, like port: %d", b.Services[name].otherPort())
+				place.given(place.at("port")).fail("the service publishes or checks %d, and not 80; give the route the port that speaks HTTP, even if that is 80", b.Services[name].otherPort())
 			} else {
 				place.at("port").port(route.Port)
 			}

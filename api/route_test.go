@@ -36,9 +36,9 @@ func TestRouteFaults(t *testing.T) {
 
 func TestARouteGuessesNoPortThatTheServiceSpeaksAgainst(t *testing.T) {
 	for want, service := range map[string]Service{
-		"":                {Publish: []Publish{{Port: 9090}, {Port: 8080, To: 80}}},
-		"like port: 8000": {Publish: []Publish{{Port: 53, Protocol: UDP}, {Port: 8080, To: 8000}}},
-		"like port: 3000": {Template: Template{Health: &Health{TCP: 3000}}},
+		"":                 {Publish: []Publish{{Port: 9090}, {Port: 8080, To: 80}}},
+		"checks 8000, and": {Publish: []Publish{{Port: 53, Protocol: UDP}, {Port: 8080, To: 8000}}},
+		"checks 3000, and": {Template: Template{Health: &Health{TCP: 3000}}},
 	} {
 		service.Image, service.Routes = "web", []Route{{Host: "a.test"}}
 		faults := Blueprint{Name: "shop", Services: map[string]Service{"web": service}}.WithDefaults().Validate()

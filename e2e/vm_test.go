@@ -108,7 +108,7 @@ func TestAVMsProgramEndsAsAContainersDoes(t *testing.T) {
 	run.Stdin = strings.NewReader("input")
 	result := lab.Start(t, run).Wait().Want(42)
 	equal(t, "the streams", []string{result.Stdout, result.Stderr}, []string{"input", "err\n"})
-	lab.Contains(t, examplesFor(t).run(node, "--kind vm", "alpine", "busybox").Stdout, ".")
+	lab.Contains(t, examplesFor(t).run(node, "--kind vm", "alpine", "busybox").Stdout, "-cloud-") // the release of the guest's kernel
 
 	for command, reason := range map[string]string{
 		`[sh, -c, "echo last words; exit 7"]`: "exited with code 7", `[tail, /dev/zero]`: "out of memory", `[sh, -c, "echo c >/proc/sysrq-trigger"]`: "kernel panic",

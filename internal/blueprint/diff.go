@@ -145,7 +145,9 @@ func differences(path string, before, after json.RawMessage) []string {
 		for i := range oldItems {
 			lines = append(lines, differences(fmt.Sprint(path, ".", i), oldItems[i], nextItems[i])...)
 		}
-		return lines
+		if len(lines) <= mostItemsShown {
+			return lines
+		}
 	}
 	var old, next map[string]json.RawMessage
 	if before != nil && json.Unmarshal(before, &old) != nil || after != nil && json.Unmarshal(after, &next) != nil {
@@ -161,7 +163,7 @@ func differences(path string, before, after json.RawMessage) []string {
 	return lines
 }
 
-const longestShown = 100
+const longestShown, mostItemsShown = 100, 10
 
 func brief(value json.RawMessage) string {
 	text := []rune(strings.Trim(string(value), `"`))

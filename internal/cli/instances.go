@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -48,20 +47,26 @@ func (a *app) ps() *cobra.Command {
 	return &cobra.Command{
 		Use: "ps [REF]", Short: "List instances: all, or those of a blueprint or a workload", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(1),
 		Example: "  hostler ps\n  hostler ps shop/web -o json",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			list := func(c *client.Client, ctx context.Context) ([]api.Instance, error) {
-				return c.Instances(ctx, optional(args))
-			}
-			if len(args) == 0 {
-				list = pointingElsewhere(a, list)
-			}
-			instances, err := list(c, ctx)
-			if err != nil {
-				return err
-			}
-			return a.showInstances(instances)
-		}),
+		RunE:    a.listInstances(""),
 	}
+}
+
+// listInstances lists those of one kind, or all.
+func (a *app) listInstances(kind api.Kind) func(*cobra.Command, []string) error {
+	return a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		list := func(c *client.Client, ctx context.Context) ([]api.Instance, error) {
+			instances, err := c.Instances(ctx, optional(args))
+			return slices.DeleteFunc(instances, func(i api.Instance) bool { return kind != "" && i.Kind != kind }), err
+		}
+		if len(args) == 0 {
+			list = pointingElsewhere(a, list)
+		}
+		instances, err := list(c, ctx)
+		if err != nil {
+			return err
+		}
+		return a.showInstances(instances)
+	})
 }
 
 func (a *app) showInstances(instances []api.Instance) error {
@@ -72,7 +77,7 @@ func (a *app) showInstances(instances []api.Instance) error {
 		}
 		ready := map[bool]string{true: "yes", false: "no"}[i.Ready]
 		kind := string(i.Kind) + map[bool]string{true: "(emulated)"}[i.Emulated]
-		return []string{i.Name, i.ID, kind, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), cmp.Or(i.Reason, i.Lease)}
+		return []string{i.Name, i.ID, kind, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), strings.TrimSuffix(strings.TrimPrefix(i.Lease+": "+i.Reason, ": "), ": ")}
 	})
 }
 

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -24,13 +23,7 @@ func (a *app) listVMs() *cobra.Command {
 	return &cobra.Command{
 		Use: "ls [REF]", Short: "List VMs as ps does: all, or those of a blueprint or a workload", Args: arity(0, 1), ValidArgsFunction: a.completeRefs(1),
 		Example: "  hostler vm ls\n  hostler vm ls shop -o json",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			instances, err := c.Instances(ctx, optional(args))
-			if err != nil {
-				return err
-			}
-			return a.showInstances(slices.DeleteFunc(instances, func(i api.Instance) bool { return i.Kind != api.KindVM }))
-		}),
+		RunE:    a.listInstances(api.KindVM),
 	}
 }
 

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -59,7 +60,11 @@ func (r *machinePass) follow(m state.Machine, g *group) {
 		r.dismiss(m, "its group is gone")
 	case m.OnItsWay() && r.due(m.Deadline):
 		late := fmt.Sprintf("it has not joined within %s%s", api.Duration(m.Deadline.Sub(m.Created)), because(true, m.Reason))
-		r.c.failLaunch(r.tx, m, late, late)
+		cause := late
+		if m.Reason == launchFailure(&m) { // that only points to what the provider has said
+			cause = cmp.Or(state.Providers.Get(v, m.Provider).Problem, late)
+		}
+		r.c.failLaunch(r.tx, m, late, cause)
 	case m.State == api.MachineLaunching && !r.isCalling(m.Name) && !member:
 		// Nobody will hear how that call has ended. If it makes the machine after all, a sweep finds it.
 		r.c.machineEvent(r.tx, &m, api.EventMachineFailed, "is given up, because the leader has changed during its launch")

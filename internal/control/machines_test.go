@@ -555,6 +555,9 @@ func TestWhatAProviderSaysIsOnlyForAnAdmin(t *testing.T) {
 						fmt.Fprintln(&admin, MachineStatus(v, machine, true).Reason)
 					}
 					fmt.Fprintln(&tenant, state.Operations.All(v)[0].Operation)
+					if problem := state.Providers.Get(v, "a").Problem; strings.Contains(problem, "ask a cluster admin") {
+						t.Errorf("the admin is told: %s", problem)
+					}
 				})
 			}
 			for _, event := range storedIn(c.world, state.Events) {

@@ -62,5 +62,5 @@ type UnfitError struct {
 }
 
 func (e *UnfitError) Error() string {
-	return `it cannot be cloned, so each VM boots by itself ("clone: false" accepts that): ` + e.Cause.Error()
+	return `it has booted by itself, as with "clone: false", and is no clone: ` + e.Cause.Error()
 }

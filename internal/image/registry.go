@@ -215,7 +215,7 @@ func explain(ref name.Reference, err error) error {
 	}
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		if _, unknown := errors.AsType[x509.UnknownAuthorityError](untrusted); !unknown {
-			return fmt.Errorf("the certificate of the registry %s is not valid: %w", host, untrusted.Err)
+			return fmt.Errorf("the certificate of the registry %s is not valid: %w; check the node's clock, and else tell those who run the registry", host, untrusted.Err)
 		}
 		return fmt.Errorf("the certificate of the registry %s is not trusted; put its CA in /etc/docker/certs.d/%s/ca.crt on the node: %w", host, host, untrusted.Err)
 	}
@@ -235,7 +235,7 @@ func explain(ref name.Reference, err error) error {
 		case http.StatusTooManyRequests:
 			return fmt.Errorf("the registry %s limits how much is pulled; try again later, or for a higher limit run `docker login %[1]s` on the node as the user that runs `hostler up`: %w", host, err)
 		}
-		return fmt.Errorf("the registry %s answered: %w", host, err)
+		return fmt.Errorf("the registry %s answered: %w; try again later, or tell those who run it", host, err)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) && !isLoopback(host) {
 		return fmt.Errorf("the registry %s speaks plain HTTP, which is used only on loopback; give it a certificate", host)

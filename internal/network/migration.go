@@ -62,7 +62,7 @@ func (f Flow) belongsTo(p port) bool {
 // mostFlows bounds how long a guest can keep its new node busy. Those that would expire soonest are left behind.
 const mostFlows = 10_000
 
-// Flows returns the open connections of an instance. One that is about to move should be paused.
+// Flows returns the open connections of an instance that is about to move. It should be paused.
 func (h *Host) Flows(attachments []Attachment) (flows []Flow, err error) {
 	h.mu.Lock()
 	ports, complete := h.portsOf(attachments)
@@ -83,14 +83,6 @@ func (h *Host) Flows(attachments []Attachment) (flows []Flow, err error) {
 	}
 	slices.SortStableFunc(flows, func(a, b Flow) int { return cmp.Compare(b.Seconds, a.Seconds) })
 	return flows[:min(len(flows), mostFlows)], err
-}
-
-// HasClients reports whether an instance has a TCP connection that another has opened, and that may still want an answer.
-func (h *Host) HasClients(attachments []Attachment) bool {
-	flows, _ := h.Flows(attachments) // what cannot be listed is not waited for
-	return slices.ContainsFunc(flows, func(f Flow) bool {
-		return f.Protocol == api.TCP && slices.ContainsFunc(attachments, func(a Attachment) bool { return a.Address == f.Reached.Addr() })
-	})
 }
 
 // AdoptFlows lets the connections that Flows found on the node named from go on here, once the instance's
