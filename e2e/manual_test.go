@@ -65,7 +65,7 @@ type perusal struct {
 	before string
 }
 
-// TestTheManualsExamples runs or renders each block of each page, but for the guides, which have tests of their own.
+// TestTheManualsExamples runs or renders each block of each page, but for the guides' commands, which have tests of their own.
 func TestTheManualsExamples(t *testing.T) {
 	t.Parallel()
 	pages, err := writtenPages()
@@ -78,8 +78,13 @@ func TestTheManualsExamples(t *testing.T) {
 			r := &perusal{t: t, page: page, dir: t.TempDir(), before: takenForGranted[filepath.Base(path)]}
 			lab.Check(t, os.CopyFS(r.dir, os.DirFS(template)))
 			for _, block := range page.Blocks {
-				if !followed || block.Language != "console" && block.Options["file"] == "" {
+				switch file := block.Options["file"]; {
+				case !followed, block.Language != "console" && file == "":
 					r.try(block)
+				case block.Language == "yaml" && file == filepath.Base(file): // a guide's test may be in the soak
+					if saved := r.save(file, block.Text); strings.HasPrefix(block.Text, "name:") {
+						r.offline(saved, "render", "-f")
+					}
 				}
 			}
 		})
@@ -93,7 +98,7 @@ func readersFiles(t *testing.T) string {
 	lab.Check(t, os.CopyFS(dir, os.DirFS("testdata/manual")))
 	lab.Check(t, os.CopyFS(dir+"/examples", os.DirFS(lab.Source("examples"))))
 	script := exec.Command("sh", "-ec", `
-		ssh-keygen -q -t ed25519 -N '' -f id_ed25519; cp id_ed25519.pub ops.pub; cp ops.pub 22.pub
+		ssh-keygen -q -t ed25519 -N '' -f id_ed25519; cp id_ed25519.pub ops.pub; cp ops.pub 22.pub; cp ops.pub key.pub
 		openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=shop -keyout key.pem -out fullchain.pem
 		echo '#cloud-config' >db.cloud-init; for name in setup.sh krb5.conf aws.toml; do echo '#' >$name; done
 		mkdir db bin; echo secret >db/password.txt
