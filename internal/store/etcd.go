@@ -107,6 +107,7 @@ func OpenEtcd(config EtcdConfig) (e *Etcd, err error) {
 	if err != nil {
 		return nil, err
 	}
+	e.reserveGrowth()
 	ctx, stop := context.WithCancel(context.Background())
 	e.stop = stop
 	e.running.Go(func() { watch(ctx) })

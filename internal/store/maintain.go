@@ -3,12 +3,15 @@ package store
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/storage"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
 
 	"github.com/hostler/hostler/internal/wake"
 )
@@ -16,7 +19,8 @@ import (
 const (
 	maintainEvery = time.Minute
 	// A database is defragmented when more than half of it, and at least this much, is unused.
-	leastWaste = 16 << 20
+	leastWaste     = 16 << 20
+	reservedGrowth = 4 << 20
 )
 
 // maintain keeps etcd from growing. Nothing of ours reads the past, so only a minute or two of it is kept.
@@ -26,7 +30,20 @@ func (e *Etcd) maintain(ctx context.Context) {
 		round, cancel := context.WithTimeout(ctx, maintainEvery)
 		mark = e.compact(round, mark)
 		e.defragment(round)
+		e.reserveGrowth()
 		cancel()
+	}
+}
+
+// reserveGrowth has the disk set space aside beyond the end of an embedded member's database.
+// That is written up to a second after its log, and a disk that fills in between would end the server.
+func (e *Etcd) reserveGrowth() {
+	if e.member == nil {
+		return
+	}
+	if file, err := os.OpenFile(datadir.ToBackendFileName(e.config.Dir), os.O_WRONLY, 0); err == nil {
+		_ = fileutil.Preallocate(file, e.member.Backend().Size()+reservedGrowth, false) // not every filesystem can, nor one that is full
+		_ = file.Close()
 	}
 }
 

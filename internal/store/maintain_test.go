@@ -6,6 +6,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"os"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -91,4 +94,21 @@ func TestAnEtcdThatHasReachedItsQuotaIsLedAgain(t *testing.T) {
 		_, err := starting.Settle(t.Context(), "authority", "a")
 		must(t, err)
 	})
+}
+
+func TestTheDatabaseCanGrowOnADiskThatHasJustFilled(t *testing.T) {
+	dir := t.TempDir()
+	must(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=64m"))
+	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	etcd, _ := startEtcd(t, dir)
+	s, _ := start(t, lead(t, etcd))
+	if err := os.WriteFile(dir+"/filler", make([]byte, 64<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("the disk has not filled: %v", err)
+	}
+	before, _ := etcd.Size()
+	must(t, s.Update(t.Context(), put(litter("", 100, strings.Repeat("a", 2000))...)))
+	etcd.member.Backend().ForceCommit() // without room, this is fatal
+	if after, _ := etcd.Size(); after <= before {
+		t.Errorf("the database has stayed at %d bytes", after)
+	}
 }
