@@ -30,7 +30,7 @@ func (a *app) cp() *cobra.Command {
 	return &cobra.Command{
 		Use: "cp SOURCE DESTINATION", Short: "Copy a file or a directory into or out of an instance", Args: arity(2, 2),
 		Long: "Copy a file or a directory into or out of an instance, as cp -r does. One side is REF:PATH. Files that go in\n" +
-			"belong to the instance's user. A file that is replaced keeps its mode, but one that goes in executable stays so.",
+			"belong to the instance's user. A file that is replaced keeps its mode, except that copying in can make it executable.",
 		Example: "  hostler cp ./index.html shop/web-0:/var/www/html/\n  hostler cp shop/db:/var/lib/redis ./backup",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			fromRef, from := splitPlace(args[0])

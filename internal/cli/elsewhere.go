@@ -17,7 +17,8 @@ func pointingElsewhere[T any](a *app, list func(*client.Client, context.Context)
 		if err != nil || len(items) > 0 || a.tenant != "" || a.format != formatText {
 			return items, err
 		}
-		caller, _ := c.WhoAmI(ctx)               // both serve only for a remark
+		// What fails here costs only the remark.
+		caller, _ := c.WhoAmI(ctx)
 		if !caller.HasAnywhere(api.RoleViewer) { // or the audit log would get a refusal
 			return items, nil
 		}
