@@ -25,7 +25,7 @@ const agentPatience, guestPatience = 30 * time.Second, time.Minute
 type silentError struct{}
 
 func (silentError) Error() string {
-	return "the VM's agent does not answer; the VM may still be booting, or its image may lack cloud-init, which starts the agent"
+	return "the VM is silent; it may still be booting, or its image may lack cloud-init, which starts the agent"
 }
 
 // An agent is the one in a guest, of whose answers nothing is trusted. It implements driver.Files.
