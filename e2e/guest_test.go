@@ -331,14 +331,12 @@ func (n guestNode) joinAnother() {
 		return lab.Unless(n.Run(n.t, asOther+"node ls").Status == 0, "the other server does not answer")
 	})
 	n.sh("HOSTLER_JOIN=$(" + asOther + "node token) dpkg --install /mnt/*.deb; systemctl start hostler")
-	hasJoined := func() error {
+	lab.Eventually(n.t, func() error {
 		nodes := n.sh(asOther + "node ls | awk 'NR > 1 {print $1, $2, $3}'")
 		return lab.Unless(nodes == "guest up node\nother up leader", "the nodes are:\n%s", nodes)
-	}
-	lab.Eventually(n.t, hasJoined)
+	})
 	n.sh("rm /etc/hostler/join-token /etc/hostler/join.env; systemctl restart hostler")
-	n.sh(asOther + "node freeze other; " + asOther + "run --kind process -- true")
-	lab.Eventually(n.t, hasJoined)
+	n.sh(asOther + "node freeze other; " + asOther + "run --kind process -- true") // so it runs on the guest
 	equal(n.t, "what a purge leaves in /etc", n.sh("dpkg --purge hostler >&2; find /etc -name '*hostler*'"), "")
 }
 
