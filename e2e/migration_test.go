@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -69,7 +70,10 @@ func (s *stream) flows() int {
 // runsOnlyOn waits until one QEMU is left in the cluster, and no other node has a trace of the VM.
 func runsOnlyOn(t *testing.T, c *lab.Cluster, owner *lab.Node) api.Instance {
 	t.Helper()
-	vm := c.Nodes[0].Await("shop/db-0", func(i api.Instance) bool { return i.Ready && i.Node == owner.Name })
+	// A drain may end before the new node has reported its own process, and until then that refuses exec.
+	vm := c.Nodes[0].Await("shop/db-0", func(i api.Instance) bool {
+		return i.Ready && i.Node == owner.Name && slices.Contains(owner.Cgroup().Child(i.ID).Processes(), i.PID)
+	})
 	lab.Eventually(t, func() error {
 		for _, node := range c.Nodes {
 			processes := node.Cgroup().Child(vm.ID).Processes()
