@@ -93,12 +93,12 @@ func TestCephIsWatchedAndManaged(t *testing.T) {
 	awaitCeph(t, n1, func(s api.CephStatus) bool { return s.Counted && s.Total > 0 })
 	lab.Contains(t, apiOf(t, n1).text("GET /metrics"), `hostler_ceph_osd_up{ceph="main",osd="1"} 0`, `hostler_ceph_health{ceph="main",state="warning"} 1`,
 		`hostler_ceph_flag{ceph="main",flag="noout"} 1`, `hostler_ceph_pool_objects{ceph="main",pool="quick"}`)
-	ceph.StartOSDOn(1, n2)
 	browser := n1.Browse()
 	browser.Click("Ceph")
-	browser.Sees("main needs attention", "noout flag(s) set", "quick volumes 2, at least 2 spread 8", "osd.1 is down")
+	browser.Sees("main needs attention", "noout flag(s) set", "quick volumes 2, at least 2 spread 8", "osd.1 hdd down")
 	browser.Shoot("ceph")
-	browser.Sees("osd.1 is up again")
+	ceph.StartOSDOn(1, n2)
+	browser.Sees("osd.1 hdd up", "osd.1 is up again")
 	browser.Do(chromedp.Navigate("about:blank"))
 	lab.Contains(t, n1.Must("ceph", "osd", "tree"), "    osd.1 ", "up,in  1       198.51.100.2    n2")
 
