@@ -70,10 +70,12 @@ func (s *stream) flows() int {
 // runsOnlyOn waits until one QEMU is left in the cluster, and no other node has a trace of the VM.
 func runsOnlyOn(t *testing.T, c *lab.Cluster, owner *lab.Node) api.Instance {
 	t.Helper()
-	// A drain may end before the new node has reported its own process, and until then that refuses exec.
-	vm := c.Nodes[0].Await("shop/db-0", func(i api.Instance) bool {
-		return i.Ready && i.Node == owner.Name && slices.Contains(owner.Cgroup().Child(i.ID).Processes(), i.PID)
-	})
+	// What has moved it, be that a drain, ends only with the word of the new node.
+	vm := c.Nodes[0].Instances()["shop/db-0"]
+	if !slices.Contains(owner.Cgroup().Child(vm.ID).Processes(), vm.PID) {
+		t.Fatalf("%s does not have the process of %+v", owner.Name, vm)
+	}
+	vm = c.Nodes[0].Await("shop/db-0", func(i api.Instance) bool { return i.Ready && i.Node == owner.Name })
 	lab.Eventually(t, func() error {
 		for _, node := range c.Nodes {
 			processes := node.Cgroup().Child(vm.ID).Processes()

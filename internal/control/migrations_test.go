@@ -252,3 +252,13 @@ func TestAVMIsAlwaysWhereItsDisksAre(t *testing.T) {
 		})
 	})
 }
+
+func TestADrainWaitsForTheWordOfTheNewNode(t *testing.T) {
+	withVMs(t, "n1 n2", db(""), func(w *world) {
+		drain := w.settled(w.Drain(context.Background(), anyRequest, "n1"))
+		w.verdict("n2", w.vm("db-0"), "")
+		w.expect(drain, api.OperationRunning, "")
+		w.settle()
+		w.expect(drain, api.OperationSucceeded, "")
+	})
+}
