@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/link"
+	"github.com/hostler/hostler/internal/memfile"
 )
 
 // A Cluster runs programs against one.
@@ -39,16 +40,12 @@ const configPath = "/proc/self/fd/3"
 
 // command returns one that reads none of the node's own configuration, and writes nothing there. The caller closes its extra file.
 func (c Cluster) command(ctx context.Context, settings []string, args ...string) (*exec.Cmd, error) {
-	fd, err := unix.MemfdCreate("ceph.conf", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, err
-	}
-	config := os.NewFile(uintptr(fd), "ceph.conf")
-	if _, err := config.WriteString(strings.Join(slices.Concat([]string{
+	config, err := memfile.New("ceph.conf", []byte(strings.Join(slices.Concat([]string{
 		"[global]", "fsid = " + c.FSID, "mon_host = " + strings.Join(c.Monitors, " "), "key = " + c.Key, "keyring = /dev/null",
 		"client_mount_timeout = 5", `log_file = ""`, `admin_socket = ""`,
-	}, settings, []string{""}), "\n")); err != nil {
-		return nil, errors.Join(err, config.Close())
+	}, settings, []string{""}), "\n")))
+	if err != nil {
+		return nil, err
 	}
 	command := exec.CommandContext(ctx, args[0], args[1:]...)
 	command.Env = []string{"PATH=" + os.Getenv("PATH"), "LC_ALL=C.UTF-8", "TZ=UTC", "CEPH_CONF=" + configPath, "CEPH_ARGS=--id " + c.User}

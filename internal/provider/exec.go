@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostler/hostler/internal/excerpt"
+	"github.com/hostler/hostler/internal/memfile"
 )
 
 // The exit statuses that have a meaning in GARM's contract.
@@ -164,16 +165,11 @@ const (
 )
 
 func (e Exec) run(ctx context.Context, command string, input []byte, variables ...string) (output []byte, status int, err error) {
-	// The configuration holds credentials, and so is only in memory.
-	fd, err := unix.MemfdCreate("provider.conf", unix.MFD_CLOEXEC)
+	config, err := memfile.New("provider.conf", e.Config) // it holds credentials
 	if err != nil {
 		return nil, statusNotRun, err
 	}
-	config := os.NewFile(uintptr(fd), "provider.conf")
 	defer config.Close()
-	if _, err := config.WriteAt(e.Config, 0); err != nil {
-		return nil, statusNotRun, err
-	}
 	printed, said := excerpt.Head(16<<20), excerpt.Tail(mostSaid)
 	program := exec.CommandContext(ctx, e.Path)
 	program.Env = append([]string{"GARM_COMMAND=" + command, "GARM_CONTROLLER_ID=" + e.Mark, "GARM_POOL_ID=" + e.Mark, "GARM_PROVIDER_CONFIG_FILE=/proc/self/fd/3", "GARM_INTERFACE_VERSION=v0.1.0"}, variables...)

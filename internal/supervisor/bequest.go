@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostler/hostler/internal/memfile"
 )
 
 // A bequest is the descriptors that outlive exec. No child may be started while it has any.
@@ -37,15 +39,17 @@ func (b *bequest) add(open syscall.Conn) (copied int) {
 
 // write keeps it off the disk, which may be full, and must not get the keys of the routes.
 func (b *bequest) write(h handover) (int, error) {
-	fd, err := unix.MemfdCreate("handover", unix.MFD_CLOEXEC)
+	encoded, err := json.Marshal(h)
 	if err != nil {
 		return 0, err
 	}
-	file := os.NewFile(uintptr(fd), "handover")
+	file, err := memfile.New("handover", encoded)
+	if err != nil {
+		return 0, err
+	}
 	defer file.Close()
-	err = json.NewEncoder(file).Encode(h)
 	copied := b.add(file)
-	return copied, errors.Join(err, b.err)
+	return copied, b.err
 }
 
 // forget leaves descriptors to the caller.
