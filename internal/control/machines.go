@@ -60,11 +60,7 @@ func (r *machinePass) follow(m state.Machine, g *group) {
 		r.dismiss(m, "its group is gone")
 	case m.OnItsWay() && r.due(m.Deadline):
 		late := fmt.Sprintf("it has not joined within %s%s", api.Duration(m.Deadline.Sub(m.Created)), because(true, m.Reason))
-		cause := late
-		if m.Reason == launchFailure(&m) { // that only points to what the provider has said
-			cause = cmp.Or(state.Providers.Get(v, m.Provider).Problem, late)
-		}
-		r.c.failLaunch(r.tx, m, late, cause)
+		r.c.failLaunch(r.tx, m, late, cmp.Or(m.Problem, late))
 	case m.State == api.MachineLaunching && !r.isCalling(m.Name) && !member:
 		// Nobody will hear how that call has ended. If it makes the machine after all, a sweep finds it.
 		r.c.machineEvent(r.tx, &m, api.EventMachineFailed, "is given up, because the leader has changed during its launch")
@@ -96,7 +92,8 @@ func (r *machinePass) welcome(m state.Machine, node *state.Node) {
 		r.dismiss(*old, m.Name+" replaces it")
 	}
 	state.JoinTokens.Delete(r.tx, m.Token)
-	m.State, m.Joined, m.Reason, m.Replaces, m.Token, m.Deadline = api.MachineReady, true, "", "", "", time.Time{}
+	m.State, m.Joined, m.Deadline = api.MachineReady, true, time.Time{}
+	m.Reason, m.Problem, m.Replaces, m.Token = "", "", "", ""
 	state.Machines.Put(r.tx, m)
 	r.c.machineEvent(r.tx, &m, api.EventMachineReady, fmt.Sprint("has joined after ", api.Duration(time.Since(m.Created).Round(time.Second))))
 }

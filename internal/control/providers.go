@@ -96,9 +96,9 @@ func MachineStatus(v *store.View, m *state.Machine, forAdmin bool) api.MachineSt
 		status.Group = m.Group.Name()
 	}
 	switch {
-	case m.Problem != "" && forAdmin:
+	case m.Failures > 0 && forAdmin:
 		status.Reason = "it cannot be deleted: " + m.Problem
-	case m.Problem != "":
+	case m.Failures > 0:
 		status.Reason = "it cannot be deleted: " + deletionFailure(m)
 	case isDeleting(m):
 	case m.Dead:

@@ -233,7 +233,7 @@ func (k *keeper) create(ctx context.Context, launch Launch) {
 			state.Machines.Put(tx, m)
 		case knowsMore && !left.Untouched, state.Nodes.Get(tx.View, m.Name) != nil:
 			// It keeps its place until its deadline, so that neither a good machine is deleted nor another asked for.
-			m.State, m.Reason = api.MachineJoining, launchFailure(&m)
+			m.State, m.Reason, m.Problem = api.MachineJoining, launchFailure(&m), clipped(err.Error())
 			state.Machines.Put(tx, m)
 			k.c.backOff(tx, &m, err.Error())
 		default:

@@ -110,9 +110,10 @@ type Machine struct {
 	Joined   bool      `json:"joined,omitempty"`
 	// Dead says that its node has been down for its group's dead_after.
 	Dead bool `json:"dead,omitempty"`
-	// Failures counts the attempts to delete it, the last of which has met Problem.
-	Failures int    `json:"failures,omitempty"`
-	Problem  string `json:"problem,omitempty"`
+	// Failures counts the attempts to delete it.
+	Failures int `json:"failures,omitempty"`
+	// Problem is what its provider has said of the last call that failed, which only a cluster admin may see.
+	Problem string `json:"problem,omitempty"`
 }
 
 // Key implements store.Row.
