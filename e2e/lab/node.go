@@ -11,7 +11,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/client"
@@ -128,7 +130,29 @@ func (n *Node) Up(flags ...string) *Node {
 func (n *Node) BeginUp(flags ...string) *Node {
 	n.t.Helper()
 	n.Daemon = n.Begin(slices.Concat([]string{"up"}, n.upFlags(), n.Flags, flags)...)
+	n.t.Cleanup(n.tellEvents) // before the daemon is killed
 	return n
+}
+
+// toldEvents holds the tests that have logged them.
+var toldEvents sync.Map
+
+// tellEvents logs the last events of a test that has failed, for they say what became of its instances.
+func (n *Node) tellEvents() {
+	if _, told := toldEvents.Load(n.t); told || !n.t.Failed() || n.Daemon.Exited() {
+		return
+	}
+	var events strings.Builder
+	command := n.Hostler("events")
+	if command.Stdout = &events; command.Start() != nil {
+		return
+	}
+	defer time.AfterFunc(5*time.Second, func() { _ = command.Process.Kill() }).Stop()
+	if command.Wait() == nil {
+		toldEvents.Store(n.t, true)
+		lines := strings.SplitAfter(events.String(), "\n")
+		n.t.Logf("the last events:\n%s", strings.Join(lines[max(len(lines)-25, 0):], ""))
+	}
 }
 
 func (n *Node) upFlags() []string {
