@@ -3,50 +3,36 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/BurntSushi/toml"
 
 	"github.com/hostler/hostler/e2e/lab"
 	"github.com/hostler/hostler/internal/manual"
 )
 
-var (
-	tomlTable = regexp.MustCompile(`^(\[[a-z.]+]|\[\[[a-z.]+]]|)$`)
-	tomlKey   = regexp.MustCompile(`^([a-z_]+) = (\d+|"[^"\\]*"|\[".*"])$`)
-)
-
-// tomlValues reads the little of TOML that the pages use, which is numbers, texts and lists of texts. It refuses all else.
-func (r *perusal) tomlValues(block manual.Block) map[string][]string {
-	r.t.Helper()
-	values := map[string][]string{}
-	for line := range strings.Lines(block.Text) {
-		if line = strings.TrimSpace(line); tomlTable.MatchString(line) {
-			continue
-		}
-		key := tomlKey.FindStringSubmatch(line)
-		if key == nil || values[key[1]] != nil {
-			r.t.Fatalf("%s: %q is no table, and no new key with a plain value", block.Place, line)
-		}
-		value := []string{strings.Trim(key[2], `"`)}
-		if strings.HasPrefix(key[2], "[") {
-			lab.Check(r.t, json.Unmarshal([]byte(key[2]), &value))
-		}
-		values[key[1]] = value
-	}
-	return values
-}
-
 // settings calls Hostler as GARM or a GitLab runner would, with a block as its configuration.
 func (r *perusal) settings(block manual.Block) {
 	r.t.Helper()
-	values := r.tomlValues(block)
-	value := func(key string) string { return strings.Join(values[key], " ") }
+	var read struct {
+		Provider []struct {
+			Type     string `toml:"provider_type"`
+			External map[string]string
+		}
+		Runners []struct {
+			Executor string
+			Custom   map[string]toml.Primitive
+		}
+	}
+	document, err := toml.Decode(block.Text, &read)
+	if err != nil {
+		r.t.Fatalf("%s: %v", block.Place, err)
+	}
 	// A program must be where the package puts it, and a file where the page has the reader put it.
-	program := func(key string) string {
-		lab.Contains(r.t, readFile(r.t, lab.Source("packaging/hostler.service")), "ExecStart="+value(key)+" up ")
+	program := func(path string) string {
+		lab.Contains(r.t, readFile(r.t, lab.Source("packaging/hostler.service")), "ExecStart="+path+" up ")
 		return "hostler"
 	}
 	file := func(path string) string {
@@ -57,14 +43,19 @@ func (r *perusal) settings(block manual.Block) {
 	}
 	script := withPool + `cp "$HOSTLER_CONFIG" admin.json; echo 'echo built' >job.sh; export HOSTLER_GITLAB_JOB=1` + "\n"
 	switch {
-	case value("provider_type") == "external":
+	case len(read.Provider) == 1 && read.Provider[0].Type == "external":
+		external := read.Provider[0].External
 		script += fmt.Sprintf("GARM_COMMAND=ListInstances GARM_CONTROLLER_ID=c GARM_POOL_ID=p GARM_INTERFACE_VERSION=%s GARM_PROVIDER_CONFIG_FILE=%s %s",
-			value("interface_version"), file(value("config_file")), program("provider_executable"))
-	case value("executor") == "custom":
+			external["interface_version"], file(external["config_file"]), program(external["provider_executable"]))
+	case len(read.Runners) == 1 && read.Runners[0].Executor == "custom":
 		for _, stage := range []string{"config", "prepare", "run", "cleanup"} {
-			call, path, found := strings.Cut(value(stage+"_args"), " "+stage+" ")
+			var executable string
+			var args []string
+			lab.Check(r.t, document.PrimitiveDecode(read.Runners[0].Custom[stage+"_exec"], &executable))
+			lab.Check(r.t, document.PrimitiveDecode(read.Runners[0].Custom[stage+"_args"], &args))
+			call, path, found := strings.Cut(strings.Join(args, " "), " "+stage+" ")
 			equal(r.t, "whether "+stage+"_args names its stage", found, true)
-			script += fmt.Sprintln(program(stage+"_exec"), call, stage, file(path), map[string]string{"run": "job.sh step_script | grep built"}[stage])
+			script += fmt.Sprintln(program(executable), call, stage, file(path), map[string]string{"run": "job.sh step_script | grep built"}[stage])
 		}
 	default:
 		r.t.Fatalf("%s: no test knows whose settings these are", block.Place)

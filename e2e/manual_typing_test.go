@@ -37,7 +37,10 @@ type pageExamples struct {
 // examplesFor returns the lines that lineRules gives to a test.
 func examplesFor(t *testing.T) *pageExamples {
 	t.Helper()
-	e := &pageExamples{t, t.TempDir(), slices.DeleteFunc(allLines(t), func(l pageLine) bool { return l.rule() == nil || l.rule().test != t.Name() })}
+	e := &pageExamples{t, t.TempDir(), slices.DeleteFunc(allLines(t), func(l pageLine) bool {
+		rule := l.rule()
+		return rule == nil || rule.test != t.Name()
+	})}
 	t.Cleanup(func() {
 		if len(e.left) > 0 && !t.Failed() && !t.Skipped() {
 			t.Errorf("%s: `%s` was not typed", e.left[0].place, e.left[0].text)
