@@ -65,20 +65,19 @@ func (a *app) listInstances(kind api.Kind) func(*cobra.Command, []string) error 
 		if err != nil {
 			return err
 		}
-		return a.showInstances(instances)
+		return showTable(a, instances, "NAME ID KIND NODE STATE READY ADDRESS PORTS RESTARTS AGE REASON", instanceRow)
 	})
 }
 
-func (a *app) showInstances(instances []api.Instance) error {
-	return showTable(a, instances, "NAME ID KIND NODE STATE READY ADDRESS PORTS RESTARTS AGE REASON", func(i api.Instance) []string {
-		var ports []string
-		for _, p := range i.Ports {
-			ports = append(ports, strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%s:%d:%d/%s", p.Address, p.Port, p.To, p.Protocol), ":"), "/tcp"))
-		}
-		ready := map[bool]string{true: "yes", false: "no"}[i.Ready]
-		kind := string(i.Kind) + map[bool]string{true: "(emulated)"}[i.Emulated]
-		return []string{i.Name, i.ID, kind, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), strings.TrimSuffix(strings.TrimPrefix(i.Lease+": "+i.Reason, ": "), ": ")}
-	})
+func instanceRow(i api.Instance) []string {
+	var ports []string
+	for _, p := range i.Ports {
+		ports = append(ports, strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%s:%d:%d/%s", p.Address, p.Port, p.To, p.Protocol), ":"), "/tcp"))
+	}
+	ready := map[bool]string{true: "yes", false: "no"}[i.Ready]
+	kind := string(i.Kind) + map[bool]string{true: "(emulated)"}[i.Emulated]
+	reason := strings.TrimSuffix(strings.TrimPrefix(i.Lease+": "+i.Reason, ": "), ": ")
+	return []string{i.Name, i.ID, kind, i.Node, string(i.State), ready, i.Address, strings.Join(ports, ","), strconv.Itoa(i.Restarts), age(i.Created), reason}
 }
 
 // An inspectedService is what inspect prints of a service.

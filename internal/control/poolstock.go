@@ -20,7 +20,8 @@ type stock struct {
 	pool *state.Service
 	// free holds those that a lease can have now or later, the soonest first. Spoilt holds those that it never can.
 	free, spoilt []*state.Instance
-	starting     int
+	// starting counts the free that have not been ready yet, and queued those of them that have no node.
+	starting, queued int
 }
 
 func stockOf(v *store.View, pool *state.Service) *stock {
@@ -40,6 +41,9 @@ func stockOf(v *store.View, pool *state.Service) *stock {
 		case node == nil || node.State == api.NodeUp:
 			if !instance.Served {
 				s.starting++
+			}
+			if instance.Node == "" {
+				s.queued++
 			}
 			free = append(free, entry{slices.Index([]bool{instance.Ready() && node.Linked, node != nil, true}, true), instance.Index, instance.Created, instance})
 		}
@@ -154,13 +158,8 @@ func (c *Controller) nextIndex(v *store.View, pool *state.Service) int {
 func PoolStatus(v *store.View, pool *state.Service) (status api.PoolStatus, pending string) {
 	s := stockOf(v, pool)
 	status = api.PoolStatus{
-		Name: pool.Name(), Tenant: pool.Tenant, Ready: s.countReady(s.free), Target: s.target(), Starting: s.starting, Max: pool.Stock.Max, MaxTTL: pool.Stock.MaxTTL, Reason: s.obstacle(),
+		Name: pool.Name(), Tenant: pool.Tenant, Ready: s.countReady(s.free), Target: s.target(), Starting: s.starting - s.queued, Max: pool.Stock.Max, MaxTTL: pool.Stock.MaxTTL, Reason: s.obstacle(),
 		Leased: state.InstancesLeased.Count(v, pool.Key()), Waiting: state.LeasesWaiting.Count(v, pool.Key()), Digest: state.Templates.Get(v, pool.Template).Image.Digest,
-	}
-	for _, instance := range s.free {
-		if instance.Node == "" {
-			status.Starting-- // it is only in the queue, as the reason says
-		}
 	}
 	switch last := len(s.free) - 1; {
 	case status.Reason != "":

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/blueprint"
@@ -125,23 +124,23 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 		case state.LeasesOpen.Count(v, name) > 0:
 			owned, how = "leases", "`hostler lease ls` lists them, and `hostler release` ends one"
 		case slices.ContainsFunc(state.Networks.All(v), func(n *state.Network) bool { return n.Tenant == name }):
-			owned = "networks"
+			owned, how = "networks", "`hostler network ls` lists them"
 		case slices.ContainsFunc(state.Images.All(v), func(i *state.Image) bool { return i.Tenant == name }):
-			owned = "images"
+			owned, how = "images", "`hostler image ls` lists them"
 		case slices.ContainsFunc(state.Live(state.Volumes.All(v)), func(c *state.Volume) bool { return c.Tenant == name }):
-			owned = "volumes"
+			owned, how = "volumes", "`hostler volume ls` lists them"
 		case len(tenantSecrets(v, name)) > 0:
-			owned = "secrets"
+			owned, how = "secrets", "`hostler secret ls` lists them"
 		case state.TicketsByTenant.Count(v, name) > 0:
-			owned = "tickets"
+			owned, how = "tickets", "`hostler ticket ls` lists them"
 		case state.WebhooksByTenant.Count(v, name) > 0:
-			owned = "webhooks"
+			owned, how = "webhooks", "`hostler webhook ls` lists them"
 		case slices.Contains(state.ForgesOf(v).Tenants(), name):
 			owned, how = "rules for CI jobs", "`hostler sign-in show forge` lists them"
 		case state.MembershipsByTenant.Count(v, name) > 0:
-			owned = "members"
+			owned, how = "members", "`hostler member ls` lists them"
 		case !dropTokens(tx, name):
-			owned = "tokens"
+			owned, how = "tokens", "`hostler token ls` lists them"
 		default:
 			tenancy.Tenants = maps.Clone(tenancy.Tenants)
 			delete(tenancy.Tenants, name)
@@ -151,7 +150,6 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 			forgetMirrored(tx)
 			return nil
 		}
-		how = cmp.Or(how, "`hostler "+strings.TrimSuffix(owned, "s")+" ls` lists them")
 		return api.Problemf(http.StatusConflict, "the tenant %s still has %s; remove those first: with --tenant %[1]s, %[3]s", name, owned, how)
 	})
 }

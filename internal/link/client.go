@@ -58,13 +58,11 @@ func (c *Client) Post(ctx context.Context, path string, content io.Reader) (io.R
 	return nil, c.problemIn(response)
 }
 
-// problemIn returns what a refusal says, of which no more is read than a problem needs.
 func (c *Client) problemIn(response *http.Response) error {
-	problem := &api.Problem{}
-	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(problem) != nil || problem.Status == 0 {
-		return c.NoAnswer(errors.New(response.Status))
+	if problem := ReadProblem(response); problem != nil {
+		return problem
 	}
-	return problem
+	return c.NoAnswer(errors.New(response.Status))
 }
 
 // NoAnswer returns the problem for a request that failed on its way.

@@ -21,6 +21,15 @@ func WriteProblem(w http.ResponseWriter, err error) {
 	_ = json.NewEncoder(w).Encode(problem) // there is nobody left to tell
 }
 
+// ReadProblem returns what a refusal says, or nil if that is no problem. It reads no more than a problem needs.
+func ReadProblem(response *http.Response) *api.Problem {
+	problem := &api.Problem{}
+	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(problem) != nil || problem.Status == 0 {
+		return nil
+	}
+	return problem
+}
+
 // Handler adapts a function that may fail. Its requests end with ctx, which is the link's.
 func Handler(ctx context.Context, handle func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {

@@ -1,9 +1,8 @@
 package server
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
-	"io"
 	"net/http"
 	"strings"
 
@@ -76,8 +75,7 @@ func faultIn(answer *http.Response) error {
 	if answer.StatusCode != http.StatusInternalServerError {
 		return nil
 	}
-	problem := api.Problemf(answer.StatusCode, "the node has failed, and has given no reason")
-	_ = json.NewDecoder(io.LimitReader(answer.Body, maxPublicBody)).Decode(problem) // or else that detail stands
+	problem := cmp.Or(link.ReadProblem(answer), api.Problemf(answer.StatusCode, "the node has failed, and has given no reason"))
 	problem.Status = answer.StatusCode
 	return problem
 }

@@ -28,10 +28,7 @@ func WriteFile(path string, mode *fs.FileMode, content io.Reader, owner *Owner) 
 	if mode != nil {
 		header.Mode = int64(mode.Perm())
 	}
-	return unpackInto(filepath.Dir(path), owner, func(u unpacker) error {
-		u.imposes = mode != nil
-		return u.entry(filepath.Base(path), header, content)
-	})
+	return unpacker{owner: owner, imposes: mode != nil}.file(path, header, content)
 }
 
 func makeParents(dir string, owner *Owner) error {

@@ -98,21 +98,21 @@ type Owner struct{ UID, GID int }
 // directory. The sender is not trusted: nothing lands outside that one name, and
 // only plain files, directories and links are made. A nil owner leaves them the caller's.
 func Unpack(r io.Reader, destination string, owner *Owner) error {
-	return unpack(r, "", destination, owner)
+	return unpacker{owner: owner, fromUser: true}.unpack(r, destination)
 }
 
 // Receive is Unpack for a stream that was asked for. It must hold source, so the sender cannot pick a name either.
 func Receive(r io.Reader, source, destination string) error {
-	return unpack(r, topName(path.Base(source)), destination, nil)
+	return unpacker{asked: topName(path.Base(source))}.unpack(r, destination)
 }
 
-func unpack(r io.Reader, asked, destination string, owner *Owner) error {
+func (u unpacker) unpack(r io.Reader, destination string) error {
 	reader := tar.NewReader(r)
 	first, err := reader.Next()
 	if errors.Is(err, io.EOF) {
 		return errors.New("the archive is empty")
 	}
-	if asked == "" && (errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)) {
+	if u.fromUser && (errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)) {
 		return errors.New("this is no tar archive; send a plain one, without compression, or one file to the route for a file")
 	}
 	if err != nil {
@@ -122,17 +122,14 @@ func unpack(r io.Reader, asked, destination string, owner *Owner) error {
 	if top != path.Base(top) || !filepath.IsLocal(top) || first.Typeflag != tar.TypeDir && first.Typeflag != tar.TypeReg {
 		return fmt.Errorf("the archive must start with the one file or directory that it holds, not %q", first.Name)
 	}
-	if asked != "" && top != asked {
-		return fmt.Errorf("the archive holds %q instead of %q", top, asked)
+	if !u.fromUser && top != u.asked {
+		return fmt.Errorf("the archive holds %q instead of %q", top, u.asked)
 	}
 	if destination, err = placeOf(destination, top, first.Typeflag == tar.TypeDir); err != nil {
 		return err
 	}
 	if first.Typeflag == tar.TypeReg {
-		return unpackInto(filepath.Dir(destination), owner, func(u unpacker) error {
-			u.fromUser = asked == ""
-			return u.entry(filepath.Base(destination), first, soleEntry{reader})
-		})
+		return u.file(destination, first, soleEntry{reader})
 	}
 	err = os.Mkdir(destination, first.FileInfo().Mode().Perm()|0o700)
 	created := err == nil
@@ -141,15 +138,16 @@ func unpack(r io.Reader, asked, destination string, owner *Owner) error {
 	} else if !info.IsDir() {
 		return fmt.Errorf("%s exists and is not a directory", destination)
 	}
-	return unpackInto(destination, owner, func(u unpacker) error {
-		u.fromUser = asked == ""
-		if created {
-			if err := u.give("."); err != nil {
-				return err
-			}
+	if u.root, err = os.OpenRoot(destination); err != nil {
+		return err
+	}
+	defer u.root.Close()
+	if created {
+		if err := u.give("."); err != nil {
+			return err
 		}
-		return u.rest(reader, top)
-	})
+	}
+	return u.rest(reader, top)
 }
 
 // A soleEntry reads an archive's first entry, and fails at its end if another follows.
@@ -206,15 +204,17 @@ type unpacker struct {
 	imposes bool
 	// fromUser says that the sender is the user, and no instance. Only then does a file that exists become executable.
 	fromUser bool
+	// asked is the one name that any other sender may send.
+	asked string
 }
 
-func unpackInto(dir string, owner *Owner, unpack func(unpacker) error) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
+// file writes one entry to a path.
+func (u unpacker) file(path string, header *tar.Header, content io.Reader) (err error) {
+	if u.root, err = os.OpenRoot(filepath.Dir(path)); err != nil {
 		return err
 	}
-	defer root.Close()
-	return unpack(unpacker{root: root, owner: owner})
+	defer u.root.Close()
+	return u.entry(filepath.Base(path), header, content)
 }
 
 func (u unpacker) rest(reader *tar.Reader, top string) error {
