@@ -32,8 +32,11 @@ $1"`
 		if crowd = append(crowd, process); fate == "stay" {
 			doomed = append(doomed, process)
 		}
+		// They share the servers' cores, and if all started at once they could starve those out of their quorum.
+		if len(crowd)%(clients/10) == 0 {
+			awaitLeases(t, follower, append([]api.LeaseState{api.LeaseActive}, slices.Repeat([]api.LeaseState{api.LeaseWaiting}, len(crowd))...)...)
+		}
 	}
-	awaitLeases(t, follower, append([]api.LeaseState{api.LeaseActive}, slices.Repeat([]api.LeaseState{api.LeaseWaiting}, clients)...)...)
 	follower.Must("release", gate.ID)
 
 	// Half of the doomed die in the queue, and half with their instances.
