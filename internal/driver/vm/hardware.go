@@ -25,9 +25,10 @@ type hardware struct {
 	KVM  bool   `json:"kvm,omitempty"`
 	UEFI bool   `json:"uefi,omitempty"`
 	CPUs int    `json:"cpus"`
-	// Memory is in MiB.
-	Memory int64   `json:"memory"`
-	Drives []drive `json:"drives"`
+	// Memory is in MiB, and Padding in KiB on top of that.
+	Memory  int64   `json:"memory"`
+	Padding int64   `json:"padding,omitempty"`
+	Drives  []drive `json:"drives"`
 	// Spares holds the disks that the blueprint no longer names.
 	Spares []drive        `json:"spares,omitempty"`
 	Ports  []network.Port `json:"ports"`
@@ -130,13 +131,12 @@ const firstFD = 3
 
 var sandbox = []string{"-nodefaults", "-no-user-config", "-display", "none", "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"}
 
-// memorySize gives 8 KiB more to an emulated machine that may migrate. Before 9.0, QEMU tracks the writes to
+// pad gives 8 KiB more memory to an emulated machine that may migrate. Before 9.0, QEMU tracks the writes to
 // a whole number of 256 KiB in a quicker way, which overlooks some of an emulator's, and so loses them.
-func (hw hardware) memorySize() string {
-	if hw.KVM || hw.Casting || hw.Cloned || len(hw.Shares) > 0 {
-		return fmt.Sprint(hw.Memory, "M")
+func (hw *hardware) pad() {
+	if !hw.KVM && !hw.Casting && !hw.Cloned && len(hw.Shares) == 0 {
+		hw.Padding = 8
 	}
-	return fmt.Sprint(hw.Memory<<10+8, "K")
 }
 
 // arguments returns QEMU's. It inherits the sockets, a tap for each port, and a connection for each share and then for each volume.
@@ -161,7 +161,7 @@ func (hw hardware) arguments(sockets []string) []string {
 		add("-object", "memory-backend-memfd,id=ram,size=%dM,share=on", hw.Memory)
 		add("-global", "virtio-mmio.force-legacy=%t", false)
 	}
-	args = append(args, "-machine", machine, "-m", hw.memorySize(), "-smp", fmt.Sprint(hw.CPUs), "-uuid", strings.Join([]string{id[:8], id[8:12], id[12:16], id[16:20], id[20:]}, "-"))
+	args = append(args, "-machine", machine, "-m", fmt.Sprint(hw.Memory<<10+hw.Padding, "K"), "-smp", fmt.Sprint(hw.CPUs), "-uuid", strings.Join([]string{id[:8], id[8:12], id[12:16], id[16:20], id[20:]}, "-"))
 	if hw.KVM {
 		args = append(args, "-accel", "kvm", "-cpu", "host")
 	} else {

@@ -43,6 +43,7 @@ func startCounter(t *testing.T, flags ...string) counter {
 	t.Helper()
 	c, sockets := counter{t: t, home: home{dir: t.TempDir()}}, []string{controlSocket, taskSocket, consoleSocket, eventSocket}
 	hw := hardware{CPUs: 1, Memory: 16, Identity: guest.Identity{Machine: strings.Repeat("0", 32)}}
+	hw.pad()
 	command := exec.CommandContext(t.Context(), qemu, append(append(hw.arguments(sockets), "-bios", firmwareFile), flags...)...)
 	if command.Err != nil {
 		t.Skip("needs QEMU:", command.Err)

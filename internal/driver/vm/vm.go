@@ -88,6 +88,7 @@ func (d *Driver) Start(ctx context.Context, instance driver.Instance, spec drive
 	} else {
 		err = d.ownDrives(ctx, h, &hw, old, spec)
 	}
+	hw.pad()
 	if err == nil && spec.Casting {
 		err = h.create(ctx, layer{File: memoryFile, Format: "raw"}, hw.Memory<<20)
 	}
