@@ -75,7 +75,7 @@ func withCommand(handler func(target, keptCommand, http.ResponseWriter, *http.Re
 		record, err := atomicfile.Load[keptCommand](t.worker.keptPath(r.PathValue("name")))
 		t.worker.giving.Unlock()
 		if err != nil {
-			return api.Problemf(http.StatusNotFound, "%s has no command %q", t.assignment.Name(), r.PathValue("name"))
+			return api.Problemf(http.StatusNotFound, "%s has no command %q; a GET of its commands lists those that are kept", t.assignment.Name(), r.PathValue("name"))
 		}
 		return handler(t, record, w, r)
 	}

@@ -79,7 +79,7 @@ func (a *Agent) logs(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	if r.URL.Query().Get("gone") == "true" { // so there is no use in waiting for its assignment
-		return api.Problemf(http.StatusNotFound, "the log of the instance %s is not kept any more", id)
+		return api.Problemf(http.StatusNotFound, "the log of the instance %s is not kept any more; `hostler events %[1]s` may still say how it ended", id)
 	}
 	found, err := a.find(r.Context(), id)
 	if err != nil {

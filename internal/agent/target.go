@@ -30,7 +30,7 @@ func (a *Agent) find(ctx context.Context, id string) (t target, err error) {
 		}
 		return t.status.State != "" // an agent that has just started may not know it yet
 	}) != nil && t.worker == nil {
-		return t, api.Problemf(http.StatusNotFound, "the instance %s is not on this node any more", id)
+		return t, api.Problemf(http.StatusNotFound, "the instance %s is not on this node any more; `hostler ps` shows what has become of it", id)
 	}
 	return t, nil
 }
@@ -42,7 +42,7 @@ func (t target) driver() driver.Driver {
 // requireKept refuses to add to the directory of an instance that is being removed. The caller holds giving.
 func (t target) requireKept() error {
 	if t.worker.removing {
-		return api.Problemf(http.StatusConflict, "%s is being removed", t.assignment.Name())
+		return api.Problemf(http.StatusConflict, "%s is being removed; `hostler ps` shows whether another takes its place", t.assignment.Name())
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ func (t target) machine() (driver.Machine, error) {
 	if machine, is := t.driver().(driver.Machine); is {
 		return machine, nil
 	}
-	return nil, api.Problemf(http.StatusUnprocessableEntity, "%s is not a VM", t.assignment.Name())
+	return nil, api.Problemf(http.StatusUnprocessableEntity, "%s is not a VM; `hostler vm ls` lists those that are", t.assignment.Name())
 }
 
 // open joins a session to a machine's console or its display.

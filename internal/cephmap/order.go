@@ -27,7 +27,7 @@ func (v View) Order(change api.CephChange) (Order, error) {
 	p := v.poolNamed(change.Pool)
 	switch creates := change.Action == api.CephCreatePool; {
 	case slices.Contains(v.rules(), change.Rule.Name):
-		return order, api.Problemf(http.StatusConflict, "the rule %s exists already", change.Rule.Name)
+		return order, api.Problemf(http.StatusConflict, "the rule %s exists already; use it, or choose another name", change.Rule.Name)
 	case creates && p != nil:
 		return order, api.Problemf(http.StatusConflict, "the pool %s exists already; `hostler ceph pool set` changes it", p.Name)
 	case v.starves(p, change.Settings):
@@ -41,11 +41,11 @@ func (v View) Order(change api.CephChange) (Order, error) {
 		}
 		return order, api.Problemf(http.StatusNotFound, "there is no pool %s; %s", change.Pool, api.Suggest(change.Pool, names))
 	case v.HasPool(change.NewName):
-		return order, api.Problemf(http.StatusConflict, "the pool %s exists already", change.NewName)
+		return order, api.Problemf(http.StatusConflict, "the pool %s exists already; choose another name", change.NewName)
 	case change.Settings.PGs > 0 && change.Settings.PGs < p.TargetPGs:
 		return order, api.Problemf(http.StatusUnprocessableEntity, "%s has %d placement groups, and they only grow; with --autoscale on, Ceph also merges them", p.Name, p.TargetPGs)
 	case order.ForVolumes() && p.erasure():
-		return order, api.Problemf(http.StatusUnprocessableEntity, "%s is erasure-coded, and volumes need a replicated pool", p.Name)
+		return order, api.Problemf(http.StatusUnprocessableEntity, "%s is erasure-coded, and volumes need a replicated pool; `hostler ceph pool create` makes one", p.Name)
 	}
 	order.PoolID = p.ID
 	return order, nil

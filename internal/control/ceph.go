@@ -19,7 +19,7 @@ func (c *Controller) AttachCeph(ctx context.Context, cluster state.CephCluster) 
 		}
 		for _, pool := range cluster.VolumePools {
 			if isPoolDoomed(tx.View, cluster.FSID, pool) {
-				return api.Problemf(http.StatusConflict, "the pool %s is being deleted", pool.Name)
+				return api.Problemf(http.StatusConflict, "the pool %s is being deleted; name another", pool.Name)
 			}
 		}
 		if sighting := state.SightingOf(tx.View, cluster.FSID); sighting.Epochs != (cephmap.Epochs{}) { // one that has been rebuilt has older maps

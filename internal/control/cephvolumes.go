@@ -108,7 +108,7 @@ func (c *Controller) BorrowVolume(ctx context.Context, id string) (lent *state.V
 		err = c.store.Update(ctx, func(tx *store.Tx) error {
 			volume := state.Volumes.Get(tx.View, id)
 			if volume == nil || !volume.IsLive() {
-				return api.Problemf(http.StatusConflict, "the volume was deleted or replaced meanwhile")
+				return api.Problemf(http.StatusConflict, "the volume was deleted or replaced meanwhile; `hostler volume ls` shows what is there now")
 			}
 			if volume = new(*volume); volume.Node == "" {
 				if giveTo(volume, anyCephNode(tx.View)); volume.Node == "" {

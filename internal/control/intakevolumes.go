@@ -92,7 +92,7 @@ func (c *Controller) AdoptVolume(ctx context.Context, tenant, blueprint, name, n
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		key := link.BlueprintKey(tenant, blueprint)
 		if known := state.Volumes.Get(tx.View, id); known != nil {
-			return api.Problemf(http.StatusConflict, "the copy %s belongs to %s already", id, known.Name)
+			return api.Problemf(http.StatusConflict, "the copy %s belongs to %s already; give the ID of an unused one, from `hostler restore status` or its node's log", id, known.Name)
 		}
 		if err := requireIdle(tx.View, key, name); err != nil {
 			return err

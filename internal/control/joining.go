@@ -113,7 +113,7 @@ func admit(tx *store.Tx, name, key string) (state.Node, error) {
 	cluster := state.ClusterOf(tx.View)
 	number, found := nextNumber(&cluster.LastNode, link.MaxNodes, func(number string) bool { return state.NodesByNumber.Count(tx.View, number) > 0 })
 	if !found {
-		return state.Node{}, api.Problemf(http.StatusConflict, "the cluster has %d nodes, which is its limit", link.MaxNodes)
+		return state.Node{}, api.Problemf(http.StatusConflict, "the cluster has %d nodes, which is its limit; `hostler node rm` makes room", link.MaxNodes)
 	}
 	state.Clusters.Put(tx, cluster)
 	return state.Node{Name: name, KeyHash: key, Number: number, State: api.NodeSuspect}, nil

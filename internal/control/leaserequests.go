@@ -198,7 +198,7 @@ func (c *Controller) await(ctx context.Context, id string, bell wake.Bell, patie
 		c.callers.remove(id, bell)
 		found := state.Leases.Get(tx.View, id)
 		if found == nil {
-			refusal = api.Problemf(http.StatusGone, "%s was withdrawn while it waited", id)
+			refusal = api.Problemf(http.StatusGone, "%s was withdrawn while it waited; `hostler events %[1]s` says why, and you may ask again", id)
 			return nil
 		}
 		if lease, refusal = *found, context.Cause(ctx); refusal == nil && lease.State == api.LeaseWaiting {

@@ -71,7 +71,7 @@ func putNetwork(tx *store.Tx, spec api.Network, keep bool) error {
 		if network.Number, found = nextNumber(&cluster.LastNetwork, maxNetworks, func(number string) bool {
 			return number == "1" || state.NetworksByNumber.Count(tx.View, number) > 0
 		}); !found {
-			return api.Problemf(http.StatusConflict, "the cluster has %d networks, which is its limit", maxNetworks)
+			return api.Problemf(http.StatusConflict, "the cluster has %d networks, which is its limit; `hostler network rm` makes room", maxNetworks)
 		}
 		state.Clusters.Put(tx, cluster)
 		network.Range, _ = spec.Prefix()
@@ -108,7 +108,7 @@ func (c *Controller) RemoveNetwork(ctx context.Context, tenant, name string) err
 		key := link.NetworkKey(tenant, name)
 		switch users := NetworkUsers(tx.View, key, tenant, api.SightOf(tenant)); {
 		case name == api.DefaultNetwork:
-			return api.Problemf(http.StatusUnprocessableEntity, "the default network cannot be removed")
+			return api.Problemf(http.StatusUnprocessableEntity, "the default network cannot be removed; name one of the others in `hostler network ls`")
 		case state.Networks.Get(tx.View, key) == nil:
 			return api.Problemf(http.StatusNotFound, "there is no network %q; `hostler network ls` lists those that exist", name)
 		case len(users) > 0:

@@ -52,7 +52,7 @@ func (c *Controller) ChangeNode(ctx context.Context, name string, change api.Nod
 			}
 		}
 		if len(labels) > maxLabels {
-			return api.Problemf(http.StatusUnprocessableEntity, "%d labels is over the limit of %d", len(labels), maxLabels)
+			return api.Problemf(http.StatusUnprocessableEntity, "%d labels is over the limit of %d; remove some", len(labels), maxLabels)
 		}
 		node.Labels, node.Partition = labels, cmp.Or(change.Partition, node.Partition)
 		node.Overcommit = api.Overcommit{CPU: cmp.Or(change.Overcommit.CPU, node.Overcommit.CPU), Memory: cmp.Or(change.Overcommit.Memory, node.Overcommit.Memory)}

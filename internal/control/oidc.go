@@ -32,7 +32,7 @@ func keepNamesApart(v *store.View, token state.Token) error {
 		return nil
 	}
 	if strings.HasPrefix(token.Name, api.UserPrefix+api.OIDCPrefix) {
-		return api.Problemf(http.StatusUnauthorized, "%s is a name that only OpenID Connect can give", token.Name)
+		return api.Problemf(http.StatusUnauthorized, "%s is a name that only OpenID Connect can give; sign in that way, or under another name", token.Name)
 	}
 	if settings := state.OIDCSettings.Get(v, api.MethodOIDC); settings != nil && settings.Names == "" {
 		return api.Problemf(http.StatusConflict, "people sign in by oidc too; before they can by %s, %s", token.By, AskForNaming)
@@ -62,7 +62,7 @@ func (c *Controller) SpendIDToken(ctx context.Context, token state.SpentIDToken)
 	const clockSlack, mostForgotten = 10 * time.Minute, 16 // the next leader's clock may be behind
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		if state.SpentIDTokens.Get(tx.View, token.Digest) != nil {
-			return api.Problemf(http.StatusUnauthorized, "the ID token is refused: it has been used already, and each signs in once")
+			return api.Problemf(http.StatusUnauthorized, "the ID token is refused: it has been used already, and each signs in once; get a new one, as `hostler login` does")
 		}
 		forgotten := 0
 		for _, spent := range state.SpentIDTokens.All(tx.View) {

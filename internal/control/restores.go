@@ -47,7 +47,7 @@ func ceaseAwaiting(tx *store.Tx, node string) {
 func FindRestore(v *store.View) (state.Restore, error) {
 	restore := state.RestoreOf(v)
 	if restore.Epoch == 0 {
-		return restore, api.Problemf(http.StatusNotFound, "this cluster has never been restored")
+		return restore, api.Problemf(http.StatusNotFound, "this cluster has never been restored; `hostler restore` begins that, from a backup")
 	}
 	return restore, nil
 }

@@ -181,7 +181,7 @@ func (c *Controller) Promote(ctx context.Context, request Request, ref string) (
 			return cmp.Or(operation.Workload, s.Workload.Workload) != s.Workload.Workload || !atCanary(tx.View, s)
 		})
 		if len(waiting) == 0 {
-			return api.Problemf(http.StatusConflict, "no rollout of %s is waiting at its canary", target.Name())
+			return api.Problemf(http.StatusConflict, "no rollout of %s is waiting at its canary; `hostler why %[1]s` says where it stands", target.Name())
 		}
 		blueprint.Promoted = cloned(blueprint.Promoted)
 		for _, service := range waiting {

@@ -52,7 +52,7 @@ func (c *Controller) EndRun(ctx context.Context, id string) error {
 		case instance.Attached:
 			retire(tx, instance)
 		default:
-			return api.Problemf(http.StatusConflict, "%s belongs to a blueprint, not to a run", instance.Name())
+			return api.Problemf(http.StatusConflict, "%s belongs to a blueprint, not to a run; `hostler scale` or `hostler destroy` removes it, or `hostler release` if it is leased", instance.Name())
 		}
 		return nil
 	})

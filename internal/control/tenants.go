@@ -112,7 +112,7 @@ func (c *Controller) RemoveTenant(ctx context.Context, name string) error {
 		var owned, how string
 		switch v, tenancy := tx.View, state.TenancyOf(tx.View); {
 		case name == api.DefaultTenant:
-			return api.Problemf(http.StatusUnprocessableEntity, "the default tenant cannot be removed")
+			return api.Problemf(http.StatusUnprocessableEntity, "the default tenant cannot be removed; name one of the others in `hostler tenant ls`")
 		case !tenancy.HasTenant(name):
 			return api.Problemf(http.StatusNotFound, "there is no tenant %q; `hostler tenant ls` lists those that exist", name)
 		case slices.ContainsFunc(tenancy.TenantNames(), func(other string) bool { return path.Dir(other) == name }) && name != ".":
@@ -159,7 +159,7 @@ func (c *Controller) RemovePartition(ctx context.Context, name string) error {
 	return c.store.Update(ctx, func(tx *store.Tx) error {
 		v := tx.View
 		if name == api.DefaultPartition {
-			return api.Problemf(http.StatusUnprocessableEntity, "the default partition cannot be removed")
+			return api.Problemf(http.StatusUnprocessableEntity, "the default partition cannot be removed; name one of the others in `hostler partition ls`")
 		}
 		if !state.TenancyOf(v).HasPartition(name) {
 			return api.Problemf(http.StatusNotFound, "there is no partition %q; `hostler partition ls` lists those that exist", name)

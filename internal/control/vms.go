@@ -25,11 +25,11 @@ func findVM(v *store.View, operation *state.Operation, id string, others bool) (
 	}
 	switch {
 	case state.Templates.Get(v, instance.Template).Spec.Kind != api.KindVM:
-		return refuse(http.StatusUnprocessableEntity, "is not a VM")
+		return refuse(http.StatusUnprocessableEntity, "is not a VM; `hostler vm ls` lists those that are")
 	case instance.Attached || instance.IsIdle() || !others && (instance.Job || instance.Pooled):
-		return refuse(http.StatusUnprocessableEntity, "belongs to a job, a pool or a run, whose VMs start once and stay on their node")
+		return refuse(http.StatusUnprocessableEntity, "belongs to a job, a pool or a run, whose VMs start once and stay on their node; declare a VM that is to last as a service")
 	case instance.Stop || instance.Leaving:
-		return refuse(http.StatusConflict, "is being removed")
+		return refuse(http.StatusConflict, "is being removed; `hostler ps` shows whether another takes its place")
 	case instance.Node == "":
 		return refuse(http.StatusConflict, "is pending; `hostler why "+instance.Name()+"` says why")
 	case instance.Migration.ID != "" && operation.Kind != api.OperationRemove:

@@ -36,7 +36,7 @@ func (c *Controller) replaceVolume(ctx context.Context, outcome string, fill fun
 	err = settle(func(tx *store.Tx) error {
 		switch filled := state.Volumes.Get(tx.View, volume.ID); {
 		case filled == nil || !filled.Incoming:
-			failure = api.Problemf(http.StatusConflict, "%s or its node was removed meanwhile", volume.Name)
+			failure = api.Problemf(http.StatusConflict, "%s or its node was removed meanwhile; see `hostler volume ls`, and try again", volume.Name)
 		case failure != nil:
 			condemn(tx, *filled)
 		default:
@@ -131,7 +131,7 @@ func (c *Controller) CloneVolume(ctx context.Context, source *state.Volume, blue
 		case spec.PerIndex && declared == name:
 			return volume, api.Problemf(http.StatusUnprocessableEntity, "%s is one for each index; name one, like %[1]s-0", volume.Name)
 		case blueprint.Spec.Mounts(declared) && blueprint.Spec.IsDisk(declared) != source.Ceph.Disk:
-			return volume, api.Problemf(http.StatusUnprocessableEntity, "%s %s, and so does not suit the users of %s", source.Name, formOf(source), volume.Name)
+			return volume, api.Problemf(http.StatusUnprocessableEntity, "%s %s, and so does not suit the users of %s; clone it into a volume that is used in the same way", source.Name, formOf(source), volume.Name)
 		case volume.OnCeph() && volume.Ceph.FSID != source.Ceph.FSID:
 			return volume, api.Problemf(http.StatusUnprocessableEntity, "%s belongs in another Ceph cluster; export and import", volume.Name)
 		case !volume.OnCeph():

@@ -75,7 +75,7 @@ func faultIn(answer *http.Response) error {
 	if answer.StatusCode != http.StatusInternalServerError {
 		return nil
 	}
-	problem := cmp.Or(link.ReadProblem(answer), api.Problemf(answer.StatusCode, "the node has failed, and has given no reason"))
+	problem := cmp.Or(link.ReadProblem(answer), api.Problemf(http.StatusInternalServerError, "the node has failed, and has given no reason"))
 	problem.Status = answer.StatusCode
 	return problem
 }

@@ -72,7 +72,7 @@ func FindProvider(v *store.View, name string) (*Provider, error) {
 		known = append(known, provider.Key())
 	}
 	if len(known) == 0 {
-		return nil, api.Problemf(http.StatusNotFound, "there is no provider %.80q, until a cluster admin adds it with `hostler provider set`", name)
+		return nil, api.Problemf(http.StatusNotFound, "there is no provider %.80q; a cluster admin adds it with `hostler provider set`", name)
 	}
 	return nil, api.Problemf(http.StatusNotFound, "there is no provider %.80q; %s", name, api.Suggest(name, known))
 }

@@ -87,23 +87,33 @@ var (
 	longFlag = regexp.MustCompile(` --([a-z][a-z-]*)`)
 )
 
+// checkMention checks the command and the flags in a span of code, if that begins with hostler.
+func checkMention(span string) error {
+	words := mention.FindStringSubmatch(span)
+	if words == nil {
+		return nil
+	}
+	command, err := find(strings.Fields(words[1]))
+	if err != nil || strings.HasSuffix(command.Use, " COMMAND") && command.HasSubCommands() && command.Flags().NArg() > 0 {
+		return fmt.Errorf("there is no `%s`", span)
+	}
+	own, _, _ := strings.Cut(span, " -- ")
+	for _, flag := range longFlag.FindAllStringSubmatch(own, -1) {
+		if command.Flag(flag[1]) == nil {
+			return fmt.Errorf("`%s`: there is no --%s", span, flag[1])
+		}
+	}
+	return nil
+}
+
 func TestTheCommandsAndFlagsInSentencesExist(t *testing.T) {
 	for _, page := range allPages(t) {
 		for _, span := range page.Spans {
-			words := mention.FindStringSubmatch(span)
-			if words == nil || strings.HasSuffix(page.Path, "reference/commands.md") && strings.HasSuffix(span, " COMMAND") {
+			if strings.HasSuffix(page.Path, "reference/commands.md") && strings.HasSuffix(span, " COMMAND") {
 				continue
 			}
-			command, err := find(strings.Fields(words[1]))
-			if err != nil || strings.HasSuffix(command.Use, " COMMAND") && command.HasSubCommands() && command.Flags().NArg() > 0 {
-				t.Errorf("%s: there is no `%s`", page.Path, span)
-				continue
-			}
-			own, _, _ := strings.Cut(span, " -- ")
-			for _, flag := range longFlag.FindAllStringSubmatch(own, -1) {
-				if command.Flag(flag[1]) == nil {
-					t.Errorf("%s: `%s`: there is no --%s", page.Path, span, flag[1])
-				}
+			if err := checkMention(span); err != nil {
+				t.Errorf("%s: %v", page.Path, err)
 			}
 		}
 	}
