@@ -24,10 +24,10 @@ func WriteProblem(w http.ResponseWriter, err error) {
 // ReadProblem returns what a refusal says, or nil if that is no problem. It reads no more than a problem needs.
 func ReadProblem(response *http.Response) *api.Problem {
 	problem := &api.Problem{}
-	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(problem) != nil || problem.Status == 0 {
-		return nil
+	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(problem) == nil && problem.Status != 0 {
+		return problem
 	}
-	return problem
+	return nil
 }
 
 // Handler adapts a function that may fail. Its requests end with ctx, which is the link's.
