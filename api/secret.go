@@ -48,6 +48,7 @@ type SecretChange struct {
 	Secret
 	Changed    bool        `json:"changed" doc:"False if it had this value already."`
 	Operations []Operation `json:"operations" doc:"One for each blueprint that is being rolled."`
+	Warnings   []string    `json:"warnings,omitempty" doc:"The routes whose certificates cannot serve with this value."`
 }
 
 var secretPattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)

@@ -221,10 +221,10 @@ func TestIngressOutlivesTheAgent(t *testing.T) {
 	instance := n.Instances()["chat/web-0"]
 	first, err := v.certificate("a.chat.test")
 	lab.Check(t, err)
-	n.Must("secret", "set", "crt", nextCrt)
+	n.Run("secret", "set", "crt", nextCrt).Want(0, "warning: crt and key are now no pair")
 	serves()
 	lab.Contains(t, n.Must("route", "ls"), "does not match")
-	n.Must("secret", "set", "key", nextKey)
+	equal(t, "warnings once both are there", len(lab.JSON[api.SecretChange](n, "secret", "set", "key", nextKey).Warnings), 0)
 	second, err := v.certificate("a.chat.test")
 	lab.Check(t, err)
 	equal(t, "the same certificate", first.Equal(second), false)
@@ -273,6 +273,13 @@ func TestIngressRefusesClashes(t *testing.T) {
 	} {
 		n.TryApply(blueprint("b", refused.tenant, refused.keys)).Want(2, refused.message)
 	}
+
+	joined := func(crt, key string) string { return lab.Write(t, "pair.pem", readFile(t, crt)+readFile(t, key)) }
+	n.Must("secret", "create", "pair", joined(crt, key))
+	n.Apply(blueprint("a", "default", `routes: [{host: other.test, tls: {certificate: pair, key: pair}}]`))
+	n.Run("secret", "set", "pair", crt).Want(2, "needs a PEM certificate and its key in this secret")
+	equal(t, "the route's problem after a refused value", lab.JSON[[]api.RouteStatus](n, "route", "ls")[0].Problem, "")
+	n.Run("secret", "set", "pair", joined(makeCertificate(t, n.Host, "DNS:next.test"))).Want(0, "is for next.test, and not for other.test")
 
 	n.Apply(blueprint("a", "default", `publish: ["8080:80"]`))
 	equal(t, "page", v.get("http://any.test:8080/"), "200 0")

@@ -64,6 +64,7 @@ func (a *app) setSecret() *cobra.Command {
 			return err
 		}
 		note("%s", outcomeOfSecret(change))
+		printWarnings(change.Warnings)
 		for i, operation := range change.Operations {
 			if printChanges(note, operation.Blueprint, operation.Changes); *detach {
 				continue

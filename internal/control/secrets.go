@@ -51,7 +51,7 @@ func (c *Controller) putSecret(tx *store.Tx, secret state.Secret, create bool) (
 	if err := state.CheckTenant(tx.View, secret.Tenant); err != nil {
 		return false, err
 	}
-	for _, user := range usersOf(tx.View, secret) {
+	for _, user := range UsersOfSecret(tx.View, secret) {
 		if faults := secretFaults(tx.View, withSecret(*user, secret)); len(faults) > 0 {
 			return false, api.Problemf(http.StatusUnprocessableEntity, "the blueprint %s could not take this value, so nothing was changed: %v", user.Spec.Name, faults[0])
 		}
@@ -73,7 +73,7 @@ func (c *Controller) spreadSecret(tx *store.Tx, request Request, named state.Sec
 	if secret == nil {
 		return
 	}
-	for _, old := range usersOf(tx.View, *secret) {
+	for _, old := range UsersOfSecret(tx.View, *secret) {
 		if tx.Full() || old.Deleting || old.Secrets[secret.Name].SameValue(*secret) {
 			continue
 		}
@@ -91,15 +91,15 @@ func (c *Controller) spreadSecret(tx *store.Tx, request Request, named state.Sec
 	}
 }
 
-// usersOf returns the blueprints that use a tenant's secret.
-func usersOf(v *store.View, secret state.Secret) []*state.Blueprint {
+// UsersOfSecret returns the blueprints that use a tenant's secret.
+func UsersOfSecret(v *store.View, secret state.Secret) []*state.Blueprint {
 	return slices.DeleteFunc(state.Blueprints.All(v), func(b *state.Blueprint) bool { return b.Secrets[secret.Name].Key() != secret.Key() })
 }
 
 // DescribeSecret returns what may be shown of a secret.
 func DescribeSecret(v *store.View, secret *state.Secret) api.Secret {
 	described := api.Secret{Name: secret.Name, Tenant: secret.Tenant, Blueprint: secret.Blueprint, Updated: secret.Updated, UsedBy: []string{}}
-	for _, blueprint := range usersOf(v, *secret) {
+	for _, blueprint := range UsersOfSecret(v, *secret) {
 		for _, name := range blueprint.Spec.SecretUsers()[secret.Name] {
 			described.UsedBy = append(described.UsedBy, blueprint.Workload(name).Name())
 		}

@@ -3,20 +3,14 @@ package server
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"fmt"
-	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/auth"
-	"github.com/hostler/hostler/internal/control"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
 	"github.com/hostler/hostler/internal/store"
@@ -112,56 +106,4 @@ func certificateOf(v *store.View, sealer *auth.Sealer, host string) (*link.Certi
 	key, err := sealer.Open(keyName(host), ordered.SealedKey)
 	certificate.Chain, certificate.Key = ordered.Chain, string(key)
 	return certificate, err
-}
-
-func supplied(sealer *auth.Sealer, source api.RouteTLS, secrets map[string]state.Secret) (*link.Certificate, error) {
-	open := func(name string) (string, error) {
-		value, err := sealer.Open("the secret "+secrets[name].Key(), secrets[name].Sealed)
-		return string(value), err
-	}
-	chain, chainErr := open(source.Certificate)
-	key, keyErr := open(source.Key)
-	return &link.Certificate{Chain: chain, Key: key}, cmp.Or(chainErr, keyErr)
-}
-
-// checkPair says why a supplied certificate cannot serve a host. Its errors quote nothing of the key.
-func checkPair(host string, certificate link.Certificate) (*x509.Certificate, error) {
-	pair, err := tls.X509KeyPair([]byte(certificate.Chain), []byte(certificate.Key))
-	if err != nil {
-		return nil, fmt.Errorf("the secrets are not a PEM certificate and its key: %s; check which is which, and set them again with `hostler secret set`", strings.TrimPrefix(err.Error(), "tls: "))
-	}
-	if host == api.AnyHost || slices.Contains(pair.Leaf.DNSNames, host) || pair.Leaf.VerifyHostname(host) == nil {
-		return pair.Leaf, nil
-	}
-	if len(pair.Leaf.DNSNames) == 0 {
-		return pair.Leaf, errors.New("the certificate has no DNS name; make one whose subjectAltName has " + host)
-	}
-	return pair.Leaf, fmt.Errorf("the certificate is for %.200s, and not for %s; make one whose subjectAltName has that", strings.Join(pair.Leaf.DNSNames, ", "), host)
-}
-
-// checkCertificates refuses supplied certificates that could not serve their hosts. A secret that is missing is the controller's to name.
-func (l *Leader) checkCertificates(proposal control.Proposal) error {
-	var faults []api.FieldError
-	var secrets map[string]state.Secret
-	for _, name := range slices.Sorted(maps.Keys(proposal.Spec.Services)) {
-		for i, route := range proposal.Spec.Services[name].Routes {
-			if route.TLS.Certificate != "" && secrets == nil {
-				secrets = l.Control.SecretsOf(proposal)
-			}
-			if secrets[route.TLS.Certificate].Sealed == nil || secrets[route.TLS.Key].Sealed == nil {
-				continue
-			}
-			certificate, err := supplied(l.Sealer, route.TLS, secrets)
-			if err == nil {
-				_, err = checkPair(route.Host, *certificate)
-			}
-			if err != nil {
-				faults = append(faults, api.FieldError{Path: []string{"services", name, "routes", strconv.Itoa(i), "tls"}, Message: err.Error()})
-			}
-		}
-	}
-	if len(faults) > 0 {
-		return api.Invalid("blueprint "+proposal.Spec.Name, faults)
-	}
-	return nil
 }

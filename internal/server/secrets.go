@@ -67,7 +67,15 @@ func (l *Leader) setSecret(ctx context.Context, in *secretRequest) (api.SecretCh
 	if err = cmp.Or(err, l.checkDisk()); err != nil {
 		return api.SecretChange{}, err
 	}
-	return l.Control.SetSecret(ctx, in.request(ctx), secret, in.Create)
+	var warnings []string
+	if !in.Create { // which replaces nothing that a route has
+		if warnings, err = l.checkRenewal(secret); err != nil {
+			return api.SecretChange{}, err
+		}
+	}
+	change, err := l.Control.SetSecret(ctx, in.request(ctx), secret, in.Create)
+	change.Warnings = warnings
+	return change, err
 }
 
 func (l *Leader) seal(secret state.Secret, value []byte) (_ state.Secret, err error) {
