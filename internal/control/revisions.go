@@ -19,11 +19,8 @@ const keptRevisions = 10
 func (c *Controller) addRevision(tx *store.Tx, next state.Blueprint, changes []api.Change, restores int) {
 	history := state.History(tx.View, next.Key())
 	// One that has failed may have recovered since, and is then what there is to go back to.
-	if len(history) > 0 && history[0].Outcome != api.OutcomeGood && restores == 0 {
-		probe := state.Operation{Operation: api.Operation{Tenant: next.Spec.Tenant, Blueprint: next.Spec.Name}}
-		if p := c.assess(tx.View, &probe); p.waiting.cause+p.failure.cause == "" && len(p.canaries) == 0 {
-			history[0] = judge(tx, history[0], api.OutcomeGood, "")
-		}
+	if len(history) > 0 && history[0].Outcome != api.OutcomeGood && restores == 0 && c.runsWell(tx.View, next.Spec) {
+		history[0] = judge(tx, history[0], api.OutcomeGood, "")
 	}
 	good := slices.IndexFunc(history, func(r *state.Revision) bool { return r.Outcome == api.OutcomeGood })
 	for at, old := range history {
@@ -38,6 +35,31 @@ func (c *Controller) addRevision(tx *store.Tx, next state.Blueprint, changes []a
 	state.Revisions.Put(tx, state.Revision{
 		Revision: api.Revision{Version: next.Version, Time: next.Updated, Outcome: api.OutcomeRolling, Restores: restores, Changes: changes}, Spec: next.Spec, Images: next.Images, Secrets: own,
 	})
+}
+
+// runsWell reports whether an operation on the stored blueprint of a spec's name would succeed now.
+func (c *Controller) runsWell(v *store.View, spec api.Blueprint) bool {
+	p := c.assess(v, &state.Operation{Operation: api.Operation{Tenant: spec.Tenant, Blueprint: spec.Name}})
+	return p.waiting.cause+p.failure.cause == "" && len(p.canaries) == 0
+}
+
+// History returns a blueprint's versions, oldest first. The last is shown as good if it has recovered from a failure, as the next change would record it.
+func (c *Controller) History(ctx context.Context, tenant, name string) (versions []*api.Revision, err error) {
+	err = c.store.Update(ctx, func(tx *store.Tx) error { // it writes nothing, but only a transaction may ask the scheduler
+		blueprint, err := state.FindBlueprint(tx.View, tenant, name)
+		if err != nil {
+			return err
+		}
+		for at, stored := range slices.Backward(state.History(tx.View, blueprint.Key())) {
+			version := stored.Revision
+			if at == 0 && version.Outcome == api.OutcomeFailed && c.runsWell(tx.View, blueprint.Spec) {
+				version.Outcome, version.Error = api.OutcomeGood, ""
+			}
+			versions = append(versions, &version)
+		}
+		return nil
+	})
+	return versions, err
 }
 
 // rescaleRevision keeps a failed rollout from taking back a count that was set before it.

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -45,11 +46,11 @@ func (w *world) wantVersions(want string) {
 func (w *world) wantHistory(want string) {
 	w.t.Helper()
 	var got []string
-	w.store.Read(func(v *store.View) {
-		for _, r := range state.History(v, "default:shop") {
-			got = append(got, strings.TrimSuffix(fmt.Sprintf("%d %s %d", r.Version, r.Outcome, r.Restores), " 0"))
-		}
-	})
+	versions, err := w.History(context.Background(), "default", "shop")
+	w.must(err)
+	for _, r := range slices.Backward(versions) {
+		got = append(got, strings.TrimSuffix(fmt.Sprintf("%d %s %d", r.Version, r.Outcome, r.Restores), " 0"))
+	}
 	if strings.Join(got, ", ") != want {
 		w.t.Fatalf("the history is %q, want %q", got, want)
 	}
@@ -119,6 +120,21 @@ func TestABadVersionIsRolledBack(t *testing.T) {
 	}
 }
 
+func TestAVersionThatRecoversIsGood(t *testing.T) {
+	simulate(t, oneNode, func(w *world) {
+		w.broken = w.nodes[0]
+		w.expect(w.settled(w.web("env: {V: 1}"), nil), api.OperationFailed, "it fails")
+		w.wantHistory("1 failed")
+		instance := w.instances()[0]
+		w.broken = ""
+		w.must(w.NodeReported(context.Background(), instance.Node, link.Report{Instances: map[string]link.Status{instance.ID: {Generation: instance.Generation, State: api.StateRunning, Ready: true}}}))
+		w.pass(time.Minute)
+		w.wantHistory("1 good")
+		w.settled(w.web(broken), nil)
+		w.wantHistory("3 good 1, 2 failed, 1 good")
+	})
+}
+
 func TestRollbacksGoFurtherBack(t *testing.T) {
 	simulate(t, oneNode, func(w *world) {
 		back := func(to int) (api.Operation, error) { return w.Rollback(context.Background(), anyRequest, "shop", to) }
@@ -146,7 +162,7 @@ func TestRollbacksGoFurtherBack(t *testing.T) {
 			w.want("revisions", min(state.Revisions.Len(v), keptRevisions+2), keptRevisions+1)
 		})
 		w.succeeds(w.Destroy(context.Background(), anyRequest, "shop"))
-		w.wantHistory("")
+		w.want("revisions after a destroy", len(storedIn(w, state.Revisions)), 0)
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
@@ -44,16 +43,12 @@ func (l *Leader) addRolloutRoutes() {
 		})
 }
 
-func (l *Leader) history(_ context.Context, in *historyRequest) (api.Page[api.Revision], error) {
-	return read(l, func(v *store.View) (api.Page[api.Revision], error) {
-		blueprint, err := state.FindBlueprint(v, in.Tenant, in.Name)
-		if err != nil {
-			return api.Page[api.Revision]{}, err
-		}
-		history := state.History(v, blueprint.Key())
-		slices.Reverse(history)
-		return page(in.Paging, history, func(r *state.Revision) string { return fmt.Sprintf("%012d", r.Version) }, func(r *state.Revision) api.Revision { return r.Revision })
-	})
+func (l *Leader) history(ctx context.Context, in *historyRequest) (api.Page[api.Revision], error) {
+	versions, err := l.Control.History(ctx, in.Tenant, in.Name)
+	if err != nil {
+		return api.Page[api.Revision]{}, err
+	}
+	return page(in.Paging, versions, func(r *api.Revision) string { return fmt.Sprintf("%012d", r.Version) }, func(r *api.Revision) api.Revision { return *r })
 }
 
 // departedCulprit returns what is known of an instance that has made an operation fail and is gone, or nil.
