@@ -70,7 +70,7 @@ func review(v *store.View, proposal Proposal, next state.Blueprint) (api.Plan, e
 	if faults := slices.Concat(unsuited, broken, stranded, portConflicts(v, next, proposal.sight()), routeFaults(v, next, proposal.sight()), hiddenBinds(v, old.Spec, next), networkFaults(v, next.Spec, proposal.sight()), partitionFaults(v, next.Spec), machineFaults(v, next.Spec), secretFaults(v, next), ticketFaults(v, old, next)); len(faults) > 0 {
 		return api.Plan{}, api.Invalid("blueprint "+next.Spec.Name, faults)
 	}
-	warnings := slices.Concat(proposal.Warnings, portWarnings(old.Spec, next.Spec), kept, unchecked, idleRules(v, next.Spec), aheadWarnings(v, &next))
+	warnings := slices.Concat(proposal.Warnings, portWarnings(old.Spec, next.Spec), kept, unchecked, idleRules(v, next.Spec), aheadWarnings(v, &next), leaseWarnings(v, old, next.Spec))
 	changes := diff(old, &next)
 	for i, change := range changes {
 		running := 0

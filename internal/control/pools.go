@@ -49,6 +49,17 @@ func (c *Controller) tendPool(tx *store.Tx, pool *state.Service) {
 	c.wakeWaiters(tx.View)
 }
 
+// leaseWarnings names the pools that a change would remove while they are in use.
+func leaseWarnings(v *store.View, old *state.Blueprint, next api.Blueprint) (warnings []string) {
+	for _, name := range slices.Sorted(maps.Keys(old.Spec.Pools)) {
+		pool := old.Workload(name)
+		if _, stays := next.Pools[name]; !stays && state.InstancesLeased.Count(v, pool.WorkloadKey()) > 0 {
+			warnings = append(warnings, "the leases of the pool "+pool.Name()+" end with it")
+		}
+	}
+	return warnings
+}
+
 // clearOut removes what a service or a job of the same name has left, and all of a pool that is being removed.
 func (p *poolPass) clearOut() {
 	for _, instance := range state.InstancesByWorkload.Find(p.tx.View, p.pool.Key()) {

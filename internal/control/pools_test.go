@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -95,13 +96,18 @@ func TestAChangedPoolLeavesLeasedInstancesAlone(t *testing.T) {
 	simulate(t, threeNodes, func(w *world) {
 		w.stockUp("p: {<<: *p, ready: 2}")
 		lease := w.ask("default", "p").granted()
-		w.expect(w.stockUp("p: {<<: *p, ready: 2, env: {V: 2}}"), api.OperationSucceeded, "")
+		change := w.stockUp("p: {<<: *p, ready: 2, env: {V: 2}}")
+		w.expect(change, api.OperationSucceeded, "")
+		w.want("warnings for a pool that stays", len(change.Warnings), 0)
 		leased := w.instances()[0]
 		w.want("idle instances of the new version", w.count(func(i *state.Instance) bool { return i.Template != leased.Template && i.Ready() }), 2)
 		w.wantLease(lease, api.LeaseActive, "")
 		waiter := w.ask("default", "p=12").waits(1, "is pending")
-		_, err := w.Destroy(context.Background(), anyRequest, "ci")
+		destroy, err := w.Destroy(context.Background(), anyRequest, "ci")
 		w.must(err)
+		if !slices.Equal(destroy.Warnings, []string{"the leases of the pool ci/p end with it"}) {
+			w.t.Fatalf("destroy warns of %q", destroy.Warnings)
+		}
 		w.wantLease(lease, api.LeaseFailed, "the pool ci/p was removed")
 		waiter.refused("the pool ci/p was removed")
 		w.want("instances", len(w.instances()), 0)

@@ -120,7 +120,7 @@ func (c *Controller) Destroy(ctx context.Context, request Request, name string) 
 			return api.Problemf(http.StatusUnprocessableEntity, "%s is not a blueprint; to remove one service, delete it from the file and apply that", name)
 		}
 		operation.Changes = diff(&blueprint, &state.Blueprint{})
-		operation.Warnings = Declared(tx.View).ReviewRemoval(blueprint.Spec)
+		operation.Warnings = append(Declared(tx.View).ReviewRemoval(blueprint.Spec), leaseWarnings(tx.View, &blueprint, api.Blueprint{})...)
 		if overtake(tx, &blueprint) || !blueprint.Deleting {
 			blueprint.Deleting = true
 			if err := guardDisks(tx.View, request, blueprint); err != nil {
