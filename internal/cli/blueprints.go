@@ -123,8 +123,13 @@ func (a *app) destroy() *cobra.Command {
 		Example: "  hostler destroy shop\n  hostler destroy shop --volumes",
 	}
 	volumes := command.Flags().Bool("volumes", false, "delete its volumes too, with their data")
-	perform, guarded := a.operating(command), deletingDisks(command)
+	perform, guarded, mustAsk := a.operating(command), deletingDisks(command), yesFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
+		if *volumes && mustAsk() {
+			if err := confirmDeletion(args[0] + " with the data of its volumes"); err != nil {
+				return err
+			}
+		}
 		return perform(command.Context(), guarded(func(c *client.Client, options client.ChangeOptions) (api.Operation, error) {
 			options.DeleteVolumes = *volumes
 			return c.Destroy(command.Context(), args[0], options)

@@ -5,12 +5,15 @@ package cli
 import (
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/creack/pty"
 	"github.com/spf13/cobra"
+
+	"github.com/hostler/hostler/client"
 )
 
 // onTerminal makes one the standard input and error, with some text typed. The function closes it, and returns what it has shown.
@@ -79,5 +82,16 @@ func TestOnlyATerminalIsAskedBeforeADeletion(t *testing.T) {
 	}
 	if capture(t, &os.Stderr); yesFlag(&cobra.Command{})() {
 		t.Error("a script is asked")
+	}
+}
+
+func TestDestroyAsksBeforeItDeletesVolumes(t *testing.T) {
+	t.Setenv(client.ConfigVariable, filepath.Join(t.TempDir(), "absent.json"))
+	command := new(app).destroy()
+	command.SetArgs([]string{"shop", "--volumes"})
+	screen := onTerminal(t, "no\n")
+	err := command.Execute()
+	if shown := screen(); err == nil || !strings.Contains(err.Error(), "nothing was changed") || !strings.Contains(shown, "This deletes shop with the data of its volumes") {
+		t.Errorf("it shows %q, and ends with %v", shown, err)
 	}
 }
