@@ -247,6 +247,7 @@ func TestSandboxFilesAndPorts(t *testing.T) {
 		equal(t, "reading "+path, statusOf(err), status)
 	}
 	equal(t, "writing over a directory", statusOf(s.WriteFile(ctx, s.id, "/work", nil, 0)), http.StatusConflict)
+	equal(t, "an upload that is no tar", statusOf(s.Upload(ctx, s.id, "/work", strings.NewReader("text"))), http.StatusUnprocessableEntity)
 
 	source, back := filepath.Dir(lab.Write(t, "main.c", "int x;")), t.TempDir()
 	lab.Check(t, s.Put(ctx, s.id, source, "/work/src"))

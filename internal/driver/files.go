@@ -89,7 +89,7 @@ func WriteAll(ctx context.Context, to Files, files map[string]api.File) error {
 	return nil
 }
 
-// FileProblem returns a failure of Files as the API answers it: the file is not found, or there is a conflict.
+// FileProblem returns a failure of Files as the API answers it: the file is not found, the archive is bad, or there is a conflict.
 func FileProblem(err error) error {
 	problem, told := errors.AsType[*api.Problem](err)
 	switch {
@@ -97,6 +97,8 @@ func FileProblem(err error) error {
 		return nil
 	case errors.Is(err, fs.ErrNotExist) || told && problem.Status == http.StatusNotFound:
 		return api.Problemf(http.StatusNotFound, "%v", err)
+	case errors.As(err, new(tarcopy.MalformedError)) || told && problem.Status == http.StatusUnprocessableEntity:
+		return api.Problemf(http.StatusUnprocessableEntity, "%v", err)
 	case errors.Is(err, unix.EBUSY):
 		return api.Problemf(http.StatusConflict, "%v; Hostler provides that file, so change it in the blueprint", err)
 	}

@@ -94,6 +94,13 @@ func writeEntry(writer *tar.Writer, file string, header *tar.Header) error {
 // An Owner is given the unpacked files.
 type Owner struct{ UID, GID int }
 
+// A MalformedError is a fault of the archive itself, wherever that was to go.
+type MalformedError string
+
+func (e MalformedError) Error() string { return string(e) }
+
+func malformed(format string, args ...any) error { return MalformedError(fmt.Sprintf(format, args...)) }
+
 // Unpack writes a stream from Pack to destination, or into it if that is a
 // directory. The sender is not trusted: nothing lands outside that one name, and
 // only plain files, directories and links are made. A nil owner leaves them the caller's.
@@ -110,20 +117,20 @@ func (u unpacker) unpack(r io.Reader, destination string) error {
 	reader := tar.NewReader(r)
 	first, err := reader.Next()
 	if errors.Is(err, io.EOF) {
-		return errors.New("the archive is empty")
+		return malformed("the archive is empty")
 	}
 	if u.fromUser && (errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)) {
-		return errors.New("this is no tar archive; send a plain one, without compression, or one file to the route for a file")
+		return malformed("this is no tar archive; send a plain one, without compression, or one file to the route for a file")
 	}
 	if err != nil {
 		return fmt.Errorf("read the archive: %w", err)
 	}
 	top := path.Clean(first.Name)
 	if top != path.Base(top) || !filepath.IsLocal(top) || first.Typeflag != tar.TypeDir && first.Typeflag != tar.TypeReg {
-		return fmt.Errorf("the archive must start with the one file or directory that it holds, not %q", first.Name)
+		return malformed("the archive must start with the one file or directory that it holds, not %q", first.Name)
 	}
 	if !u.fromUser && top != u.asked {
-		return fmt.Errorf("the archive holds %q instead of %q", top, u.asked)
+		return malformed("the archive holds %q instead of %q", top, u.asked)
 	}
 	if destination, err = placeOf(destination, top, first.Typeflag == tar.TypeDir); err != nil {
 		return err
@@ -160,7 +167,7 @@ func (s soleEntry) Read(p []byte) (int, error) {
 	}
 	next, err := s.archive.Next()
 	if err == nil {
-		err = fmt.Errorf("the archive also holds %q; pack one file, or the directory that has them all", next.Name)
+		err = malformed("the archive also holds %q; pack one file, or the directory that has them all", next.Name)
 	}
 	return n, err
 }
@@ -228,7 +235,7 @@ func (u unpacker) rest(reader *tar.Reader, top string) error {
 		}
 		name, inside := strings.CutPrefix(path.Clean(header.Name), top+"/")
 		if !inside && top != "." {
-			return fmt.Errorf("the archive's entry %q is not inside %q", header.Name, top)
+			return malformed("the archive's entry %q is not inside %q", header.Name, top)
 		}
 		if err := u.entry(filepath.FromSlash(name), header, reader); err != nil {
 			return err
@@ -275,7 +282,7 @@ func (u unpacker) entry(name string, header *tar.Header, content io.Reader) (err
 	case tar.TypeReg:
 		err = u.write(temporary, mode, header.ModTime, content)
 	default:
-		return fmt.Errorf("the archive's entry %q is not a file, a directory or a symbolic link", header.Name)
+		return malformed("the archive's entry %q is not a file, a directory or a symbolic link", header.Name)
 	}
 	if err == nil {
 		err = u.give(temporary)
