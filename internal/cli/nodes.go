@@ -59,7 +59,7 @@ func (a *app) removeNode(names cobra.CompletionFunc) *cobra.Command {
 		}
 		onlyServer := !slices.ContainsFunc(nodes, func(n api.Node) bool { return n.Name != name && n.Role != api.RoleNode })
 		if options == (client.RemoveOptions{}) && !onlyServer && slices.ContainsFunc(nodes, func(n api.Node) bool {
-			return n.Name == name && n.Instances > 0 && n.State != api.NodeSuspect && n.State != api.NodeDown
+			return n.Name == name && n.Instances > 0 && !isSilent(n)
 		}) {
 			drain, err := c.DrainNode(ctx, name, client.ChangeOptions{})
 			if err == nil {
@@ -72,7 +72,7 @@ func (a *app) removeNode(names cobra.CompletionFunc) *cobra.Command {
 		if err := c.RemoveNode(ctx, name, options); err != nil {
 			return err
 		}
-		for _, remark := range aftermathOf(name, nodes, options.Force) {
+		for _, remark := range aftermathOf(name, nodes, options) {
 			note("%s", remark)
 		}
 		return nil
@@ -82,9 +82,14 @@ func (a *app) removeNode(names cobra.CompletionFunc) *cobra.Command {
 	return command
 }
 
+func isSilent(n api.Node) bool { return n.State == api.NodeSuspect || n.State == api.NodeDown }
+
 // aftermathOf tells what is left to do when one of the nodes has been removed.
-func aftermathOf(name string, nodes []api.Node, forced bool) (remarks []string) {
-	if forced {
+func aftermathOf(name string, nodes []api.Node, options client.RemoveOptions) (remarks []string) {
+	if !options.PoweredOff && slices.ContainsFunc(nodes, func(n api.Node) bool { return n.Name == name && isSilent(n) }) {
+		remarks = append(remarks, name+" was not told, and its workloads may still serve what they had; keep traffic from it, or run `hostler down` there")
+	}
+	if options.Force {
 		remarks = append(remarks, "what only "+name+" had is lost; a workload waits for its volume until `hostler volume rm` gives that up")
 	}
 	servers := slices.DeleteFunc(slices.Clone(nodes), func(n api.Node) bool { return n.Role == api.RoleNode })
