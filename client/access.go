@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/hostler/hostler/api"
@@ -25,17 +26,21 @@ func (c *Client) CreateToken(ctx context.Context, token api.TokenRequest) (api.T
 	return call[api.Token](ctx, c, withJSON(request{method: http.MethodPost, path: "/v1/tokens", once: true}, token))
 }
 
-// ConfigFor returns a configuration that reaches the client's cluster with another token. Its address is one for other machines, if the client knows one.
+// ConfigFor returns a configuration that reaches the client's cluster with another token. It is for other machines, so it names loopback only if the client knows nothing else.
 func (c *Client) ConfigFor(token string) Config {
 	config := Config{Address: c.address, Servers: c.servers.known(), CA: c.CA(), Token: token}
-	for _, server := range append([]string{c.address}, config.Servers...) {
-		server = strings.TrimPrefix(server, "https://")
-		if host, _, _ := net.SplitHostPort(server); host != "localhost" && !net.ParseIP(host).IsLoopback() {
-			config.Address = "https://" + server
-			break
+	if others := slices.DeleteFunc(c.servers.known(), isLoopback); len(others) > 0 {
+		if config.Servers = others; isLoopback(strings.TrimPrefix(c.address, "https://")) {
+			config.Address = "https://" + others[0]
 		}
 	}
 	return config
+}
+
+// isLoopback takes HOST or HOST:PORT.
+func isLoopback(server string) bool {
+	host := (&url.URL{Host: server}).Hostname()
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
 // RevokeToken revokes the token with an ID, and ends its open requests.
