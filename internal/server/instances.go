@@ -185,7 +185,7 @@ func standingOf(v *store.View, i *state.Instance) standing {
 	case !i.Stop && !i.Heard():
 		shown.State, shown.Reason = api.StateStarting, ""
 	case node.State == api.NodeSuspect:
-		shown.Reason = "its node is silent"
+		shown.Reason = "this is as last reported, since its node " + node.Name + " is silent"
 	case status.Stalled:
 		shown.Reason = state.StalledReason
 	case i.Migration.ID != "":
