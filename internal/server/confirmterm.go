@@ -14,9 +14,14 @@ const (
 // isCurrent reports whether the tables hold all that has been acknowledged.
 // A leader that was frozen or cut off would otherwise answer from them until it has heard of its successor.
 func (l *Leader) isCurrent(ctx context.Context) bool {
-	// Tables that are not in etcd have no term, and no successor.
-	if last := l.confirmed.Load(); l.Term == nil || last != nil && time.Since(*last) < confirmedFor {
-		return true
+	last := l.confirmed.Load()
+	return last != nil && time.Since(*last) < confirmedFor || l.stillLeads(ctx)
+}
+
+// stillLeads asks etcd whether the term goes on.
+func (l *Leader) stillLeads(ctx context.Context) bool {
+	if l.Term == nil {
+		return true // tables that are not in etcd have no successor
 	}
 	asked := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, confirmPatience)

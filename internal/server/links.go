@@ -58,6 +58,10 @@ func (l *Leader) serveLink(peer auth.Peer, conn *link.ServerConn) *link.Refusal 
 	if err != nil || hello.Machine == nil {
 		return nil
 	}
+	// The node may come from a later leader, and would remove all that these tables do not know. Admitting it need not write, so no commit stands in the way.
+	if !l.stillLeads(l.term) {
+		return &link.Refusal{Reason: "this server cannot confirm that it still leads; the cluster may have lost its quorum"}
+	}
 	ctx, expel := context.WithCancelCause(l.term)
 	defer expel(nil)
 	node := &nodeLink{Client: conn.Client("node " + peer.Name), peer: peer, process: hello.Process, conn: conn, expel: expel, ended: make(chan struct{})}

@@ -1,9 +1,7 @@
 package server
 
 import (
-	"encoding/json"
 	"log/slog"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -36,19 +34,7 @@ func TestAPanicCostsOnlyItsLink(t *testing.T) {
 	d := newDesk(t)
 	d.openLinks("")
 	for range 2 {
-		near, far := net.Pipe()
-		go func() {
-			if session, err := link.Multiplex(near, true); err == nil {
-				if stream, err := session.Open(); err == nil {
-					_ = json.NewEncoder(stream).Encode(link.Report{Machine: &link.Machine{}})
-					_ = json.NewEncoder(stream).Encode(link.Report{Beat: &link.Beat{Clock: 1}})
-				}
-			}
-		}()
-		conn, err := link.Accept(far)
-		if err != nil {
-			t.Fatal(err)
-		}
+		conn := linkSaying(t, link.Report{Beat: &link.Beat{Clock: 1}})
 		var log strings.Builder
 		d.Log = slog.New(slog.NewTextHandler(&log, nil))
 		if refusal := d.serveLink(auth.Peer{Name: "n1", Server: true}, conn); refusal != nil || !strings.Contains(log.String(), "internal error at") {
