@@ -168,6 +168,7 @@ func (p *pass) visit(instance *state.Instance) {
 		leaving := *instance
 		leaving.Leaving = true
 		state.Instances.Put(tx, leaving)
+		handOver(tx, &leaving, nil, service) // one that has never served goes in this step, or a VM could boot meanwhile, and be replaced with disks to keep
 		delete(p.holders, instance.Index)
 	case instance.Template != service.Template && p.understudies[instance.Index] != nil,
 		outdated && !instance.Ready() && (!instance.Served || instance.Template == service.Template && !moving):

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hostler/hostler/api"
 	"github.com/hostler/hostler/internal/link"
 	"github.com/hostler/hostler/internal/state"
+	"github.com/hostler/hostler/internal/store"
 )
 
 var withLeave = Request{Tenant: api.DefaultTenant, DeleteDisks: true}
@@ -108,6 +110,26 @@ func TestDisksAreKeptFromTheFirstMoment(t *testing.T) {
 		w.tell("n1", w.vm("db-2"), link.Status{Generation: 1, State: api.StateSucceeded, LastExit: &api.Exit{Time: time.Now()}})
 		_, err = w.Scale(ctx, anyRequest, api.ScaleRequest{Ref: "lab/db", Count: 2})
 		w.wantError(err, "the disks of lab/db-2")
+	})
+}
+
+// Between two steps its node could report that it has booted, and it would then be replaced with disks that are to be kept.
+func TestADrainStopsAnUnbootedVMInOneStep(t *testing.T) {
+	withVMs(t, "n1", db("count: 1"), func(w *world) {
+		_, err := w.applyLab(anyRequest, db("count: 2"))
+		w.must(err)
+		synctest.Wait()
+		unbooted := w.vm("db-1")
+		w.connect("n2")
+		defer w.store.Watch(func(v *store.View, _ store.Changes) {
+			if is := state.Instances.Get(v, unbooted.ID); is != nil && is.Leaving && !is.Stop {
+				w.fault("%s is leaving, and may yet boot", is.Name())
+			}
+		})()
+		w.settled(w.Drain(context.Background(), anyRequest, "n1"))
+		if is := w.vm("db-1"); is.ID == unbooted.ID || is.Node != "n2" {
+			w.t.Fatalf("db-1 was %s, and is %s on %s", unbooted.ID, is.ID, is.Node)
+		}
 	})
 }
 
