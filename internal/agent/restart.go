@@ -27,6 +27,9 @@ const (
 // keepRunning starts or adopts the main process, and starts it again as its policy says.
 func (w *worker) keepRunning(ctx context.Context, assignment link.Assignment) {
 	defer func() { w.releaseMould() }()
+	if assignment.Over && !w.record.Finished { // its end could not be saved, as on a full disk
+		w.record.Finished, w.record.Unstarted = true, "its node has no record of how it ended"
+	}
 	for ; ctx.Err() == nil; w.resuming = false {
 		if w.record.Finished {
 			w.rest(ctx)

@@ -133,6 +133,8 @@ type Assignment struct {
 	Attached bool `json:"attached,omitempty"`
 	// Pooled marks a pool's instance, which starts once, and is in no balancer.
 	Pooled bool `json:"pooled,omitempty"`
+	// Over says that the leader has counted it as finished, and may have given its room and its work to another.
+	Over bool `json:"over,omitempty"`
 	// Power is what a VM is kept as. Force says that the end of its last generation is not to be waited for.
 	Power Power `json:"power,omitempty"`
 	Force bool  `json:"force,omitempty"`

@@ -232,11 +232,13 @@ func hostsOf(instance *state.Instance) hosts {
 }
 
 func assignmentOf(instance *state.Instance) *link.Assignment {
-	if !instance.Withdrawing {
+	if !instance.Withdrawing && instance.Ended.IsZero() {
 		return &instance.Assignment
 	}
 	assignment := instance.Assignment
-	assignment.Stop, assignment.Power, assignment.Generation = false, "", instance.Status.Generation
+	if assignment.Over = !instance.Ended.IsZero(); instance.Withdrawing {
+		assignment.Stop, assignment.Power, assignment.Generation = false, "", instance.Status.Generation
+	}
 	return &assignment
 }
 

@@ -34,6 +34,8 @@ type node struct {
 	// These are under the world's mu. Stalls is by the name of a step.
 	frozenUntil time.Time
 	stalls      map[string]time.Time
+	// failing names a step that always fails.
+	failing string
 }
 
 func (w *world) newNode(number int) *node {
@@ -93,7 +95,7 @@ func (n *node) before(ctx context.Context, step fakenode.Step) error {
 			return max(time.Until(n.frozenUntil), time.Until(n.stalls[step.Name]), 0) + n.delay(usual, n.name, step.Name, step.Of)
 		}))
 	}
-	if ctx.Err() == nil && n.step(step.Name, step.Of) && !step.Sure {
+	if ctx.Err() == nil && (n.step(step.Name, step.Of) || locked(n.world, func() bool { return n.failing == step.Name })) && !step.Sure {
 		n.note("%s fails to %s %s", n.name, step.Name, step.Of)
 		return syscall.EIO
 	}

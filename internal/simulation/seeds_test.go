@@ -37,32 +37,38 @@ func TestSeeds(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(512 << 20))
+	authority := newAuthority(t)
+	for seed := *firstSeed; seed < *firstSeed+max(*seedCount, 1); seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { playSeed(t, seed, authority, (*world).disturbAtRandom) })
+	}
+}
+
+func newAuthority(t *testing.T) *auth.Authority {
 	authority, err := auth.OpenAuthority(filepath.Join(t.TempDir(), "authority"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for seed := *firstSeed; seed < *firstSeed+max(*seedCount, 1); seed++ {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) { playSeed(t, seed, authority) })
-	}
+	return authority
 }
 
-func playSeed(t *testing.T, seed uint64, authority *auth.Authority) {
+func playSeed(t *testing.T, seed uint64, authority *auth.Authority, disturb func(*world)) {
 	// yamux pools its timers, and those of the last bubble are of no use in this one. A pool is empty after two collections.
 	runtime.GC()
 	runtime.GC()
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(seed, authority)
-		if w.play(); *tellAll {
+		if w.play(disturb); *tellAll {
 			fmt.Println(w.history.whole())
 		}
 		if t.Logf("%d entries, with the digest %s", len(w.history.entries), w.history.digest()); len(w.history.breaches) > 0 {
-			t.Errorf("seed %d breaks a promise: %v\n%s\n%s", seed, w.history.breaches[0], w.history.short(), replay(seed))
+			t.Errorf("seed %d breaks a promise: %v\n%s\n%s", seed, w.history.breaches[0], w.history.short(), replay(t, seed))
 		}
 	})
 }
 
-func replay(seed uint64) string {
-	return fmt.Sprintf("To replay it: go test ./internal/simulation -run TestSeeds -seed %d -history", seed)
+func replay(t *testing.T, seed uint64) string {
+	test, _, _ := strings.Cut(t.Name(), "/")
+	return fmt.Sprintf("To replay it: go test ./internal/simulation -run %s -seed %d -history", test, seed)
 }
 
 // shareOut plays seeds in one process for each core, since a seed needs crypto/rand and the scheduler to itself.

@@ -37,6 +37,8 @@ type orders struct {
 	removed bool
 	// precious says that it is a VM whose disks a leader has undertaken to keep.
 	precious bool
+	// ended says that a leader has counted it as finished, and may have given its room and its work to another.
+	ended bool
 	// Each reason is good for one stop.
 	reasons map[string]bool
 	stops   int
@@ -84,6 +86,7 @@ func (t *truth) auditor() func(*store.View, store.Changes) {
 func (t *truth) takeOrders(instance *state.Instance) {
 	o := t.ordersFor(instance.ID)
 	o.removed, o.precious = o.removed || instance.Stop, o.precious || instance.Precious && !instance.Stop
+	o.ended = o.ended || !instance.Ended.IsZero()
 	for generation := int64(2); generation <= instance.Generation; generation++ {
 		o.reasons[fmt.Sprint("generation ", generation)] = true
 	}
@@ -112,6 +115,8 @@ func (t *truth) observe(e fakenode.Event) {
 		if hasTwin && e.By != fakenode.ByAgent { // a migration may yet give the VM to this copy, and kill the other
 			o.reasons[fmt.Sprint("accident ", len(o.reasons))] = true
 		}
+	case e.What == fakenode.Started && o.ended:
+		t.breach(api.PromiseRoom, "%s starts, and has been counted as finished", who)
 	case e.What == fakenode.Stopping && e.By == fakenode.ByAgent && t.undisturbed[key].ID != "":
 		t.breach(api.PromiseOutlives, "%s is stopped, and only Hostler has had faults", who)
 	case e.What != fakenode.Stopping, o.removed, e.Hollow, e.Paused && (hasTwin || t.livesOn[e.ID] != e.Node):

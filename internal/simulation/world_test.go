@@ -60,8 +60,8 @@ func newWorld(seed uint64, authority *auth.Authority) *world {
 	return w
 }
 
-// play runs the seed until it has come to rest, or has broken a promise.
-func (w *world) play() {
+// play runs the seed until it has come to rest, or has broken a promise. Disturb deals its faults and requests.
+func (w *world) play(disturb func(*world)) {
 	defer func(system io.Reader) { crypto.Reader = system }(crypto.Reader)
 	crypto.Reader = &entropy{seed: w.seed}
 	defer time.Sleep(2 * time.Minute) // for all to end; the bubble panics over a goroutine that does not
@@ -85,15 +85,19 @@ func (w *world) play() {
 	w.pass(2 * time.Second)
 	w.users.begin()
 
+	disturb(w)
+	w.awaitCalm()
+	w.note("the faults are over")
+	w.change(func() { w.truth.undisturbed = nil })
+	w.comeToRest()
+}
+
+func (w *world) disturbAtRandom() {
 	if w.gentle {
 		w.harassHostler()
 	} else {
 		w.breakThings()
 	}
-	w.awaitCalm()
-	w.note("the faults are over")
-	w.change(func() { w.truth.undisturbed = nil })
-	w.comeToRest()
 }
 
 // breakThings has only some kinds of fault and request in each seed, since a mix of all hides what needs many of one kind.
